@@ -1,0 +1,40 @@
+"""Catalogue entries for GPU backends."""
+
+from typing import Annotated, Literal
+
+from wheelset.catalogue.platforms import System
+from wheelset.model import Model, doc
+
+Install = Literal["always", "auto", "extra"]
+
+
+class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
+    """What a device must offer before a backend is used on it."""
+
+    driver: Annotated[
+        str | None, doc("The lowest CUDA or HIP version that the driver must support.")
+    ] = None
+    api: Annotated[str | None, doc("The device's lowest Vulkan, OpenCL or Metal version.")] = None
+    architectures: Annotated[
+        tuple[str, ...], doc("Built code: `sm_80` (cubin), `compute_80` (PTX) or `gfx1030`.")
+    ] = ()
+    features: Annotated[tuple[str, ...], doc("Device features, by the API's names.")] = ()
+    extensions: Annotated[tuple[str, ...], doc("Device extensions.")] = ()
+    subgroup_sizes: Annotated[tuple[int, ...], doc("The subgroup sizes that work.")] = ()
+    limits: Annotated[dict[str, int], doc("The lowest value of each named device limit.")] = {}
+    memory: Annotated[int, doc("The least device memory, in MiB.")] = 0
+
+
+class Backend(Model, frozen=True, kw_only=True):
+    """A GPU API that a wheel can be built for."""
+
+    systems: Annotated[tuple[System, ...], doc("Where it exists.")]
+    install: Annotated[Install, doc("When pip installs its wheel.")]
+    tools: Annotated[tuple[str, ...], doc("Programs that its build needs.")] = ()
+    system_libraries: Annotated[
+        tuple[str, ...], doc("Libraries that the user's driver provides; never bundled.")
+    ] = ()
+    environment: Annotated[
+        dict[str, str], doc("Build environment; `{cmake_architectures}` is filled in.")
+    ] = {}
+    requires: Annotated[Requirements, doc("Default requirements.")] = Requirements()

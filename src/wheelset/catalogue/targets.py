@@ -1,0 +1,14 @@
+"""Catalogue entries for test targets."""
+
+from typing import Annotated
+
+from wheelset.model import Model, doc
+
+
+class Target(Model, frozen=True, kw_only=True):
+    """A machine, real or emulated, that `verify` runs the wheels on."""
+
+    qemu: Annotated[str | None, doc("The CPU string for QEMU; without it, this machine.")] = None
+    level: Annotated[str | None, doc("The best level that the target claims to run.")] = None
+    lacks: Annotated[tuple[str, ...], doc("Features that the target must not have.")] = ()
+    backend: Annotated[str | None, doc("The GPU backend that the target runs.")] = None

@@ -1,0 +1,32 @@
+"""The subcommands. Each has `EXAMPLES`, `add_arguments(parser)` and `run(arguments)`.
+
+`run` prints its result and raises a `WheelsetError` to fail. It imports what only it needs, so
+that `--help` stays quick.
+"""
+
+import argparse
+from pathlib import Path
+
+
+def add_project(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "project",
+        nargs="?",
+        type=Path,
+        default=Path(),
+        metavar="PROJECT",
+        help="the folder with pyproject.toml (default: this one)",
+    )
+
+
+def add_plan_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--platform",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a platform to release for, in place of the config's; may be repeated",
+    )
+    parser.add_argument(
+        "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
+    )

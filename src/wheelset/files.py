@@ -1,0 +1,59 @@
+"""Hashing files, and replacing files and folders so that nobody sees them half written."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import msgspec
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: object) -> str:
+    """A hash of anything that can be written as JSON."""
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=os.fspath)).hexdigest()
+
+
+def listing(folder: Path) -> dict[str, Path]:
+    """Every file below a folder, by its relative POSIX path, in order."""
+    found = {
+        Path(parent, name).relative_to(folder).as_posix(): Path(parent, name)
+        for parent, _, names in os.walk(folder)
+        for name in names
+    }
+    return dict(sorted(found.items()))
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
+def write(path: Path, data: bytes) -> None:
+    """Replace a file in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def empty_folder(path: Path) -> Path:
+    remove(path)
+    path.mkdir(parents=True)
+    return path
+
+
+def remove(folder: Path) -> None:
+    """Delete a folder if it exists, read-only files and all."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        for path in [folder, *folder.rglob("*")]:
+            if not path.is_symlink():
+                path.chmod(0o700)
+        shutil.rmtree(folder)

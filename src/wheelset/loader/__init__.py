@@ -1,0 +1,7 @@
+"""wheelset's loader: picks the best build of a package that this machine can run.
+
+A copy of this package is in each released wheel. It runs inside other people's imports, so it
+uses only the standard library, and on the way to a choice only modules that are cheap to import.
+
+SPDX-License-Identifier: MIT
+"""

@@ -1,0 +1,47 @@
+"""Choosing a CPU variant: a pure function of the manifest and a machine profile."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+
+def choose_cpu(
+    manifest: Mapping[str, Any], machine: Mapping[str, Any], requested: str = ""
+) -> dict[str, Any]:
+    """The best variant that the machine runs, and why each other one was passed over.
+
+    A `requested` level is a ceiling, so one setting serves packages that ship different levels.
+    """
+    levels, cpu = manifest["levels"], machine["cpu"]
+    allowed = present = set(cpu["features"])
+    if requested:
+        level = requested.strip().lower().replace("_", "-")
+        level = manifest["aliases"].get(level, level)
+        if level not in levels:
+            raise ImportError(
+                f"WHEELSET_CPU={requested} is not a CPU level; the levels are {', '.join(levels)}"
+            )
+        lacking = [feature for feature in levels[level] if feature not in present]
+        if lacking:
+            raise ImportError(f"WHEELSET_CPU={requested}, but this CPU lacks {', '.join(lacking)}")
+        allowed = set(levels[level])
+
+    chosen = None
+    reasons = {}
+    for variant in manifest["variants"]:
+        name, needed = variant["name"], levels[variant["level"]]
+        lacking = [feature for feature in needed if feature not in present]
+        if lacking:
+            reasons[name] = cpu.get("error") or f"this CPU lacks {', '.join(lacking)}"
+            if cpu.get("translated"):
+                reasons[name] += " (Python is translated by Rosetta; a native one is faster)"
+        elif not allowed.issuperset(needed):
+            reasons[name] = f"above WHEELSET_CPU={requested}"
+        elif chosen:
+            reasons[name] = f"{chosen} is better"
+        else:
+            chosen = name
+    return {"chosen": chosen, "passed_over": reasons, "features": sorted(allowed)}

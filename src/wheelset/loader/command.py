@@ -1,0 +1,44 @@
+"""`python -m PACKAGE._wheelset`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from typing import Any
+
+from . import active
+from .choice import choose_cpu
+from .manifest import MANIFEST
+from .report import describe
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog=f"python -m {MANIFEST['package']}._wheelset",
+        description=f"Show which build of {MANIFEST['name']} runs here, and why.",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--machine", metavar="FILE", help="choose for a profile from `wheelset doctor --json`"
+    )
+    arguments = parser.parse_args()
+    explanation = active.explain()
+    if arguments.machine:
+        try:
+            explanation.update(_replay(arguments.machine))
+        except (OSError, ValueError, ImportError) as error:
+            parser.error(f"{arguments.machine}: {error}")
+        except (KeyError, TypeError, AttributeError) as error:
+            parser.error(f"{arguments.machine} is not a machine profile ({error!r})")
+    print(json.dumps(explanation, indent=2) if arguments.json else describe(explanation))
+
+
+def _replay(path: str) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        machine = json.load(file)
+    if machine["format"] != 1:
+        raise ValueError(f"profile format {machine['format']} is newer than this release")
+    if machine["arch"] != MANIFEST["arch"]:
+        raise ValueError(f"the machine is {machine['arch']}, but this wheel is {MANIFEST['arch']}")
+    return {"cpu": choose_cpu(MANIFEST, machine, os.environ.get("WHEELSET_CPU", ""))}
