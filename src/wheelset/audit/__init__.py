@@ -1,0 +1,1 @@
+"""The static gate: what the binaries in a wheel need, found without running them."""

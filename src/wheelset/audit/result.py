@@ -1,0 +1,79 @@
+"""What an audit found. These stand in `release.json`."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+Kind = Literal["instruction", "library", "search-path", "architecture", "contents", "gpu"]
+
+
+class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """One problem. For instructions, all the uses of one feature in one file."""
+
+    kind: Kind
+    file: str
+    """The path in the wheel, as installed."""
+    message: str
+    """The whole finding in words, without the file and the variant."""
+    variant: str | None = None
+    symbol: str | None = None
+    """The first function that has it, or its address where there is no name."""
+    instruction: str | None = None
+    feature: str | None = None
+    count: int = 1
+    symbols: list[str] = []
+    """The first few functions that have it."""
+    exempt: str | None = None
+    """Why it does not fail the audit."""
+
+
+class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
+    wheel: str
+    sha256: str
+    binaries: int = 0
+    """How many binaries were disassembled."""
+    allowed: dict[str, str] = {}
+    """Per architecture, the level that files outside any variant were held against."""
+    needs: dict[str, str | None] = {}
+    """Per architecture, the lowest level that runs those files; None if no level does."""
+    variant_needs: dict[str, str | None] = {}
+    """The same for each variant's own files."""
+    findings: list[Finding] = []
+    gpu_code: dict[str, list[str]] = {}
+    """Per variant, the GPU code that it holds: architectures and SPIR-V capabilities."""
+    missing_tiers: dict[str, list[str]] = {}
+    """Per variant, the declared kernel tiers that were not built."""
+    hints: list[str] = []
+    """Lines of the project's build files that probably caused the findings."""
+
+    @property
+    def failures(self) -> list[str]:
+        return [*lines(f for f in self.findings if not f.exempt), *self.hints]
+
+
+class Audited(msgspec.Struct, frozen=True):
+    """The result of an audit step."""
+
+    wheels: list[WheelAudit]
+
+    @property
+    def failures(self) -> list[str]:
+        return list(dict.fromkeys(line for wheel in self.wheels for line in wheel.failures))
+
+
+def lines(findings: Iterable[Finding]) -> list[str]:
+    """One line per finding, except that a file's instruction findings share one."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        shared = (finding.file, finding.variant, finding.exempt)
+        groups.setdefault(shared if finding.kind == "instruction" else len(groups), []).append(
+            finding
+        )
+    return [_line(*group) for group in groups.values()]
+
+
+def _line(first: Finding, *others: Finding) -> str:
+    variant = f" [{first.variant}]" if first.variant else ""
+    more = ", ".join(f"{other.feature} ({other.count:,})" for other in others)
+    return f"{first.file}{variant}: {first.message}" + (f"; also {more}" if more else "")

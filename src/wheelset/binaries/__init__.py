@@ -1,0 +1,38 @@
+"""Reading native binaries: ELF, PE and Mach-O. Each format's library is imported when it is met."""
+
+import importlib
+from pathlib import Path
+
+from wheelset.binaries.linking import links
+from wheelset.binaries.model import Binary, Format
+
+__all__ = ["HEAD_BYTES", "Binary", "Format", "format_of", "links", "read"]
+
+HEAD_BYTES = 8192
+"""How much of a file's start `format_of` needs."""
+
+_THIN = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
+_FAT = b"\xca\xfe\xba\xbe"
+_FIRST_JAVA_VERSION = 45
+
+
+def format_of(head: bytes) -> Format | None:
+    """The format of a file that starts with these bytes."""
+    if head.startswith(b"\x7fELF"):
+        return "elf"
+    if head.startswith(b"MZ"):
+        return "pe" if head.startswith(b"PE\0\0", int.from_bytes(head[60:64], "little")) else None
+    # Java classes start as fat files do, with their version in place of the count of slices.
+    if head.startswith(_FAT) and 0 < int.from_bytes(head[4:8]) < _FIRST_JAVA_VERSION:
+        return None if head.startswith(b"!<arch>", int.from_bytes(head[16:20])) else "macho"
+    return "macho" if head.startswith(_THIN) else None
+
+
+def read(path: Path) -> Binary | None:
+    """A linked library or program; None for anything else. A corrupt one is a `BadWheelError`."""
+    with path.open("rb") as file:
+        kind = format_of(file.read(HEAD_BYTES))
+    if kind is None:
+        return None
+    found: Binary | None = importlib.import_module(f"{__name__}.{kind}").read(path)
+    return found

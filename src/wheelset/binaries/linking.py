@@ -1,0 +1,57 @@
+"""Which of a wheel's own files each binary's dependencies are."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from wheelset.binaries.model import Binary
+
+_OWN_FOLDER = re.compile(r"(?:\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
+_MACOS_OWN = ("/usr/lib/", "/System/")
+
+
+def is_relative(search_path: str) -> bool:
+    """Whether a search path starts at the binary's own folder, and so moves with it."""
+    return bool(_OWN_FOLDER.match(search_path))
+
+
+def links(binaries: Mapping[str, Binary]) -> dict[str, dict[str, str | None]]:
+    """For each binary, the wheel's own file that satisfies each needed name, or None.
+
+    A file that the search paths reach wins. Failing that, any file with that SONAME or name will
+    do, because packages preload their libraries.
+    """
+    libraries = {p: b for p, b in binaries.items() if not b.executable and not b.gpu}
+    by_path = {_key(binary, path): path for path, binary in libraries.items()}
+    by_name: dict[tuple[str, str], str] = {}
+    for path, binary in libraries.items():
+        if binary.soname:
+            by_name.setdefault(_key(binary, posixpath.basename(binary.soname)), path)
+    for path, binary in libraries.items():
+        by_name.setdefault(_key(binary, posixpath.basename(path)), path)
+
+    def find(path: str, binary: Binary, name: str) -> str | None:
+        for candidate in _candidates(posixpath.dirname(path), binary, name):
+            if found := by_path.get(_key(binary, candidate)):
+                return found
+        if name.startswith(_MACOS_OWN):
+            return None
+        return by_name.get(_key(binary, posixpath.basename(name)))
+
+    return {p: {name: find(p, b, name) for name in b.needed} for p, b in binaries.items()}
+
+
+def _key(binary: Binary, name: str) -> tuple[str, str]:
+    return binary.format, name.lower() if binary.format == "pe" else name
+
+
+def _candidates(folder: str, binary: Binary, name: str) -> Iterator[str]:
+    if binary.format == "pe":
+        places = [f"$ORIGIN/{name}"]
+    elif is_relative(name):
+        places = [name]
+    else:
+        places = [f"{entry}/{name.removeprefix('@rpath/')}" for entry in binary.search_paths]
+    for place in places:
+        if start := _OWN_FOLDER.match(place):
+            yield posixpath.normpath((folder or ".") + place[start.end() :])

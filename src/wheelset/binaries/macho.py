@@ -1,0 +1,48 @@
+"""macOS libraries and programs, thin or fat."""
+
+from pathlib import Path
+
+import lief
+
+from wheelset.binaries.model import Binary, module_names
+from wheelset.errors import BadWheelError
+
+lief.logging.disable()
+
+_ARCHES = {"X86_64": "x86_64", "ARM64": "aarch64"}
+_TYPE = lief.MachO.Header.FILE_TYPE
+_COMMAND = lief.MachO.LoadCommand.TYPE
+
+
+def parse(path: Path) -> list[lief.MachO.Binary]:
+    """The linked image of each architecture."""
+    images = list(lief.MachO.parse(path, lief.MachO.ParserConfig.quick) or ())
+    linked = [i for i in images if i.header.file_type in (_TYPE.DYLIB, _TYPE.BUNDLE, _TYPE.EXECUTE)]
+    ends = [i.fat_offset + s.file_offset + s.file_size for i in linked for s in i.segments]
+    if not images or (linked and not 0 < max(ends, default=0) <= path.stat().st_size):
+        raise BadWheelError(f"{path.name} is a corrupt or truncated Mach-O file")
+    return linked
+
+
+def arch_of(image: lief.MachO.Binary) -> str:
+    machine = str(getattr(image.header.cpu_type, "name", "unknown"))
+    return _ARCHES.get(machine, machine.lower())
+
+
+def read(path: Path) -> Binary | None:
+    images = parse(path)
+    if not images:
+        return None
+    libraries = [library for image in images for library in image.libraries]
+    own = [library.name for library in libraries if library.command == _COMMAND.ID_DYLIB]
+    return Binary(
+        format="macho",
+        arch="+".join(sorted(set(map(arch_of, images)))),
+        executable=images[0].header.file_type == _TYPE.EXECUTE,
+        soname=next(iter(own), None),
+        needed=tuple(dict.fromkeys(lib.name for lib in libraries if lib.name not in own)),
+        search_paths=tuple(dict.fromkeys(r.path for image in images for r in image.rpaths)),
+        module_inits=module_names(
+            str(s.name).removeprefix("_") for i in images for s in i.symbols if s.numberof_sections
+        ),
+    )
