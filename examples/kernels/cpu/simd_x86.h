@@ -111,7 +111,17 @@ INLINE void vi_store(void *p, vi v) { BITS_OP(storeu)((vi *)p, v); }
 
 #if defined(HAS_VNNI)
 enum { Q_OFFSET = 128 }; /* VNNI multiplies unsigned bytes by signed ones. */
+#if defined(__GNUC__) && !defined(__clang__)
+/* Around the intrinsic, GCC copies every sum to another register and back: half the speed. */
+INLINE vi vi_dot(vi sum, vi q, vi w) {
 #if defined(HAS_AVX512)
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(q), "v"(w));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(q), "x"(w));
+#endif
+    return sum;
+}
+#elif defined(HAS_AVX512)
 INLINE vi vi_dot(vi sum, vi q, vi w) { return _mm512_dpbusd_epi32(sum, q, w); }
 #else
 INLINE vi vi_dot(vi sum, vi q, vi w) { return _mm256_dpbusd_avx_epi32(sum, q, w); }

@@ -1,16 +1,11 @@
 #include "kernels.h"
 #include "simd.h"
 
-#ifndef BR
-#define BR 128
-#define BC 64
-#define SB (16<<20)
-#endif
 enum {
-    BLOCK_ROWS = BR,
-    BLOCK_COLS = BC,
-    LINE = 16,                /* Floats in a cache line. */
-    STREAM_BYTES = SB,  /* A larger result would leave the cache before anyone read it. */
+    BLOCK_ROWS = 128,
+    BLOCK_COLS = 64,
+    LINE = 16,              /* Floats in a cache line. */
+    STREAM_BYTES = 4 << 20, /* From this size on, results are written past the cache. */
 };
 
 struct job {
@@ -79,6 +74,6 @@ static void transpose_task(const void *context, i64 task) {
 void transpose_copy(float *out, const float *x, i64 batch, i64 rows, i64 cols) {
     i64 size = batch * rows * cols;
     struct job job = {out, x, rows, cols, ceil_div(rows, BLOCK_ROWS), ceil_div(cols, BLOCK_COLS),
-                      4 * size > STREAM_BYTES};
+                      4 * size >= STREAM_BYTES};
     parallel_for(transpose_task, &job, batch * job.row_blocks * job.col_blocks, size);
 }
