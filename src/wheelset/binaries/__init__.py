@@ -4,9 +4,9 @@ import importlib
 from pathlib import Path
 
 from wheelset.binaries.linking import links
-from wheelset.binaries.model import Binary, Format
+from wheelset.binaries.model import Binary, Code, Format
 
-__all__ = ["HEAD_BYTES", "Binary", "Format", "format_of", "links", "read"]
+__all__ = ["HEAD_BYTES", "Binary", "Code", "Format", "code", "format_of", "links", "read"]
 
 HEAD_BYTES = 8192
 """How much of a file's start `format_of` needs."""
@@ -35,4 +35,10 @@ def read(path: Path) -> Binary | None:
     if kind is None:
         return None
     found: Binary | None = importlib.import_module(f"{__name__}.{kind}").read(path)
+    return found
+
+
+def code(path: Path, binary: Binary) -> list[Code]:
+    """Where a binary's machine code lies, for each of its architectures."""
+    found: list[Code] = importlib.import_module(f"{__name__}.{binary.format}").code(path)
     return found

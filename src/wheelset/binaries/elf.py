@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 from elftools.common.exceptions import ELFError
@@ -10,11 +11,15 @@ from elftools.construct import ConstructError
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from wheelset.binaries.model import Binary, module_names
+from wheelset.binaries.model import Binary, Code, Section, Symbol, module_names
 from wheelset.errors import BadWheelError
 
 _ARCHES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_CUDA": "cuda", "EM_AMDGPU": "amdgpu"}
 _DF_1_PIE = 0x08000000
+_SHF_EXECINSTR, _PF_X = 4, 1
+_OBJECT, _FUNCTIONS, _GLOBAL_LABEL = 1, (2, 10), 0x10
+# Version 1, a 4-byte pointer, a 4-byte count, and pairs of offsets: what every linker writes.
+_UNWIND_INDEX = b"\x01\x1b\x03\x3b"
 # pyelftools lets all of these out when a field points nowhere.
 _DAMAGE = (
     ELFError,
@@ -87,7 +92,7 @@ def _exports(elf: ELFFile, dynamic: DynamicSegment) -> Iterator[str]:
 
 
 def symbols(elf: ELFFile, table: str) -> Iterator[tuple[str, int, int, int]]:
-    """Name, type, address and size of each defined symbol, far quicker than `iter_symbols`."""
+    """Name, `st_info`, address and size of each defined symbol, far quicker than `iter_symbols`."""
     if elf.elfclass != 64 or not elf.little_endian:
         return
     for section in elf.iter_sections(table):
@@ -98,4 +103,64 @@ def symbols(elf: ELFFile, table: str) -> Iterator[tuple[str, int, int, int]]:
         for at, info, _, index, address, size in struct.iter_unpack("<IBBHQQ", section.data()):
             if index:
                 name = names[at : names.index(0, at)].decode(errors="replace")
-                yield name, info & 0xF, address, size
+                yield name, info, address, size
+
+
+def code(path: Path) -> list[Code]:
+    with opened(path) as elf:
+        sections = _executable_sections(elf)
+        low = min((section.address for section in sections), default=0)
+        high = max((section.address + section.size for section in sections), default=0)
+        entries = {elf["e_entry"], *_unwind_entries(elf)}
+        named, data, mapping = set(), [], {high: "$x"}
+        for table in ("SHT_DYNSYM", "SHT_SYMTAB"):
+            for name, info, address, size in symbols(elf, table):
+                if not low <= address < high:
+                    continue
+                if info & 0xF in _FUNCTIONS:
+                    entries.add(address)
+                    named.add(Symbol(address, size, name))
+                elif info & 0xF == _OBJECT:
+                    data.append((address, address + max(size, 1)))
+                elif info == _GLOBAL_LABEL:
+                    named.add(Symbol(address, size, name))
+                elif name.startswith(("$d", "$x")):  # Arm's marks of data and of code
+                    mapping[address] = name[:2]
+        data += [span for span in pairwise(sorted(mapping)) if mapping[span[0]] == "$d"]
+        return [
+            Code(
+                format="elf",
+                arch=arch_of(elf),
+                sections=sections,
+                entries=entries,
+                symbols=sorted(named),
+                data=data,
+            )
+        ]
+
+
+def _executable_sections(elf: ELFFile) -> list[Section]:
+    found = [
+        Section(section["sh_addr"], section["sh_offset"], section["sh_size"])
+        for section in elf.iter_sections("SHT_PROGBITS")
+        if section["sh_flags"] & _SHF_EXECINSTR
+    ] or [
+        Section(segment["p_vaddr"], segment["p_offset"], segment["p_filesz"])
+        for segment in elf.iter_segments("PT_LOAD")
+        if segment["p_flags"] & _PF_X
+    ]
+    if sum(s.size for s in found) > elf.stream_len or any(
+        s.offset + s.size > elf.stream_len for s in found
+    ):
+        raise ELFError("its code lies past the end of the file")
+    return found
+
+
+def _unwind_entries(elf: ELFFile) -> Iterator[int]:
+    """The functions in the index of the unwind tables, which stripping leaves in place."""
+    for segment in elf.iter_segments("PT_GNU_EH_FRAME"):
+        index = segment.data() if segment["p_filesz"] < elf.stream_len else b""
+        if index.startswith(_UNWIND_INDEX):
+            base, count = segment["p_vaddr"], int.from_bytes(index[8:12], "little")
+            for start, _ in struct.iter_unpack("<ii", index[12 : 12 + 8 * count]):
+                yield base + start

@@ -4,19 +4,25 @@ from pathlib import Path
 
 import lief
 
-from wheelset.binaries.model import Binary, module_names
+from wheelset.binaries.model import Binary, Code, Section, Symbol, module_names
 from wheelset.errors import BadWheelError
 
 lief.logging.disable()
 
 _ARCHES = {"X86_64": "x86_64", "ARM64": "aarch64"}
 _TYPE = lief.MachO.Header.FILE_TYPE
+_HAS_INSTRUCTIONS = 0x80000400
+_DEBUG_SYMBOL = 0xE0
 _COMMAND = lief.MachO.LoadCommand.TYPE
 
 
 def parse(path: Path) -> list[lief.MachO.Binary]:
     """The linked image of each architecture."""
-    images = list(lief.MachO.parse(path, lief.MachO.ParserConfig.quick) or ())
+    fat = lief.MachO.parse(path, lief.MachO.ParserConfig.quick)
+    # Images that are not taken are freed with `fat`.
+    cpus = [image.header.cpu_type for image in fat or ()]
+    known = [cpu for cpu in cpus if isinstance(cpu, lief.MachO.Header.CPU_TYPE)]
+    images = [image for cpu in known if fat and (image := fat.take(cpu))]
     linked = [i for i in images if i.header.file_type in (_TYPE.DYLIB, _TYPE.BUNDLE, _TYPE.EXECUTE)]
     ends = [i.fat_offset + s.file_offset + s.file_size for i in linked for s in i.segments]
     if not images or (linked and not 0 < max(ends, default=0) <= path.stat().st_size):
@@ -45,4 +51,29 @@ def read(path: Path) -> Binary | None:
         module_inits=module_names(
             str(s.name).removeprefix("_") for i in images for s in i.symbols if s.numberof_sections
         ),
+    )
+
+
+def code(path: Path) -> list[Code]:
+    return [_code(image) for image in parse(path)]
+
+
+def _code(image: lief.MachO.Binary) -> Code:
+    base, starts, data = image.imagebase, image.function_starts, image.data_in_code
+    named = {
+        Symbol(symbol.value, 0, str(symbol.name).removeprefix("_"))
+        for symbol in image.symbols
+        if symbol.numberof_sections and not symbol.raw_type & _DEBUG_SYMBOL
+    }
+    return Code(
+        format="macho",
+        arch=arch_of(image),
+        sections=[
+            Section(section.virtual_address, image.fat_offset + section.offset, section.size)
+            for section in image.sections
+            if section.raw_flags & _HAS_INSTRUCTIONS
+        ],
+        entries={base + start for start in (starts.functions if starts else ())},
+        symbols=sorted(named),
+        data=[(base + e.offset, base + e.offset + e.length) for e in (data.entries if data else ())],
     )

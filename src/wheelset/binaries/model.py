@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 Format = Literal["elf", "pe", "macho"]
 
@@ -35,6 +36,40 @@ class Binary:
     def gpu(self) -> bool:
         """Whether this is a GPU's code object, which no dynamic linker loads."""
         return self.arch in ("cuda", "amdgpu")
+
+
+class Section(NamedTuple):
+    """Executable bytes: where they are in memory, and where in the file."""
+
+    address: int
+    offset: int
+    size: int
+
+
+class Symbol(NamedTuple):
+    address: int
+    size: int
+    """Zero where the format does not say."""
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Code:
+    """Where the machine code of one architecture lies in a binary."""
+
+    format: Format
+    arch: str
+    sections: list[Section]
+    entries: set[int]
+    """The addresses at which functions are known to start."""
+    symbols: list[Symbol]
+    """In order of address."""
+    data: list[tuple[int, int]]
+    """The start and end of each stretch of the sections that is known not to be code."""
+
+    @cached_property
+    def ordered_entries(self) -> list[int]:
+        return sorted(self.entries)
 
 
 def module_names(exports: Iterable[str]) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """Windows libraries and programs."""
 
+import struct
 from pathlib import Path
 
 import lief
 
-from wheelset.binaries.model import Binary, module_names
+from wheelset.binaries.model import Binary, Code, Section, Symbol, module_names
 from wheelset.errors import BadWheelError
 
 lief.logging.disable()
@@ -12,10 +13,9 @@ lief.logging.disable()
 _ARCHES = {"AMD64": "x86_64", "ARM64": "aarch64"}
 
 
-def parse(path: Path, exceptions: bool = False) -> lief.PE.Binary:
+def parse(path: Path) -> lief.PE.Binary:
     config = lief.PE.ParserConfig()
     config.parse_rsrc = config.parse_signature = config.parse_reloc = False
-    config.parse_exceptions = exceptions
     image = lief.PE.parse(path, config)
     size = path.stat().st_size
     if image is None or any(s.offset + s.sizeof_raw_data > size for s in image.sections):
@@ -38,3 +38,37 @@ def read(path: Path) -> Binary:
         needed=tuple(dict.fromkeys(str(library.name) for library in image.imports)),
         module_inits=module_names(str(e.name) for e in (exports.entries if exports else ())),
     )
+
+
+def code(path: Path) -> list[Code]:
+    """Addresses are relative to the image's base."""
+    image = parse(path)
+    starts = [section.virtual_address for section in image.sections]
+    exports = image.get_export()
+    named = {Symbol(e.address, 0, str(e.name)) for e in (exports.entries if exports else ())}
+    named.update(
+        Symbol(starts[symbol.section_idx - 1] + symbol.value, 0, str(symbol.name))
+        for symbol in image.symbols
+        if symbol.is_function and 0 < symbol.section_idx <= len(starts)
+    )
+    return [
+        Code(
+            format="pe",
+            arch=arch_of(image),
+            sections=[
+                Section(s.virtual_address, s.offset, min(s.virtual_size, s.sizeof_raw_data))
+                for s in image.sections
+                if s.has_characteristic(lief.PE.Section.CHARACTERISTICS.MEM_EXECUTE)
+            ],
+            entries={*_unwind_entries(image), *(symbol.address for symbol in named)},
+            symbols=sorted(symbol for symbol in named if symbol.name),
+            data=[],
+        )
+    ]
+
+
+def _unwind_entries(image: lief.PE.Binary) -> list[int]:
+    directory = image.data_directory(lief.PE.DataDirectory.TYPES.EXCEPTION_TABLE)
+    table = bytes(directory.content) if directory else b""
+    record = struct.Struct("<I8x" if arch_of(image) == "x86_64" else "<I4x")
+    return [start for (start,) in record.iter_unpack(table[: len(table) - len(table) % record.size])]
