@@ -31,6 +31,8 @@ class ShippedVariant(msgspec.Struct, frozen=True):
 class WheelFamily(msgspec.Struct, frozen=True):
     """A core wheel and the backend wheels that belong to it: one platform, one Python ABI."""
 
+    name: str
+    """The distribution's name."""
     core: str
     backends: dict[str, str]
     """Each backend's wheel."""

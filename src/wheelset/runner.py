@@ -3,14 +3,11 @@
 import importlib
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Protocol, cast
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from wheelset import console, files, resources
 from wheelset.errors import GateError, WheelsetError
@@ -39,7 +36,7 @@ class Action(Protocol):
 
 
 def run_step(workspace: Workspace, step: Step) -> None:
-    with locked(workspace, step.name):
+    with workspace.locked(step.name):
         needs = {name: _needed(workspace, name).identity for name in step.needs}
         if step.kind == "gate":
             from wheelset import gate
@@ -59,21 +56,6 @@ def run_step(workspace: Workspace, step: Step) -> None:
             page = gate.explain(workspace)
             raise GateError("\n  ".join([f"{step.name} failed:", *failures]) + f"\nReport: {page}")
         log.info("%s: done in %.1f s", step.name, time.monotonic() - started)
-
-
-@contextmanager
-def locked(workspace: Workspace, name: str) -> Iterator[None]:
-    """Keep other processes in this folder out of `name`. The lock dies with its process."""
-    lock = FileLock(workspace.work / "locks" / name)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        log.info("%s: waiting for another run in this folder", name)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _needed(workspace: Workspace, name: str) -> Record:

@@ -4,6 +4,9 @@ A step's folder holds its output files and a record of them. That folder is all 
 read, so copying it to another machine is all that CI has to do.
 """
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +19,8 @@ from wheelset.errors import GateError
 from wheelset.plan import Plan
 from wheelset.project import Project
 from wheelset.source import Source
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -68,6 +73,22 @@ class Workspace:
 
     def log(self, step: str) -> Path:
         return self.work / "logs" / f"{step}.log"
+
+    @contextmanager
+    def locked(self, name: str, quiet: bool = False) -> Iterator[None]:
+        """Keep other processes in this folder out of `name`. The lock dies with its process."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.work / "locks" / name)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            log.log(logging.DEBUG if quiet else logging.INFO, "%s: waiting for another run", name)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
 
     def record(self, step: str) -> Record:
         try:

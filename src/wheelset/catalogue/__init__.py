@@ -10,6 +10,7 @@ from wheelset.catalogue.gpu import Backend
 from wheelset.catalogue.platforms import Platform
 from wheelset.catalogue.presets import Preset
 from wheelset.catalogue.targets import Target
+from wheelset.catalogue.tools import Tool
 from wheelset.errors import UsageError
 from wheelset.model import Model, doc
 
@@ -25,6 +26,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
     platforms: Annotated[dict[str, Platform], doc("Platforms.")] = {}
     presets: Annotated[dict[str, Preset], doc("Presets.")] = {}
     targets: Annotated[dict[str, Target], doc("Test targets.")] = {}
+    tools: Annotated[dict[str, Tool], doc("What `setup` installs.")] = {}
 
     def level_name(self, given: str) -> str:
         """The level that a user's spelling means."""
@@ -58,6 +60,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
             platforms=self.platforms | extra.platforms,
             presets=self.presets | extra.presets,
             targets=self.targets | extra.targets,
+            tools=self.tools | extra.tools,
         )
         if problems := list(merged._problems()):
             raise UsageError("\n".join(f"tool.wheelset.catalogue.{p}" for p in problems))

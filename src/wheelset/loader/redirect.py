@@ -40,6 +40,8 @@ class Redirect:
         self.needs.update(layer["needs"])
 
     def install(self, openers: Iterable[str]) -> None:
+        if not self.files:
+            return  # the baseline, exactly as an ordinary build would load it
         if self.modules:
             sys.meta_path.insert(0, self)
         if "ctypes" in openers:
@@ -50,7 +52,10 @@ class Redirect:
                 for alias in ("_dlopen", "_LoadLibrary"):
                     self._wrap(__import__("ctypes"), alias)
         if "cffi" in openers:
-            self._wrap(__import__("_cffi_backend"), "load_library")
+            try:
+                self._wrap(__import__("_cffi_backend"), "load_library")
+            except ImportError:
+                pass  # it was an optional dependency
 
     def locate(self, original: str) -> str:
         return self.files.get(original) or _join(self.site, original)
@@ -86,7 +91,7 @@ class Redirect:
         loader = _machinery.SourceFileLoader(name, location) if original.endswith(".py") else None
         return _machinery.spec_from_file_location(
             name,
-            location,
+            home if loader else location,
             loader=loader or _ExtensionLoader(name, self, original),
             submodule_search_locations=[os.path.dirname(home)] if is_package else None,
         )

@@ -1,0 +1,79 @@
+# /// script
+# dependencies = [
+#   "auditwheel>=6.8; sys_platform == 'linux'",
+#   "build>=1.3",
+#   "capstone>=5.0.6,<6",
+#   "filelock>=3.16",
+#   "iced-x86>=1.21",
+#   "jinja2>=3.1",
+#   "lief>=1.0",
+#   "msgspec>=0.19",
+#   "nox>=2026.12.24",
+#   "packaging>=26",
+#   "patchelf>=0.17.2; sys_platform == 'linux'",
+#   "pip>=25",
+#   "platformdirs>=4",
+#   "pyelftools>=0.32",
+#   "rich>=14",
+#   "tomlkit>=0.13",
+#   "twine>=6.2",
+# ]
+# ///
+"""Release the reference package and the tool, and check both. `nox -l` lists the sessions.
+
+Nox installs the list above for this file, so a clone needs nothing but nox. A test keeps the list
+equal to the dependencies in pyproject.toml.
+"""
+
+import shutil
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+sys.path.insert(0, str(ROOT / "src"))
+
+import wheelset.nox  # noqa: E402
+
+PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+wheelset.nox.register("examples/kernels", before=["package"])
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PYPROJECT, *groups))
+
+
+@nox.session(venv_backend="none", default=False, requires=["gate"])
+def package(session: nox.Session) -> None:
+    """Build the tool's own wheel and sdist into dist/."""
+    out = ROOT / ".nox" / "package"
+    shutil.rmtree(out, ignore_errors=True)
+    session.run(sys.executable, "-m", "build", "--outdir", str(out), silent=True)
+    for path in out.iterdir():
+        session.log("dist/%s", path.name)
+        shutil.move(path, ROOT / "dist" / path.name)
+
+
+@nox.session(reuse_venv=True)
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments after `--` go to pytest."""
+    install(session, "test")
+    session.run("pytest", "--numprocesses=auto", "--dist=loadfile", *session.posargs)
+
+
+@nox.session(reuse_venv=True, default=False)
+def slow(session: nox.Session) -> None:
+    """Run the tests that download and build third-party projects."""
+    install(session, "test")
+    session.run("pytest", "-m", "slow and not container", *session.posargs)
+
+
+@nox.session(reuse_venv=True)
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and mypy on the source."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")

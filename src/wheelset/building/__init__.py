@@ -1,0 +1,1 @@
+"""The build step: one ordinary wheel per variant, through the project's own backend."""

@@ -1,0 +1,86 @@
+"""The build step for one variant."""
+
+import logging
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wheelset import binaries, files, wheels
+from wheelset.artifacts import Built
+from wheelset.building import backend, cache, options, toolchain
+from wheelset.building.repair import repair
+from wheelset.building.toolchain import Toolchain
+from wheelset.errors import BuildError, UsageError
+from wheelset.plan import PlatformPlan, Step, Variant
+from wheelset.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def inputs(workspace: Workspace, step: Step) -> object:
+    platform = workspace.plan.platforms[step.platform]
+    variant = platform.variants[step.variant]
+    tools = _toolchain(workspace, platform, variant)
+    return [
+        workspace.source.digest,
+        variant,
+        platform.builder,
+        platform.backends.get(variant.backend or ""),
+        tools.identity() if isinstance(tools, Toolchain) else tools,
+        options.relevant_variables(workspace.source),
+        sys.version,
+    ]
+
+
+def execute(workspace: Workspace, step: Step, out: Path) -> Built:
+    platform = workspace.plan.platforms[step.platform]
+    variant = platform.variants[step.variant]
+    tools = _toolchain(workspace, platform, variant)
+    if isinstance(tools, str):
+        return Built(left_out=tools)
+    entries = workspace.project.catalogue
+    if refusal := tools.refusal(entries.levels[variant.level].flags[platform.compiler]):
+        reason = f"the compiler cannot build for {variant.level}: {refusal}"
+        if variant.level == entries.baseline(platform.arch):
+            raise UsageError(reason)
+        return Built(left_out=reason)
+    try:
+        versions = _build(workspace, step, tools, out)
+    except BuildError as error:
+        again = ["wheelset", "release", str(workspace.project.root), "--step", step.name]
+        if workspace.home != workspace.project.root:
+            again = ["nox", "-s", step.name]
+        raise BuildError(f"variant {variant.name}: {error}\nRepeat: {shlex.join(again)}") from None
+    return Built(wheels=list(files.listing(out)), toolchain=tools.versions() | versions)
+
+
+def _toolchain(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain | str:
+    """The variant's toolchain, or the reason to leave the variant out."""
+    try:
+        return toolchain.find(workspace, platform, variant)
+    except UsageError as error:
+        if variant.backend and platform.backends[variant.backend].optional:
+            return str(error)
+        raise
+
+
+def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dict[str, str]:
+    project, scratch = workspace.project, workspace.scratch(step.name)
+    platform = workspace.plan.platforms[step.platform]
+    variant = platform.variants[step.variant]
+    chosen = variant.options
+    if platform.compiler == "gnu":  # no trace of this folder may reach the binaries
+        chosen = replace(chosen, flags=(*chosen.flags, f"-ffile-prefix-map={workspace.work}=."))
+    with backend.fresh(workspace) as builder:
+        variables = cache.variables(workspace.work, tools, builder.search_path)
+        variables |= options.variables(project, chosen, platform.compiler, os.environ)
+        settings = options.settings(project, chosen, str(builder.build_folder))
+        wheel = builder.build("wheel", scratch, variables, settings)
+        versions = builder.requirement_versions()
+        if not any(map(binaries.read, wheels.unpack(wheel, scratch / "unpacked").values())):
+            raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
+        repair(wheel, out, platform, variant)  # it may copy libraries out of the build's folders
+    return versions

@@ -1,0 +1,85 @@
+"""The compilers that the host builder uses: finding them, and knowing when they change."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from wheelset import files, host, model, process
+from wheelset.errors import UsageError
+from wheelset.plan import PlatformPlan, Variant
+from wheelset.workspace import Workspace
+
+_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++")
+_COMPILER_NAME = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    programs: dict[str, tuple[str, ...]]
+    """The command for each of CC, CXX and a GPU backend's tools."""
+
+    def versions(self) -> dict[str, str]:
+        return {role: _version(command) for role, command in self.programs.items()}
+
+    def identity(self) -> str:
+        """Changes when any program does, even behind a wrapper or under the same version."""
+        stats = [os.stat(command[0]) for command in self.programs.values()]
+        return files.digest(
+            [self.programs, self.versions(), [(s.st_size, s.st_mtime_ns) for s in stats]]
+        )
+
+    def refusal(self, flags: tuple[str, ...]) -> str | None:
+        """What the C compiler says against a level's flags, if it does not know them."""
+        if "CC" not in self.programs:
+            return None
+        probe = [*self.programs["CC"], *flags, "-x", "c", "-E", os.devnull]
+        result = process.run(probe, check=False)
+        errors = [line for line in result.output.splitlines() if "error" in line]
+        return (errors or [result.tail(1)])[0] if result.returncode else None
+
+
+def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain:
+    """The programs that a variant's build needs. Raises if one is missing."""
+    variables = os.environ | variant.options.environment
+    programs = {}
+    if platform.compiler == "gnu":  # build backends find MSVC by themselves
+        programs["CC"] = _compiler("C", variables.get("CC") or "cc")
+        if any(path.lower().endswith(_CXX_SUFFIXES) for path in workspace.source.paths):
+            programs["CXX"] = _compiler("C++", variables.get("CXX") or "c++")
+    for tool in platform.backends[variant.backend].tools if variant.backend else ():
+        path = host.which(tool)
+        if path is None:
+            raise UsageError(
+                f"the {variant.backend} backend needs {tool}, which is not on PATH; "
+                "`wheelset setup` installs it where it can"
+            )
+        programs[tool] = (path,)
+    return Toolchain(programs)
+
+
+def _compiler(language: str, setting: str) -> tuple[str, ...]:
+    name, *arguments = shlex.split(setting)
+    if path := host.which(name):
+        return (path, *arguments)
+    installed = sorted(
+        {
+            path.name
+            for folder in os.get_exec_path()
+            for path in Path(folder).glob("*")
+            if _COMPILER_NAME.fullmatch(path.name)
+        }
+    )
+    if installed:
+        raise UsageError(model.unknown(f"{language} compiler", name, installed))
+    raise UsageError(
+        f"no {language} compiler: {name} is not on PATH; `wheelset setup` installs one"
+    )
+
+
+@cache
+def _version(command: tuple[str, ...]) -> str:
+    lines = process.run([*command, "--version"], check=False).output.splitlines()
+    return next((line.strip() for line in lines if re.search(r"\d\.\d", line)), "unknown")

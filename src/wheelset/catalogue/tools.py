@@ -1,0 +1,19 @@
+"""Catalogue entries for what `setup` installs."""
+
+from typing import Annotated
+
+from wheelset.model import Model, doc
+
+
+class Tool(Model, frozen=True, kw_only=True):
+    """Something that builds or test targets use, and the packages that provide it."""
+
+    used_by: Annotated[
+        tuple[str, ...],
+        doc("`always`, or systems, backends, builders and `cross:PLATFORM`s of the plan."),
+    ]
+    programs: Annotated[tuple[str, ...], doc("It is present if all these are on PATH...")] = ()
+    files: Annotated[tuple[str, ...], doc("...and each of these globs matches.")] = ()
+    packages: Annotated[
+        dict[str, tuple[str, ...]], doc("Its packages for `apt`, `dnf`, `brew` and `pip`.")
+    ] = {}

@@ -1,0 +1,1 @@
+"""Shared by the tests: sample projects, and running things as a user would."""
