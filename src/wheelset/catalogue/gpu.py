@@ -2,21 +2,34 @@
 
 from typing import Annotated, Literal
 
+from msgspec import Meta
+
 from wheelset.catalogue.platforms import System
 from wheelset.model import Model, doc
 
 Install = Literal["always", "auto", "extra"]
+Version = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+){0,2}$")]
+Architecture = Annotated[
+    str, Meta(pattern=r"^((sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-z-]+(:[a-z]+[+-])*)$")
+]
 
 
 class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
     """What a device must offer before a backend is used on it."""
 
     driver: Annotated[
-        str | None, doc("The lowest CUDA or HIP version that the driver must support.")
+        Version | None, doc("The lowest CUDA or HIP version that the driver must support.")
     ] = None
-    api: Annotated[str | None, doc("The device's lowest Vulkan, OpenCL or Metal version.")] = None
+    toolkit: Annotated[
+        Version | None,
+        doc("The CUDA version of the PTX, if above `driver`. A device with no cubin needs it."),
+    ] = None
+    api: Annotated[Version | None, doc("The device's lowest Vulkan, OpenCL or Metal version.")] = (
+        None
+    )
     architectures: Annotated[
-        tuple[str, ...], doc("Built code: `sm_80` (cubin), `compute_80` (PTX) or `gfx1030`.")
+        tuple[Architecture, ...],
+        doc("Built code: `sm_80` (cubin), `compute_80` (PTX) or `gfx1030`."),
     ] = ()
     features: Annotated[tuple[str, ...], doc("Device features, by the API's names.")] = ()
     extensions: Annotated[tuple[str, ...], doc("Device extensions.")] = ()

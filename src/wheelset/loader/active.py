@@ -14,6 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from .gpu.selection import Candidate, Selection
+
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 SITE = os.path.dirname(_FOLDER)
 
@@ -28,13 +30,32 @@ def _choose_cpu() -> dict[str, Any]:
         machine["cpu"]["features"] = [f for f in machine["cpu"]["features"] if f not in refused]
 
 
+def _choose_gpu() -> Selection | None:
+    if not MANIFEST.get("backends"):
+        return None
+    from .gpu.selection import Selection
+
+    return Selection(MANIFEST, SITE, cpu_choice["features"])
+
+
+def layers(backend: Candidate | None) -> Redirect:
+    """The package's files with the chosen CPU variant laid over them, and then a backend."""
+    variant = next(v for v in MANIFEST["variants"] if v["name"] == cpu_choice["chosen"])
+    files = Redirect(SITE)
+    files.add(MANIFEST["common"], SITE)
+    files.add(variant["layer"], SITE)
+    if backend:
+        files.add(backend.layer, backend.site)
+    return files
+
+
 def explain() -> dict[str, Any]:
     """The choice and every reason, as `python -m PACKAGE._wheelset --json` prints them."""
     return {
         "name": MANIFEST["name"],
         "version": MANIFEST["version"],
         "cpu": cpu_choice,
-        "gpu": gpu_choice,
+        "gpu": gpus.choice() if gpus else gpu_choice,  # `backends()` may have learnt more since
     }
 
 
@@ -54,13 +75,10 @@ if not os.path.isdir(_FOLDER):
 
 machine = cpu.probe(MANIFEST["features"])
 cpu_choice = _choose_cpu()
-gpu_choice: dict[str, Any] = {"chosen": None, "passed_over": {}}
+gpus = _choose_gpu()
+gpu_choice: dict[str, Any] = gpus.choice() if gpus else {"chosen": None, "passed_over": {}}
 
-redirect = Redirect(SITE)
-redirect.add(MANIFEST["common"], SITE)
-redirect.add(
-    next(v["layer"] for v in MANIFEST["variants"] if v["name"] == cpu_choice["chosen"]), SITE
-)
+redirect = layers(gpus.winner if gpus else None)
 redirect.install(MANIFEST["openers"])
 
 if os.environ.get("WHEELSET_DEBUG", "0") not in ("", "0"):

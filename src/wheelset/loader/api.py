@@ -4,10 +4,76 @@ from __future__ import annotations
 
 from . import active
 
-__all__ = ["cpu"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from .gpu.selection import Candidate
+
+__all__ = ["Backend", "Device", "backends", "cpu", "explain", "gpu"]
+
+
+class Device:
+    """A device that meets a backend's requirements. Names are those of the backend's API."""
+
+    def __init__(self, report: Mapping[str, Any]) -> None:
+        self.index: int = report["index"]
+        """Its place in the API's own enumeration; for OpenCL, counted across platforms."""
+        self.name: str = report["name"]
+        self.kind: str = report["kind"]
+        """`discrete`, `integrated`, `virtual`, `other` or `cpu`."""
+        self.memory: int = report["memory"]
+        """In bytes."""
+        self.api: str | None = report.get("api")
+        self.architecture: str | None = report.get("architecture")
+        self.subgroup_sizes: tuple[int, ...] = tuple(report.get("subgroup_sizes", ()))
+        self.features: frozenset[str] = frozenset(report.get("features", ()))
+        self.extensions: frozenset[str] = frozenset(report.get("extensions", ()))
+        self.limits: dict[str, Any] = dict(report.get("limits", {}))
+        """Integers; a limit with several dimensions is a list of them."""
+
+    def __repr__(self) -> str:
+        return f"<Device {self.index}: {self.name}>"
+
+
+class Backend:
+    """A GPU backend that is installed and has passed its check on this machine."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        self.name: str = candidate.name
+        self.devices: list[Device] = [Device(report) for report in candidate.devices]
+        """Best first."""
+        self._files = active.layers(candidate)
+
+    def path(self, original: str) -> str:
+        """Where a file of this backend's build is installed, given its path in a plain wheel.
+
+        For a file that the build did not make, nothing is there.
+        """
+        return self._files.locate(original)
+
+    def __repr__(self) -> str:
+        return f"<Backend {self.name}: {self.devices}>"
 
 
 def cpu() -> str:
     """The CPU level in use."""
     level: str = active.cpu_choice["chosen"]
     return level
+
+
+def gpu() -> str | None:
+    """The backend whose files the package loads, if any."""
+    name: str | None = active.gpu_choice["chosen"]
+    return name
+
+
+def backends() -> list[Backend]:
+    """The usable backends, best first. The first call proves those that the import did not."""
+    return [Backend(candidate) for candidate in active.gpus.usable()] if active.gpus else []
+
+
+def explain() -> dict[str, Any]:
+    """The choice and every reason, as `python -m PACKAGE._wheelset --json` prints them."""
+    return active.explain()

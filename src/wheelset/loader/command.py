@@ -9,6 +9,7 @@ from typing import Any
 
 from . import active
 from .choice import choose_cpu
+from .gpu.selection import replay
 from .manifest import MANIFEST
 from .report import describe
 
@@ -29,7 +30,7 @@ def main() -> None:
             explanation.update(_replay(arguments.machine))
         except (OSError, ValueError, ImportError) as error:
             parser.error(f"{arguments.machine}: {error}")
-        except (KeyError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, RecursionError) as error:
             parser.error(f"{arguments.machine} is not a machine profile ({error!r})")
     print(json.dumps(explanation, indent=2) if arguments.json else describe(explanation))
 
@@ -41,4 +42,7 @@ def _replay(path: str) -> dict[str, Any]:
         raise ValueError(f"profile format {machine['format']} is newer than this release")
     if machine["arch"] != MANIFEST["arch"]:
         raise ValueError(f"the machine is {machine['arch']}, but this wheel is {MANIFEST['arch']}")
-    return {"cpu": choose_cpu(MANIFEST, machine, os.environ.get("WHEELSET_CPU", ""))}
+    cpu = choose_cpu(MANIFEST, machine, os.environ.get("WHEELSET_CPU", ""))
+    if not MANIFEST.get("backends"):
+        return {"cpu": cpu}
+    return {"cpu": cpu, "gpu": replay(MANIFEST, machine.get("gpu", {}), cpu["features"])}

@@ -13,5 +13,11 @@ def describe(explanation: Mapping[str, Any]) -> str:
     for kind in ("cpu", "gpu"):
         choice = explanation[kind]
         lines.append(f"{kind.upper()}: {choice['chosen'] or 'none'}")
+        lines += [f"  {describe_device(device)}" for device in choice.get("devices", ())]
         lines += [f"  not {name}: {reason}" for name, reason in choice["passed_over"].items()]
     return "\n".join(lines)
+
+
+def describe_device(device: Mapping[str, Any]) -> str:
+    memory = (device.get("memory") or 0) / 2**30
+    return f"device {device['index']}: {device['name']} ({device['kind']}, {memory:.1f} GiB)"

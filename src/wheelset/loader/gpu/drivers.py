@@ -1,0 +1,232 @@
+"""Which drivers are installed, and what would change their answers, from file checks alone.
+
+This runs at every import, so it loads no driver and starts no process.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..cpu import architecture, system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+# `libcuda.so` is left out on purpose: that name is often the toolkit's stub.
+_LIBRARIES = {
+    "linux": {
+        "cuda": ("libcuda.so.1",),
+        "rocm": ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"),
+        "vulkan": ("libvulkan.so.1",),
+        "opencl": ("libOpenCL.so.1", "libOpenCL.so"),
+    },
+    "windows": {
+        "cuda": ("nvcuda.dll",),
+        "rocm": ("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
+        "vulkan": ("vulkan-1.dll",),
+        "opencl": ("OpenCL.dll",),
+    },
+}
+_METAL = "/System/Library/Frameworks/Metal.framework"
+_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+LINKER_CACHE = "/etc/ld.so.cache"
+
+# One list serves all APIs, as a vendor's variables reach each API that it implements.
+_VARIABLES = (
+    *("CUDA_", "NVIDIA_", "__NV_", "__VK_", "HIP_", "ROCR_", "ROCM_", "HSA_", "GPU_", "AMD_"),
+    *("VK_", "MESA_", "DRI_PRIME", "RADV_", "ANV_", "LP_", "GALLIUM_", "ZE_", "MTL_", "METAL_"),
+    *("OCL_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "LD_PRELOAD", "WHEELSET_TIMEOUT"),
+)
+
+
+def find(apis: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """For each API, the `library` to open and the `files` that identify it, or an `error`."""
+    if system() == "macos":
+        return {api: _metal() if api == "metal" else _absent(api) for api in apis}
+    linker_cache = b"" if system() == "windows" else read(LINKER_CACHE)
+    return {api: _driver(api, linker_cache) for api in apis}
+
+
+def variables() -> list[tuple[str, str]]:
+    """The environment variables that steer drivers."""
+    names = [name for name in os.environ if name.startswith(_VARIABLES) or "VISIBLE_DEV" in name]
+    return [(name, os.environ.get(name, "")) for name in sorted(names)]
+
+
+def hardware() -> object:
+    """A value that changes when the GPUs may have: with a restart, or with the devices in reach."""
+    if sys.platform == "win32":
+        return _display_adapters()
+    nodes = [
+        f"/dev/{name}" for name in listing("/dev") if name.startswith(("nvidia", "kfd", "dxg"))
+    ]
+    for folder in ("/dev/dri", "/dev/nvidia-caps"):
+        nodes += [f"{folder}/{name}" for name in listing(folder)]
+    in_reach = [node for node in nodes if os.access(node, os.R_OK | os.W_OK)]
+    # A batch scheduler shows each job all the nodes, and lets it open only some.
+    job = os.environ.get("SLURM_JOB_ID")
+    return read("/proc/sys/kernel/random/boot_id") or os.uname().nodename, in_reach, job
+
+
+def library_path() -> str:
+    """LD_LIBRARY_PATH as this process's linker read it at the start. Later changes miss it."""
+    entries = read("/proc/self/environ").split(b"\0")
+    if b"=" not in entries[0]:  # not Linux, or overwritten by a process title
+        return os.environ.get("LD_LIBRARY_PATH", "")
+    values = [entry.partition(b"=")[2] for entry in entries if entry[:16] == b"LD_LIBRARY_PATH="]
+    return os.fsdecode(values[-1]) if values else ""
+
+
+def stamp(path: str) -> tuple[str, int, int] | None:
+    """What tells one version of a file from the next; None if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    # A one-file app is unpacked anew at each start.
+    unpacked = path.startswith(getattr(sys, "_MEIPASS", ()))
+    return path, status.st_size, 0 if unpacked else status.st_mtime_ns
+
+
+def read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def listing(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _absent(api: str) -> dict[str, Any]:
+    return {"error": f"there is no probe for {api} on {system()}"}
+
+
+def _metal() -> dict[str, Any]:
+    # The library itself is in the system's shared cache, not on the disk.
+    if not os.path.isdir(_METAL):
+        return {"error": "no driver is installed"}
+    return {"library": f"{_METAL}/Metal", "files": [os.uname().version]}
+
+
+def _driver(api: str, linker_cache: bytes) -> dict[str, Any]:
+    names = _LIBRARIES.get(system(), _LIBRARIES["linux"]).get(api)
+    if not names:
+        return _absent(api)
+    for name in names:
+        files = _locate(name, linker_cache)
+        if files:
+            break
+    else:
+        return {"error": f"no driver is installed ({names[0]} was not found)"}
+    if api in ("vulkan", "opencl"):
+        vendors = _vulkan_drivers() if api == "vulkan" else _opencl_drivers()
+        # The system's library only leads to drivers. One that the user points at may be a driver
+        # itself, as on phones, and Windows lists its drivers with the display adapters.
+        if not vendors and system() != "windows" and not _in(_own_folders(), name):
+            return {"error": f"no driver is installed ({name} has no ICD file to load)"}
+        for vendor in vendors:
+            files += [stamp(vendor), *_locate(_vendor_library(vendor), linker_cache)]
+    return {"library": name, "files": files}
+
+
+def _locate(name: str, linker_cache: bytes) -> list[object]:
+    """The stamps of the files that the system may load for a library's name."""
+    if not name or os.path.isabs(name):
+        return _in([""], name)
+    if system() == "windows":
+        system32 = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
+        return _in([os.path.dirname(sys.executable or ""), system32], name)
+    cached, ending = [], os.fsencode(f"/{name}\0")
+    end = linker_cache.find(ending)
+    while end >= 0:
+        cached.append(os.fsdecode(linker_cache[linker_cache.rfind(b"\0", 0, end) + 1 : end]))
+        end = linker_cache.find(ending, end + 1)
+    return _in(_own_folders(), name) or _in(cached, name) or _in(_default_folders(), name)
+
+
+def _in(folders: Iterable[str], name: str) -> list[object]:
+    return list(filter(None, (stamp(os.path.join(folder, name)) for folder in folders)))
+
+
+def _own_folders() -> list[str]:
+    path = os.environ.get("LD_LIBRARY_PATH")
+    return path.replace(";", ":").split(":") if path else []
+
+
+def _default_folders() -> list[str]:
+    """Where glibc and musl look last, and where conda's Python looks by its own run path."""
+    machine = architecture()
+    musl = os.fsdecode(read(f"/etc/ld-musl-{machine}.path")).replace(":", "\n").split()
+    usual = [f"/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/lib", "/usr/local/lib"]
+    return [*musl, *usual, os.path.join(sys.base_prefix, "lib")]
+
+
+def _paths(variable: str, default: str = "") -> list[str]:
+    return [path for path in (os.environ.get(variable) or default).split(os.pathsep) if path]
+
+
+def _icd_files(places: Iterable[str], suffix: str) -> list[str]:
+    found = []
+    for place in places:
+        if os.path.isfile(place):
+            found.append(place)
+        found += [os.path.join(place, name) for name in listing(place) if name.endswith(suffix)]
+    return found
+
+
+def _vulkan_drivers() -> list[str]:
+    home = os.path.expanduser("~")
+    roots = [
+        *_paths("XDG_CONFIG_HOME", f"{home}/.config"),
+        *_paths("XDG_CONFIG_DIRS", "/etc/xdg"),
+        *("/etc", "/usr/local/etc"),
+        *_paths("XDG_DATA_HOME", f"{home}/.local/share"),
+        *_paths("XDG_DATA_DIRS", "/usr/local/share:/usr/share"),
+    ]
+    usual = [*_paths("VK_ADD_DRIVER_FILES"), *(f"{root}/vulkan/icd.d" for root in roots)]
+    return _icd_files(_paths("VK_DRIVER_FILES") or _paths("VK_ICD_FILENAMES") or usual, ".json")
+
+
+def _opencl_drivers() -> list[str]:
+    """By the rules of both loaders in use: Khronos's, and ocl-icd, which also takes bare names."""
+    usual = _paths("OPENCL_VENDOR_PATH") or ["/etc/OpenCL/vendors"]
+    places = _paths("OCL_ICD_VENDORS") or [*usual, f"{sys.base_prefix}/etc/OpenCL/vendors"]
+    named = [os.path.join(usual[0], place) for place in places if place.endswith(".icd")]
+    libraries = [place for place in places if ".so" in os.path.basename(place)]
+    return [*_icd_files([*places, *named], ".icd"), *libraries, *_paths("OCL_ICD_FILENAMES")]
+
+
+def _vendor_library(vendor: str) -> str:
+    """The library that an ICD file names. An update may change it and leave the file alone."""
+    if vendor.endswith(".icd"):
+        return os.fsdecode(read(vendor)).strip()
+    if not vendor.endswith(".json"):
+        return vendor
+    _, _, rest = read(vendor).partition(b'"library_path"')
+    name = os.fsdecode(rest.partition(b'"')[2].partition(b'"')[0])
+    return os.path.abspath(os.path.join(os.path.dirname(vendor), name)) if "/" in name else name
+
+
+if sys.platform == "win32":
+
+    def _display_adapters() -> list[object]:
+        import winreg
+
+        found: list[object] = [os.environ.get("COMPUTERNAME")]
+        for index in range(16):
+            try:
+                with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"{_ADAPTERS}\{index:04}") as key:
+                    for name in ("MatchingDeviceId", "DriverVersion"):
+                        found.append(winreg.QueryValueEx(key, name)[0])
+            except OSError:
+                continue
+        return found

@@ -1,0 +1,30 @@
+"""Asking the installed drivers for their devices, each in a child of its own."""
+
+from __future__ import annotations
+
+from . import children, drivers
+from .rules import APIS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+TIME_LIMIT = 15
+
+
+def machine(apis: Iterable[str] = APIS) -> dict[str, dict[str, Any]]:
+    """Each API's report: the `gpu` table of a machine profile. Nothing is cached."""
+    return ask(drivers.find(apis))
+
+
+def ask(found: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The report for each result of `drivers.find`."""
+    jobs = [{"api": api, "library": d["library"]} for api, d in found.items() if "library" in d]
+    reports = dict(found)
+    for job, outcome in zip(jobs, children.run(jobs, children.time_limit(TIME_LIMIT))):
+        if "error" in outcome:
+            reports[job["api"]] = {**outcome, "error": f"its probe {outcome['error']}"}
+        else:
+            reports[job["api"]] = outcome["value"]
+    return reports

@@ -1,0 +1,68 @@
+"""Proving a backend on this machine: the project's check on it and on the CPU, side by side."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..compare import differences
+from . import children, drivers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+
+def prove(
+    manifest: Mapping[str, Any], sites: Iterable[str], variable: str, backend: str, limit: float
+) -> dict[str, Any]:
+    """The verdict: empty, or an `error` that may be `passing`.
+
+    `variable` tells the loader in each child which backend to take on trust.
+    """
+    job = {
+        "path": _import_path(sites),
+        "site": not sys.flags.no_site and bool(children.interpreter()),
+    }
+    shared = {"WHEELSET_DEBUG": "0"}
+    if sys.platform == "linux":
+        shared["LD_LIBRARY_PATH"] = drivers.library_path()
+    jobs = [{**job, "variables": {**shared, variable: backend}}]
+    if manifest.get("check"):
+        baseline = manifest["variants"][-1]["level"]
+        no_gpu = {variable: "none", "WHEELSET_GPU": "none", "WHEELSET_CPU": baseline}
+        jobs.append({**job, "variables": {**shared, **no_gpu}})
+    on_gpu, *on_cpu = children.run(jobs, limit)
+
+    if not on_cpu:
+        return _blame("loading it", on_gpu) if "error" in on_gpu else {}
+    if "error" in on_cpu[0]:
+        return _blame("there is nothing to compare it with: on the CPU, the check", on_cpu[0])
+    if "error" in on_gpu:
+        return _blame("its check", on_gpu)
+    wrong = differences(on_cpu[0]["value"], on_gpu["value"], manifest.get("tolerance", {}))
+    if not wrong:
+        return {}
+    more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
+    return {"error": f"it computes wrong numbers: {wrong[0]}{more}"}
+
+
+def _blame(subject: str, outcome: Mapping[str, Any]) -> dict[str, Any]:
+    return {**outcome, "error": f"{subject} {outcome['error']}"}
+
+
+def _import_path(sites: Iterable[str]) -> list[str]:
+    """This process's path, less the user's own folders, whose modules could shadow any other."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    own = {_real(os.path.dirname(_real(script)) if script else ""), _real("")}
+    own -= set(map(_real, sites))
+    entries = [_real(entry) for entry in (*sys.path, *sites) if isinstance(entry, str)]
+    return [entry for entry in dict.fromkeys(entries) if entry not in own]
+
+
+def _real(path: str) -> str:
+    try:
+        return os.path.realpath(path)
+    except OSError:  # the working folder was deleted
+        return path

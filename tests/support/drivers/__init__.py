@@ -1,0 +1,97 @@
+"""Fake GPU drivers: C libraries with the real ones' interfaces, found as the real ones are.
+
+    drivers = Drivers(tmp_path / "drivers").add("cuda", capability=86)
+    run(python, "-c", "import package", env=drivers.env)
+
+They answer the loader's probes and compute nothing. `env` also hides this machine's own drivers.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SOURCES = Path(__file__).parent
+GIB = 1 << 30
+CUDA_HEADER = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include", "cuda.h")
+
+LIBRARIES = {
+    "cuda": "libcuda.so.1",
+    "rocm": "libamdhip64.so.{major}",
+    "metal": "Metal",
+    "vulkan": "libvulkan.so.1",
+    "opencl": "libOpenCL.so.1",
+}
+HEADERS = {"vulkan": "vulkan/vulkan_core.h", "opencl": "CL/cl.h"}
+
+# Each is a macro of the driver's source, and a keyword of `add`.
+DEFAULTS = {
+    "cuda": {
+        "name": "Fake H100",
+        "capability": 90,
+        "driver": 13000,
+        "memory": 80 * GIB,
+        "count": 1,
+        "integrated": 0,
+        "compute_mode": 0,
+    },
+    "rocm": {
+        "name": "Fake Radeon",
+        "architecture": "gfx1030",
+        "major": 6,
+        "memory": 16 * GIB,
+        "integrated": 0,
+    },
+    "metal": {"name": "Fake M2", "apple_family": 8, "memory": 16 * GIB},
+    "vulkan": {"name": "Fake RX 6600 XT", "type": 2, "minor": 3, "subgroup": 64, "memory": 8 * GIB},
+    "opencl": {"name": "QUALCOMM Adreno(TM) 610", "integrated": 1},
+}
+
+
+class Drivers:
+    """A folder of drivers, at first empty."""
+
+    def __init__(self, folder):
+        if sys.platform != "linux" or not shutil.which("cc"):
+            pytest.skip("fake drivers need Linux and a C compiler")
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def env(self):
+        nowhere = str(self.folder / "nowhere")
+        return {
+            "LD_LIBRARY_PATH": str(self.folder),
+            "VK_DRIVER_FILES": nowhere,
+            "OCL_ICD_VENDORS": nowhere,
+        }
+
+    def add(self, api, **device):
+        """Install a driver, or replace it, for a device that differs so from DEFAULTS."""
+        if api in HEADERS and not Path("/usr/include", HEADERS[api]).exists():
+            pytest.skip(f"the fake {api} driver needs {HEADERS[api]}")
+        assert device.keys() <= DEFAULTS[api].keys()
+        macros = DEFAULTS[api] | device | {"folder": str(self.folder)}
+        flags = [f"-D{key.upper()}={json.dumps(value)}" for key, value in macros.items()]
+        if api == "cuda" and CUDA_HEADER.exists():
+            flags += ["-DREAL_HEADER", f"-I{CUDA_HEADER.parent}"]
+        library = self.folder / LIBRARIES[api].format(**macros)
+        source = SOURCES / f"{api}.c"
+        subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
+        return self
+
+    def fault(self, api, fault):
+        """From now on: `crash`, `exit`, `hang`, `daemon`, `noise`, a status to return, or None."""
+        (self.folder / f"{api}.fault").write_text(str(fault or ""))
+        return self
+
+    def starts(self):
+        """The API and process of each initialisation since the last call."""
+        log = self.folder / "starts"
+        lines = log.read_text().splitlines() if log.exists() else []
+        log.unlink(missing_ok=True)
+        return [(api, int(pid)) for api, pid in map(str.split, lines)]
