@@ -14,9 +14,12 @@
 #   "pip>=25",
 #   "platformdirs>=4",
 #   "pyelftools>=0.32",
+#   "requests>=2.32",
 #   "rich>=14",
 #   "tomlkit>=0.13",
 #   "twine>=6.2",
+#   "uv>=0.14",
+#   "variantlib>=0.2.2,<0.3",
 # ]
 # ///
 """Release the reference package and the tool, and check both. `nox -l` lists the sessions.
