@@ -63,17 +63,19 @@ class Audited(msgspec.Struct, frozen=True):
 
 
 def lines(findings: Iterable[Finding]) -> list[str]:
-    """One line per finding, except that a file's instruction findings share one."""
+    """One line for all of a file's instructions, and one for any other problem that files share."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        shared = (finding.file, finding.variant, finding.exempt)
-        groups.setdefault(shared if finding.kind == "instruction" else len(groups), []).append(
-            finding
-        )
+        shared = finding.file if finding.kind == "instruction" else finding.message
+        groups.setdefault((shared, finding.variant, finding.exempt), []).append(finding)
     return [_line(*group) for group in groups.values()]
 
 
 def _line(first: Finding, *others: Finding) -> str:
-    variant = f" [{first.variant}]" if first.variant else ""
-    more = ", ".join(f"{other.feature} ({other.count:,})" for other in others)
-    return f"{first.file}{variant}: {first.message}" + (f"; also {more}" if more else "")
+    line = f"{first.file}{f' [{first.variant}]' if first.variant else ''}: {first.message}"
+    if not others:
+        return line
+    if first.kind == "instruction":
+        return f"{line}; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
+    more = f" and {len(others) - 1:,} more" if others[1:] else ""
+    return f"{line}; likewise {others[0].file}{more}"

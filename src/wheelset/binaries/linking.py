@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from wheelset.binaries.model import Binary
 
@@ -31,7 +31,7 @@ def links(binaries: Mapping[str, Binary]) -> dict[str, dict[str, str | None]]:
         by_name.setdefault(_key(binary, posixpath.basename(path)), path)
 
     def find(path: str, binary: Binary, name: str) -> str | None:
-        for candidate in _candidates(posixpath.dirname(path), binary, name):
+        for candidate in _candidates(path, binary, name):
             if found := by_path.get(_key(binary, candidate)):
                 return found
         if name.startswith(_MACOS_OWN):
@@ -45,13 +45,19 @@ def _key(binary: Binary, name: str) -> tuple[str, str]:
     return binary.format, name.lower() if binary.format == "pe" else name
 
 
-def _candidates(folder: str, binary: Binary, name: str) -> Iterator[str]:
-    if binary.format == "pe":
-        places = [f"$ORIGIN/{name}"]
-    elif is_relative(name):
-        places = [name]
-    else:
-        places = [f"{entry}/{name.removeprefix('@rpath/')}" for entry in binary.search_paths]
-    for place in places:
-        if start := _OWN_FOLDER.match(place):
-            yield posixpath.normpath((folder or ".") + place[start.end() :])
+def search_folders(path: str, binary: Binary) -> list[str]:
+    """Where the relative search paths of the binary at `path` lead."""
+    return [_from(path, entry) for entry in binary.search_paths if is_relative(entry)]
+
+
+def _candidates(path: str, binary: Binary, name: str) -> list[str]:
+    if binary.format == "pe" or is_relative(name):
+        return [_from(path, name if is_relative(name) else f"$ORIGIN/{name}")]
+    bare = name.removeprefix("@rpath/")
+    return [posixpath.normpath(f"{folder}/{bare}") for folder in search_folders(path, binary)]
+
+
+def _from(path: str, relative: str) -> str:
+    return posixpath.normpath(
+        posixpath.join(posixpath.dirname(path), ".", *relative.split("/")[1:])
+    )

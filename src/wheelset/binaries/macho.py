@@ -11,7 +11,7 @@ lief.logging.disable()
 
 _ARCHES = {"X86_64": "x86_64", "ARM64": "aarch64"}
 _TYPE = lief.MachO.Header.FILE_TYPE
-_HAS_INSTRUCTIONS = 0x80000400
+_FLAGS = lief.MachO.Section.FLAGS
 _DEBUG_SYMBOL = 0xE0
 _COMMAND = lief.MachO.LoadCommand.TYPE
 
@@ -71,9 +71,11 @@ def _code(image: lief.MachO.Binary) -> Code:
         sections=[
             Section(section.virtual_address, image.fat_offset + section.offset, section.size)
             for section in image.sections
-            if section.raw_flags & _HAS_INSTRUCTIONS
+            if section.has(_FLAGS.PURE_INSTRUCTIONS) or section.has(_FLAGS.SOME_INSTRUCTIONS)
         ],
         entries={base + start for start in (starts.functions if starts else ())},
         symbols=sorted(named),
-        data=[(base + e.offset, base + e.offset + e.length) for e in (data.entries if data else ())],
+        data=[
+            (base + e.offset, base + e.offset + e.length) for e in (data.entries if data else ())
+        ],
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -62,6 +62,8 @@ class Code:
     sections: list[Section]
     entries: set[int]
     """The addresses at which functions are known to start."""
+    ends: set[int] = field(default_factory=set)
+    """The addresses at which they are known to end, besides those that the symbols give."""
     symbols: list[Symbol]
     """In order of address."""
     data: list[tuple[int, int]]

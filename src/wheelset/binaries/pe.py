@@ -43,6 +43,7 @@ def read(path: Path) -> Binary:
 def code(path: Path) -> list[Code]:
     """Addresses are relative to the image's base."""
     image = parse(path)
+    functions = _unwind_table(image)
     starts = [section.virtual_address for section in image.sections]
     exports = image.get_export()
     named = {Symbol(e.address, 0, str(e.name)) for e in (exports.entries if exports else ())}
@@ -60,15 +61,28 @@ def code(path: Path) -> list[Code]:
                 for s in image.sections
                 if s.has_characteristic(lief.PE.Section.CHARACTERISTICS.MEM_EXECUTE)
             ],
-            entries={*_unwind_entries(image), *(symbol.address for symbol in named)},
+            entries={*functions, *(symbol.address for symbol in named)},
+            ends=set(functions.values()),
             symbols=sorted(symbol for symbol in named if symbol.name),
             data=[],
         )
     ]
 
 
-def _unwind_entries(image: lief.PE.Binary) -> list[int]:
+def _unwind_table(image: lief.PE.Binary) -> dict[int, int]:
+    """The start and end of each function that has a frame."""
     directory = image.data_directory(lief.PE.DataDirectory.TYPES.EXCEPTION_TABLE)
     table = bytes(directory.content) if directory else b""
-    record = struct.Struct("<I8x" if arch_of(image) == "x86_64" else "<I4x")
-    return [start for (start,) in record.iter_unpack(table[: len(table) - len(table) % record.size])]
+    record = struct.Struct("<II4x" if arch_of(image) == "x86_64" else "<II")
+    records = record.iter_unpack(table[: len(table) - len(table) % record.size])
+    if arch_of(image) == "x86_64":
+        return dict(records)
+
+    def instructions(unwind: int) -> int:
+        """Arm64 packs a function's length into the record, or into a header that it points to."""
+        if unwind & 3:
+            return unwind >> 2 & 0x7FF
+        header = image.get_content_from_virtual_address(unwind, 4, lief.Binary.VA_TYPES.RVA)
+        return int.from_bytes(header, "little") & 0x3FFFF
+
+    return {start: start + 4 * instructions(unwind) for start, unwind in records}
