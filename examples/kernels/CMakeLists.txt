@@ -21,3 +21,7 @@ elseif(MINGW)
   target_link_options(_cpu PRIVATE LINKER:--no-insert-timestamp)
 endif()
 install(TARGETS _cpu LIBRARY DESTINATION wheelset_kernels)
+
+if(KERNELS_GPU)
+  add_subdirectory(gpu)
+endif()

@@ -85,7 +85,7 @@ def open_device(name: str) -> Device:
                 module = __import__(
                     f"{__package__}._{name.replace('rocm', 'cuda')}", fromlist=["*"]
                 )
-                _opened[name] = module.open_device(_gpu_backends()[name])
+                _opened[name] = module.Gpu(_gpu_backends()[name])
             except MemoryError:
                 raise  # It may pass, so it is not remembered.
             except Exception as error:

@@ -1,0 +1,158 @@
+"""Time the reference package's operations beside their peers, and print one JSON row for each.
+
+Needs the installed `wheelset-kernels`, NumPy and torch. The GPU rows also need the CUDA backend
+and a CUDA build of torch, and the Vulkan rows that backend as well; rows that cannot be measured
+are named on stderr. Both sides allocate their result, and GPU data stays on the device.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import wheelset_kernels as kernels
+
+Call = Callable[[], object]
+Shapes = dict[str, list[tuple[int, ...]]]
+
+# linear_i8 shapes are rows x outputs x depth.
+CPU_SHAPES: Shapes = {
+    "group_norm": [(1, 64, 10, 10), (1, 320, 80, 80), (1, 512, 160, 160), (1, 128, 640, 640)],
+    "transpose_copy": [(100, 100), (1000, 1003), (4096, 4096), (8192, 8192), (524273, 64)],
+    "linear_i8": [(1, 4096, 4096), (32, 256, 256), (77, 3072, 768), (1024,) * 3, (4096,) * 3],
+}
+GPU_SHAPES: Shapes = {
+    "group_norm": CPU_SHAPES["group_norm"],
+    "transpose_copy": [(1000, 1003), (8192, 8192), (524273, 64)],
+    "linear_i8": [(77, 3072, 768), (1024,) * 3, (4096,) * 3],
+}
+GROUPS = 32
+ROUNDS = 9
+ROUND_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Side:
+    """One contestant: its call, how to wait for it, and the backend that must serve it."""
+
+    call: Call
+    wait: Call = lambda: None
+    backend: str = "cpu"
+
+    def seconds(self, calls: int) -> float:
+        """Return the time of one call, from a burst of them."""
+        with kernels.only(self.backend):
+            start = time.perf_counter()
+            for _ in range(calls):
+                self.call()
+            self.wait()
+            return (time.perf_counter() - start) / calls
+
+
+def medians(sides: dict[str, Side]) -> dict[str, float]:
+    """Return each side's median in microseconds. Rounds alternate, so that drift hits all alike."""
+    for side in sides.values():
+        side.seconds(2)
+    calls = {name: int(ROUND_SECONDS / side.seconds(1)) + 1 for name, side in sides.items()}
+    times: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(ROUNDS):
+        for name, side in sides.items():
+            time.sleep(ROUND_SECONDS)  # The last side's threads spin for a while after it ends.
+            times[name].append(side.seconds(calls[name]))
+    return {name: round(statistics.median(values) * 1e6, 1) for name, values in times.items()}
+
+
+def inputs(op: str, shape: tuple[int, ...]) -> list[Any]:
+    """Return an operation's arrays."""
+    rng = np.random.default_rng(0)
+    floats = partial(rng.standard_normal, dtype=np.float32)
+    if op == "linear_i8":
+        rows, cols, depth = shape
+        weight = rng.integers(-127, 128, (cols, depth), dtype=np.int8)
+        return [floats((rows, depth)), weight, floats(cols), floats(cols)]
+    if op == "group_norm":
+        return [floats(shape), floats(shape[1]), floats(shape[1])]
+    return [floats(shape)]
+
+
+def ours(op: str, arrays: list[Any], backend: str) -> Side:
+    """Return the package's call on one backend."""
+    with kernels.only(backend):
+        x, *rest = map(kernels.to_device, arrays)
+    groups = [GROUPS] if op == "group_norm" else []
+    return Side(partial(getattr(kernels, op), x, *groups, *rest), kernels.synchronize, backend)
+
+
+def torch_linear(x: Any, weight: Any, weight_scale: Any, bias: Any) -> Any:
+    """Do what `linear_i8` does, around `torch._int_mm`."""
+    scale = x.abs().amax(1, keepdim=True) / 127
+    sums = torch._int_mm((x / scale).round_().to(torch.int8), weight.T)
+    return torch.addcmul(bias, sums * scale, weight_scale)
+
+
+def peers(op: str, arrays: list[Any], device: str) -> dict[str, Side]:
+    """Return the other libraries' ways to do the same work."""
+    x, *rest = (torch.from_numpy(array).to(device) for array in arrays)
+    side = partial(Side, wait=torch.cuda.synchronize) if device == "cuda" else Side
+    if op == "group_norm":
+        return {"torch": side(partial(torch.nn.functional.group_norm, x, GROUPS, *rest))}
+    if op == "linear_i8":
+        return {"torch._int_mm with scaling": side(partial(torch_linear, x, *rest))}
+    library = __import__("cupy" if device == "cuda" else "numpy")
+    matrix = library.asarray(arrays[0])
+    return {
+        "torch": side(lambda: x.T.contiguous()),
+        library.__name__: side(lambda: library.ascontiguousarray(matrix.T)),
+    }
+
+
+def rows(device: str, shapes: Shapes, operations: list[str]) -> Iterator[dict[str, object]]:
+    """Measure each shape beside its fastest peer, and the other GPU backends beside CUDA."""
+    others = [name for name in kernels.backends()[:-1] if name != "cuda" and device == "cuda"]
+    for op in operations:
+        for shape in shapes[op]:
+            arrays = inputs(op, shape)
+            rivals = peers(op, arrays, device)
+            times = medians({name: ours(op, arrays, name) for name in (device, *others)} | rivals)
+            pairs = [(device, min(rivals, key=times.__getitem__))] + [(o, device) for o in others]
+            for backend, peer in pairs:
+                yield {
+                    "work": f"{op} {'x'.join(map(str, shape))}, {backend}",
+                    "peer": "our cuda backend" if peer == "cuda" else peer,
+                    "ours": times[backend],
+                    "theirs": times[peer],
+                    "unit": "us",
+                }
+
+
+def main() -> None:
+    """Print the rows that this machine can measure."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], action="append")
+    parser.add_argument("--operation", choices=list(CPU_SHAPES), action="append")
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    kernels.set_threads(options.threads)
+    print(f"{kernels.INSTRUCTION_SET}, {options.threads} threads", file=sys.stderr)
+    for device in options.device or ["cpu", "cuda"]:
+        if device == "cuda" and not ("cuda" in kernels.backends() and torch.cuda.is_available()):
+            print("GPU rows not measured: they need the CUDA backend and torch", file=sys.stderr)
+            continue
+        shapes = GPU_SHAPES if device == "cuda" else CPU_SHAPES
+        for row in rows(device, shapes, options.operation or list(shapes)):
+            print(json.dumps(row), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+/* The linear layer on Vulkan's cooperative matrices of 16 x 16 x 32. A block makes 128 x 128
+   results and each of its four subgroups of 32 makes 64 x 64. */
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_KHR_shader_subgroup_basic : require
+
+#define MatrixA coopmat<int8_t, gl_ScopeSubgroup, 16, 32, gl_MatrixUseA>
+#define MatrixB coopmat<int8_t, gl_ScopeSubgroup, 32, 16, gl_MatrixUseB>
+#define Sums coopmat<int, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+#define BY_ROW gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
+
+/* A stage holds 64 bytes of 128 rows of q, then of 128 rows of weights, padded against bank
+   conflicts. One stage is multiplied while the other is filled. */
+#define PITCH 5u
+#define STAGE (256u * PITCH)
+
+KERNEL(linear_coopmat, LINEAR_ARRAYS(uvec4), LINEAR_SIZES,
+       SHARED(uvec4 stages[2u * STAGE]) SHARED(int finished[4 * 256]))
+    uint across = (p.cols + 127u) / 128u, top = BLOCK / across * 128u, left = BLOCK % across * 128u;
+    uint warp_row = gl_SubgroupID / 2u * 64u, warp_col = gl_SubgroupID % 2u * 64u;
+    uint pieces = p.words / 4u, steps = p.words / 16u;
+
+    Sums sums[4][4];
+    UNROLLED for (uint r = 0u; r < 4u; r++)
+        UNROLLED for (uint c = 0u; c < 4u; c++) sums[r][c] = Sums(0);
+
+    for (uint next = 0u; next <= steps; next++) {
+        uvec4 fetched[8];
+        uint piece = 4u * min(next, steps - 1u) + THREAD % 4u;
+        UNROLLED for (uint i = 0u; i < 4u; i++) {
+            uint row = THREAD / 4u + 32u * i;
+            fetched[i] = q[min(top + row, p.rows - 1u) * pieces + piece];
+            fetched[4u + i] = weight[min(left + row, p.cols - 1u) * pieces + piece];
+        }
+        if (next > 0u) {
+            UNROLLED for (uint k = 0u; k < 2u; k++) {
+                uint at = (next - 1u) % 2u * STAGE + 2u * k;
+                MatrixB b[4];
+                UNROLLED for (uint c = 0u; c < 4u; c++)
+                    coopMatLoad(b[c], stages, at + (128u + warp_col + 16u * c) * PITCH, PITCH, BY_COLUMN);
+                UNROLLED for (uint r = 0u; r < 4u; r++) {
+                    MatrixA a;
+                    coopMatLoad(a, stages, at + (warp_row + 16u * r) * PITCH, PITCH, BY_ROW);
+                    UNROLLED for (uint c = 0u; c < 4u; c++) sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
+                }
+            }
+        }
+        UNROLLED for (uint i = 0u; i < 8u; i++)
+            stages[next % 2u * STAGE + (THREAD / 4u + 32u * i) * PITCH + THREAD % 4u] = fetched[i];
+        BARRIER;
+    }
+
+    /* Which thread holds which sum is not specified, so they pass through shared memory. */
+    uint own = 256u * gl_SubgroupID;
+    UNROLLED for (uint r = 0u; r < 4u; r++) {
+        UNROLLED for (uint c = 0u; c < 4u; c++) {
+            coopMatStore(sums[r][c], finished, own, 16u, BY_ROW);
+            subgroupBarrier();
+            UNROLLED for (uint i = 0u; i < 8u; i++) {
+                uint at = 32u * i + gl_SubgroupInvocationID;
+                uint row = top + warp_row + 16u * r + at / 16u, col = left + warp_col + 16u * c + at % 16u;
+                FINISH(row, col, finished[own + at]);
+            }
+            subgroupBarrier();
+        }
+    }
+END
