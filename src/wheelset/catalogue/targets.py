@@ -12,3 +12,4 @@ class Target(Model, frozen=True, kw_only=True):
     level: Annotated[str | None, doc("The best level that the target claims to run.")] = None
     lacks: Annotated[tuple[str, ...], doc("Features that the target must not have.")] = ()
     backend: Annotated[str | None, doc("The GPU backend that the target runs.")] = None
+    environment: Annotated[dict[str, str], doc("Environment variables for its runs.")] = {}

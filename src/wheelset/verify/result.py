@@ -12,6 +12,8 @@ Status = Literal["passed", "failed", "untested"]
 
 AS_BUILT = "as-built"
 """The only variant of a wheel that has no loader."""
+NO_TARGET = "none"
+"""The target in the cell of a variant that no planned target can run."""
 
 
 class Cell(msgspec.Struct, frozen=True):

@@ -1,0 +1,187 @@
+"""Deciding which variant runs on which target, and running them all."""
+
+import platform
+import re
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from wheelset import host, process
+from wheelset.catalogue.targets import Target
+from wheelset.verify import copies, runtimes
+from wheelset.verify.install import Installation
+from wheelset.verify.options import Options
+from wheelset.verify.result import NO_TARGET, Cell, WheelVerdict
+from wheelset.verify.runs import Place, Runner
+from wheelset.verify.runtimes import Unavailable
+from wheelset.verify.subject import Subject
+from wheelset.verify.trial import Trial
+
+
+def verify(subject: Subject, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
+    """Run a wheel on each target. `environment` may be kept from an earlier call."""
+    try:
+        runtime = runtimes.find(subject.core, environment)
+        installation = Installation(runtime, subject, options)
+        installation.prepare()
+    except Unavailable as reason:
+        cells = [
+            Cell(_intended(subject, options, options.target(name)), name, "untested", str(reason))
+            for name in options.targets
+        ]
+        return _verdict(subject, cells, str(reason))
+    cells = _Matrix(Runner(runtime, subject, options, scratch), installation).run()
+    return _verdict(subject, cells, "none of the targets can run it")
+
+
+def _verdict(subject: Subject, cells: list[Cell], why_not: str) -> WheelVerdict:
+    placed = {cell.variant for cell in cells}
+    rest = [Cell(v, NO_TARGET, "untested", why_not) for v in subject.variants if v not in placed]
+    hashes = {wheel.path.name: wheel.sha256 for wheel in subject.wheels}
+    return WheelVerdict(subject.core.path.name, hashes, [*cells, *rest])
+
+
+def _intended(subject: Subject, options: Options, target: Target) -> str:
+    """The variant that a target is meant for, when it cannot be asked."""
+    manifest = subject.manifest
+    for backend in manifest.backends if manifest else ():
+        if backend.name == target.backend:
+            return backend.variants[-1].name
+    if target.backend or manifest is None or target.level is None:
+        return target.backend or subject.cpu_variants[0]
+    claimed = options.catalogue.level_features(target.level)
+    return copies.best(manifest.variants, manifest, claimed) or subject.cpu_variants[0]
+
+
+class _Matrix:
+    def __init__(self, runner: Runner, installation: Installation) -> None:
+        self._runner, self._installation = runner, installation
+        self._subject, self._options = runner.subject, runner.options
+        self._baseline = self._subject.cpu_variants[0]
+
+    def run(self) -> list[Cell]:
+        trials = [trial for name in self._options.targets for trial in self._cpu_trials(name)]
+        first = self._first(trials)
+        if first:
+            first.check()
+            if first.is_hopeless:
+                for trial in trials:
+                    trial.end("untested", f"not run, since check failed on {first.place.name}")
+        _in_parallel(Trial.check, [trial for trial in trials if trial is not first])
+        for variant in self._subject.cpu_variants:
+            trials += self._last_resort(variant, trials)
+
+        # A hidden run of the baseline is shown only if it is the reason for something.
+        hidden = [first] if first and not any(first is trial for trial in trials) else []
+        references = (t for t in [*hidden, *trials] if t.variant == self._baseline and t.numbers)
+        numbers = next((trial.numbers for trial in references), None)
+        for trial in [*hidden, *trials]:
+            trial.compare(numbers)
+        self._second_opinions(trials)
+        testers = _one_per_variant(trials)
+        _in_parallel(Trial.test, testers)
+        if self._subject.manifest:
+            for trial in trials:
+                trial.time()
+
+        shown = [*(t for t in hidden if t.verdict and t.verdict[0] == "failed"), *trials]
+        for trial in shown:
+            trial.variant = trial.variant or _intended(
+                self._subject, self._options, trial.place.target
+            )
+        return [trial.cell() for trial in shown]
+
+    def _cpu_trials(self, name: str) -> list[Trial]:
+        """An emulated CPU runs what the loader picks there; this machine runs every variant."""
+        target = self._options.target(name)
+        if target.backend:
+            return []
+        own_choice = self._trial(Place(name, target))
+        manifest = self._subject.manifest
+        if own_choice.verdict or target.qemu or manifest is None:
+            return [own_choice]
+        machine = self._runner.child(own_choice.place, "import").machine
+        if machine is None:
+            return [own_choice]
+        own_choice.variant = own_choice.deserved(machine.features)
+        return [
+            own_choice
+            if variant == own_choice.variant
+            else self._forced(own_choice.place, variant, machine.features)
+            for variant in self._subject.cpu_variants
+        ]
+
+    def _trial(self, place: Place, variant: str = "") -> Trial:
+        device = f"QEMU {place.target.qemu}" if place.emulated else _processor()
+        trial = Trial(self._runner, place, variant, not place.emulated, device)
+        try:
+            self._runner.runtime.emulator(place.target)
+        except Unavailable as reason:
+            trial.end("untested", str(reason))
+        return trial
+
+    def _forced(self, place: Place, variant: str, features: frozenset[str]) -> Trial:
+        manifest = self._subject.manifest
+        assert manifest
+        level = next(each.level for each in manifest.variants if each.name == variant)
+        trial = self._trial(Place(place.name, place.target, {"WHEELSET_CPU": level}), variant)
+        if lacking := [feature for feature in manifest.levels[level] if feature not in features]:
+            trial.end("untested", f"this CPU lacks {', '.join(lacking)}")
+        return trial
+
+    def _first(self, trials: Sequence[Trial]) -> Trial | None:
+        """The trial that goes ahead alone: the baseline if possible, whose numbers all need."""
+        ready = sorted((t for t in trials if not t.verdict), key=lambda t: t.place.emulated)
+        if self._subject.manifest is None:
+            return next(iter(ready), None)
+        if ready and ready[0].variant == self._baseline:
+            return ready[0]
+        natively = self._forced(Place("native", Target()), self._baseline, frozenset())
+        return next(iter(ready), None) if natively.verdict else natively
+
+    def _last_resort(self, variant: str, trials: Sequence[Trial]) -> list[Trial]:
+        """Force a variant that this machine cannot run and no target picks onto an emulator."""
+        own = [trial for trial in trials if trial.variant == variant]
+        has_run = any(
+            trial.done or (trial.verdict and trial.verdict[0] == "failed") for trial in own
+        )
+        if has_run or self._subject.manifest is None or not self._options.every_variant:
+            return []
+        for working in (t for t in trials if t.place.emulated and not t.verdict):
+            trial = self._forced(working.place, variant, working.features or frozenset())
+            if not trial.verdict:
+                trial.check()
+                return [trial]
+        return []
+
+    def _second_opinions(self, trials: Iterable[Trial]) -> None:
+        by_target = {trial.place.name: trial for trial in trials if not trial.verdict}
+        runtime = self._runner.runtime
+        # On macOS, cpufeature cannot see that the kernel turns AVX-512 on at first use.
+        can_answer = runtime.arch == "x86_64" and runtime.system != "macos"
+        has_loader = self._subject.manifest is not None
+        if by_target and has_loader and can_answer and self._installation.add_cpufeature():
+            _in_parallel(Trial.second_opinion, by_target.values())
+
+
+def _one_per_variant(trials: Iterable[Trial]) -> list[Trial]:
+    """The working trial of each variant that is best placed to run the tests."""
+    working = sorted((t for t in trials if not t.verdict), key=lambda t: not t.hardware)
+    return list({trial.variant: trial for trial in reversed(working)}.values())
+
+
+def _in_parallel(step: Callable[[Trial], None], trials: Iterable[Trial]) -> None:
+    with ThreadPoolExecutor(host.cores()) as pool:
+        try:
+            list(pool.map(step, trials))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            process.kill_all()
+            raise
+
+
+def _processor() -> str:
+    """This machine's CPU by name, for people to read. Nothing is decided by it."""
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"^model name\s*: (.+)", info.read_text() if info.exists() else "", re.M)
+    return named[1] if named else platform.processor() or platform.machine()

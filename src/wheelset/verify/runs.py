@@ -1,0 +1,194 @@
+"""Starting one process on a target, and reading what it left behind."""
+
+import itertools
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from wheelset import files, process
+from wheelset.catalogue.targets import Target
+from wheelset.verify.guest import witness
+from wheelset.verify.install import GUEST
+from wheelset.verify.options import Options
+from wheelset.verify.runtimes import Runtime
+from wheelset.verify.subject import Subject
+
+T = TypeVar("T")
+
+TEST_TIME_FACTOR = 10
+
+_CHILD = f"from {GUEST}.verify.guest.child import main; main()"
+_QEMU_NOISE = ("TCG doesn't support requested feature", "qemu: uncaught target signal")
+# Settings in the user's shell that would change what a run proves.
+_OVERRIDES = ("WHEELSET_", "QEMU_CPU")
+
+
+class Machine(msgspec.Struct, frozen=True):
+    """What the target's CPU says of itself."""
+
+    features: frozenset[str]
+    error: str = ""
+    translated: bool = False
+
+
+class Answer(msgspec.Struct, frozen=True):
+    """What the child returned."""
+
+    error: str = ""
+    malformed: bool = False
+    importing: list[str] = []
+    numbers: dict[str, str] = {}
+    timings: dict[str, float] = {}
+    flags: dict[str, bool] = {}
+
+
+class Crash(msgspec.Struct, frozen=True):
+    frames: list[tuple[str, int]]
+    """The file and offset of the instruction that failed, and of its callers."""
+    importing: list[str]
+
+
+class Trace(msgspec.Struct, frozen=True):
+    """What one Python process used. Files in site-packages have relative paths."""
+
+    cpu: str | None = None
+    gpu: dict[str, Any] = {}
+    detected: frozenset[str] = frozenset()
+    """The CPU features that the wheel's own loader found."""
+    mapped: frozenset[str] = frozenset()
+    opened: frozenset[str] = frozenset()
+    escaped: list[str] = []
+
+
+@dataclass(frozen=True)
+class Place:
+    """A target, with the variables that steer the loader there."""
+
+    name: str
+    target: Target
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def emulated(self) -> bool:
+        return self.target.qemu is not None
+
+
+@dataclass(frozen=True)
+class Run:
+    result: process.Result
+    seconds: float
+    machine: Machine | None
+    """None if Python did not start."""
+    answer: Answer | None
+    crash: Crash | None
+    traces: list[Trace]
+
+    @property
+    def succeeded(self) -> bool:
+        return not self.result.returncode and self.answer is not None and not self.answer.error
+
+    def tail(self, count: int = 12) -> str:
+        """The end of its output, as text that can be stored."""
+        lines = self.result.tail(count + 50).splitlines()
+        said = [line[:300] for line in lines if line and not any(n in line for n in _QEMU_NOISE)]
+        return "\n".join(said[-count:])
+
+
+class Runner:
+    """Runs things in the test environment, each in a folder of its own."""
+
+    def __init__(self, runtime: Runtime, subject: Subject, options: Options, scratch: Path) -> None:
+        self.runtime, self.subject, self.options = runtime, subject, options
+        self._scratch = scratch
+        self._numbers = itertools.count(1)
+
+    def child(
+        self,
+        place: Place,
+        action: str,
+        *,
+        imports: Sequence[str] = (),
+        autopsy: bool = False,
+        timeout: float | None = None,
+    ) -> Run:
+        """Run one of the actions of `guest.child`."""
+        check = self.options.check
+        rules = msgspec.to_builtins(self.options.catalogue.features)
+        job = {
+            "action": action,
+            "check": check and self.runtime.path(check),
+            "imports": imports,
+            "autopsy": autopsy,
+            "features": rules.get(self.runtime.arch, {}),
+        }
+        emulator = self.runtime.emulator(place.target)
+        command = [*emulator, *self.runtime.python(), "-c", _CHILD, json.dumps(job)]
+        folder = self._folder()
+        variables = self._variables(place, folder, watch=action != "benchmark")
+        if emulator:
+            variables[witness.EMULATED] = "1"
+        return self._run(command, folder, variables, timeout or self.options.timeout)
+
+    def test(self, place: Place, command: str) -> Run:
+        """Run the project's tests. The witness moves each Python onto the emulator."""
+        folder = self._folder()
+        copy = self.options.copy_project
+        project = copy(folder / "project") if copy and "{project}" in command else folder
+        words = self.runtime.shell(command, project, folder / "cwd")
+        variables = self._variables(place, folder, watch=True)
+        return self._run(words, folder, variables, self.options.timeout * TEST_TIME_FACTOR)
+
+    def _folder(self) -> Path:
+        folder = self._scratch / f"run-{next(self._numbers)}"
+        (folder / "cwd").mkdir(parents=True)
+        return folder
+
+    def _variables(self, place: Place, folder: Path, watch: bool) -> dict[str, str]:
+        manifest = self.subject.manifest
+        variants = manifest.owners().values() if manifest else ()
+        orders = {
+            "folder": self.runtime.path(folder),
+            "emulator": self.runtime.emulator(place.target),
+            "watch": watch,
+            "packages": self.subject.packages,
+            "loader": manifest and manifest.folder,
+            "modules": sorted({name for variant in variants for name in variant.layer.modules}),
+        }
+        inherited = self.runtime.variables()
+        return {
+            **{key: value for key, value in inherited.items() if not key.startswith(_OVERRIDES)},
+            "WHEELSET_GPU": "none",
+            "WHEELSET_CACHE": self.runtime.path(self._scratch / "cache"),
+            **place.target.environment,
+            **place.variables,
+            witness.VARIABLE: json.dumps(orders),
+        }
+
+    @staticmethod
+    def _run(command: list[str], folder: Path, variables: dict[str, str], timeout: float) -> Run:
+        started = time.monotonic()
+        result = process.run(
+            command, cwd=folder / "cwd", env=variables, timeout=timeout, check=False
+        )
+        traces = (_read(path, Trace) for path in sorted(folder.glob("process-*.json")))
+        run = Run(
+            result=result,
+            seconds=time.monotonic() - started,
+            machine=_read(folder / "machine.json", Machine),
+            answer=_read(folder / "answer.json", Answer),
+            crash=_read(folder / "crash.json", Crash),
+            traces=[trace for trace in traces if trace is not None],
+        )
+        if not result.returncode:
+            files.remove(folder)
+        return run
+
+
+def _read(path: Path, kind: type[T]) -> T | None:
+    # The standard decoder, because file names may hold lone surrogates.
+    return msgspec.convert(json.loads(path.read_bytes()), kind) if path.exists() else None

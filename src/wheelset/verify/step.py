@@ -1,0 +1,60 @@
+"""The verify step of a release."""
+
+from pathlib import Path
+
+import msgspec
+
+from wheelset.artifacts import Merged
+from wheelset.loader import cpu
+from wheelset.plan import Step
+from wheelset.verify import runtimes
+from wheelset.verify.result import Verified
+from wheelset.workspace import Workspace
+
+
+def inputs(workspace: Workspace, step: Step) -> object:
+    project = workspace.project
+    check = project.config.check and (project.root / project.config.check).read_bytes()
+    rules = msgspec.to_builtins(project.catalogue.features).get(cpu.architecture(), {})
+    return {
+        # The tests may read any file, and the check may import what lies beside it.
+        "source": [workspace.source.digest, check],
+        "config": project.config,
+        "catalogue": project.catalogue,
+        "targets": workspace.plan.platforms[step.platform].targets,
+        "cpu": cpu.probe(rules),
+        "runtimes": runtimes.survey(),
+    }
+
+
+def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
+    from wheelset.verify import matrix, targets
+    from wheelset.verify.options import Options
+    from wheelset.verify.subject import Subject
+
+    config, platform = workspace.project.config, workspace.plan.platforms[step.platform]
+    scratch = workspace.scratch(step.name)
+    check = None
+    if config.check:
+        check = workspace.source.copy_to(scratch / "source") / config.check
+        if not check.is_file():  # git ignores it, or it lies outside the source
+            check = workspace.project.root / config.check
+    options = Options(
+        catalogue=workspace.project.catalogue,
+        targets=platform.targets,
+        timeout=config.timeout,
+        check=check,
+        tolerance=config.tolerance,
+        test=config.test,
+        copy_project=workspace.source.copy_to,
+        requires=config.test_requires,
+    )
+    targets.refuse_unknown_models(options.catalogue, options.targets, platform.arch)
+    merge = f"merge-{step.platform}"
+    verdicts = []
+    for family in workspace.result(merge, Merged).families:
+        subject = Subject.read(workspace.folder(merge) / family.core)
+        abi = "-".join(family.core.split("-")[-3:-1])
+        environment = workspace.work / "environments" / f"{step.name}-{abi}"
+        verdicts.append(matrix.verify(subject, options, environment, scratch / abi))
+    return Verified(verdicts)

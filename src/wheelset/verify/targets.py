@@ -1,0 +1,54 @@
+"""Which targets suit a wheel, and refusing names that mean nothing."""
+
+import sys
+from collections.abc import Iterable
+
+from wheelset import model, process
+from wheelset.catalogue import Catalogue
+from wheelset.catalogue.targets import Target
+from wheelset.errors import UsageError
+from wheelset.loader import cpu
+from wheelset.verify import runtimes
+from wheelset.verify.subject import Subject
+
+
+def suited(entries: Catalogue, subject: Subject) -> list[str]:
+    """The catalogue's targets for a wheel's architecture, system and backends."""
+    arch = subject.arch or cpu.architecture()
+    is_linux = any("linux" in t.platform or t.platform == "any" for t in subject.core.tags)
+    backends = [backend.name for backend in subject.manifest.backends] if subject.manifest else []
+
+    def suits(target: Target) -> bool:
+        return (
+            (target.qemu is None or is_linux)
+            and (target.level is None or entries.levels[target.level].arch == arch)
+            and (target.backend is None or target.backend in backends)
+        )
+
+    return [name for name, target in entries.targets.items() if suits(target)]
+
+
+def resolve(entries: Catalogue, names: Iterable[str]) -> list[str]:
+    """Each name as the catalogue spells it. Any `qemu:MODEL` stays as it is."""
+    resolved = (
+        name if name.startswith("qemu:") else model.resolve("target", name, entries.targets)
+        for name in names
+    )
+    return list(dict.fromkeys(resolved))
+
+
+def refuse_unknown_models(entries: Catalogue, names: Iterable[str], arch: str) -> None:
+    """A misspelt QEMU model is a mistake in the request, not a target that is untested."""
+    for name in (name for name in names if name not in entries.targets):
+        if arch != cpu.architecture():
+            return
+        try:
+            emulator = runtimes.qemu(arch)
+        except runtimes.Unavailable:
+            return
+        command = [emulator, "-cpu", name.removeprefix("qemu:"), sys.executable, "-V"]
+        result = process.run(command, check=False, timeout=60)
+        if result.returncode > 0 and "qemu" in result.output:
+            raise UsageError(
+                f"target {name!r}: {result.tail(1)}. `qemu-{arch} -cpu help` lists the models."
+            )

@@ -1,0 +1,156 @@
+"""One variant on one target: running it there, and judging what happened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from wheelset.loader import compare
+from wheelset.verify import copies, crashes, opinion
+from wheelset.verify.result import Cell, Status
+from wheelset.verify.runs import TEST_TIME_FACTOR, Place, Run, Runner, Trace
+
+Numbers = dict[str, list[float]]
+
+
+@dataclass
+class Trial:
+    """Each step does nothing once an earlier one has ended the trial."""
+
+    runner: Runner
+    place: Place
+    variant: str = ""
+    """Left empty for the one that the target's CPU deserves."""
+    hardware: bool = False
+    device: str = ""
+
+    verdict: tuple[Status, str] | None = None
+    """Set by whatever keeps the trial from passing."""
+    is_hopeless: bool = False
+    """Whether the check hung or is malformed, so that other targets would only repeat that."""
+    features: frozenset[str] | None = None
+    numbers: Numbers | None = None
+    traces: list[Trace] = field(default_factory=list)
+    done: list[str] = field(default_factory=list)
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def end(self, status: Status, reason: str) -> "Trial":
+        self.verdict = self.verdict or (status, reason)
+        return self
+
+    def check(self) -> None:
+        """Run the check, or without one import the package."""
+        if self.verdict:
+            return
+        action = "check" if self.runner.options.check else "import"
+        imports = self.runner.subject.imports if action == "import" else ()
+        run = self.runner.child(self.place, action, imports=imports)
+        if run.machine is None:
+            self.end("untested", f"Python does not start on this target\n{run.tail(3)}")
+            return
+        self.features = run.machine.features
+        self.hardware &= not run.machine.translated
+        if false_claim := run.machine.error or self._false_claim(self.features):
+            self.end("untested", false_claim)
+            return
+        self.variant = self.variant or self.deserved(self.features)
+        if run.answer is None or not run.succeeded:
+            self.is_hopeless = run.result.timed_out or bool(run.answer and run.answer.malformed)
+            self.end(*crashes.explain(self.runner, self.place, run, action, imports))
+            return
+        if action == "check":
+            self.numbers = {n: list(map(float, t.split())) for n, t in run.answer.numbers.items()}
+        self.done.append(action)
+        self._inspect(run)
+        self._confirm_choice(run.traces)
+
+    def deserved(self, features: frozenset[str]) -> str:
+        subject = self.runner.subject
+        if subject.manifest is None:
+            return subject.cpu_variants[0]
+        return copies.best(subject.manifest.variants, subject.manifest, features) or ""
+
+    def _false_claim(self, features: frozenset[str]) -> str | None:
+        target = self.place.target
+        claimed = self.runner.options.catalogue.level_features(target.level) if target.level else ()
+        if missing := [feature for feature in claimed if feature not in features]:
+            return f"the target claims {target.level}, but lacks {', '.join(missing)}"
+        if extra := [feature for feature in target.lacks if feature in features]:
+            return f"the target should lack {', '.join(extra)}, but has it"
+        return None
+
+    def _inspect(self, run: Run) -> None:
+        self.traces += run.traces
+        manifest = self.runner.subject.manifest
+        for trace in run.traces:
+            if manifest and (wrong := copies.wrong_copy(manifest, trace)):
+                self.end("failed", wrong)
+        if escaped := [program for trace in run.traces for program in trace.escaped]:
+            self.end("untested", f"a child process ran outside the emulator: {escaped[0]}")
+
+    def _confirm_choice(self, traces: Sequence[Trace]) -> None:
+        chosen = {copies.chosen(trace, self.place.target.backend) for trace in traces if trace.cpu}
+        if chosen and self.variant not in chosen:
+            other = ", ".join(sorted(name or "no GPU" for name in chosen))
+            self.end("failed", f"the loader chose {other}, not {self.variant}")
+
+    def compare(self, baseline: Numbers | None) -> None:
+        if self.verdict or self.numbers is None:
+            return
+        expected = self.numbers if baseline is None else baseline
+        if found := compare.differences(expected, self.numbers, self.runner.options.tolerance):
+            more = [f"and {len(found) - 5} more"] if len(found) > 5 else []
+            self.end("failed", "wrong numbers: " + "\n".join([*found[:5], *more]))
+        elif baseline is None:
+            self.end("untested", "the baseline gave no numbers to compare with")
+
+    def second_opinion(self) -> None:
+        """Hold what the wheel's loader detected against cpufeature, where that can answer."""
+        detected = next((trace.detected for trace in self.traces if trace.cpu), None)
+        if self.verdict or detected is None:
+            return
+        answer = self.runner.child(self.place, "cpufeature").answer
+        if answer and answer.flags:
+            if disputed := opinion.disputed(detected, answer.flags):
+                self.end("failed", f"the loader and cpufeature disagree on {', '.join(disputed)}")
+            self.done.append("cpufeature")
+
+    def test(self) -> None:
+        command = self.runner.options.test
+        if self.verdict or not command:
+            return
+        run = self.runner.test(self.place, command)
+        if run.result.returncode:
+            how = crashes.ending(run, self.runner.options.timeout * TEST_TIME_FACTOR)
+            self.end("failed", f"the test command {how}\n{run.tail(25)}".rstrip())
+        elif not run.traces:
+            self.end(
+                "failed",
+                "the test command never started the Python that has the wheels; "
+                "list its runner in `test-requires`",
+            )
+        self.done.append("test")
+        self._inspect(run)
+
+    def time(self) -> None:
+        if self.verdict or not self.hardware or not self.runner.options.check:
+            return
+        run = self.runner.child(self.place, "benchmark")
+        if run.answer and run.succeeded:
+            self.timings = run.answer.timings
+        else:
+            self.end(*crashes.explain(self.runner, self.place, run, "benchmark"))
+
+    def cell(self) -> Cell:
+        subject = self.runner.subject
+        if not self.verdict and not copies.used(subject, self.variant, self.traces):
+            self.end("untested", "none of this variant's code was loaded; call it in `check`")
+        status, reason = self.verdict or ("passed", ", ".join(self.done))
+        return Cell(
+            variant=self.variant or subject.cpu_variants[0],
+            target=self.place.name,
+            status=status,
+            # Output that is not UTF-8 could not be stored.
+            reason=reason.encode(errors="replace").decode(),
+            hardware=self.hardware,
+            device=self.device,
+            timings=self.timings,
+        )
