@@ -44,6 +44,11 @@ class Redirect:
             return  # the baseline, exactly as an ordinary build would load it
         if self.modules:
             sys.meta_path.insert(0, self)
+        try:
+            __import__("_ctypes")
+        except ImportError:
+            self.needs.clear()  # such a Python cannot probe the CPU either, so this is the baseline
+            return
         if "ctypes" in openers:
             # ctypes copies the function when it is imported, so wrap whichever exists by now.
             name = "LoadLibrary" if sys.platform == "win32" else "dlopen"

@@ -1,15 +1,21 @@
 """One variant's wheel, unpacked and understood."""
 
+import hashlib
 import posixpath
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from elftools.elf.elffile import ELFFile
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from wheelset import binaries, files, wheels
 from wheelset.binaries import Binary
 from wheelset.plan import Variant
+
+_CODE_SECTIONS = ("SHT_PROGBITS", "SHT_RELA", "SHT_RELR")
+_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,25 @@ class Build:
     def needs(self, name: str) -> list[str]:
         return list(dict.fromkeys(self.links.get(name, {}).values()))
 
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        """Each library that is another one of this build but for its search path, with that one.
+
+        CMake projects often install a library in two folders, and repair makes the copies differ.
+        """
+        namesakes: dict[str, list[str]] = {}
+        for name, binary in self.binaries.items():
+            if binary.format == "elf" and not self.module_name(name):
+                namesakes.setdefault(binary.soname or posixpath.basename(name), []).append(name)
+        result = {}
+        for names in namesakes.values():
+            if len({self.hashes[name] for name in names}) > 1:
+                first: dict[object, str] = {}
+                for name in names:
+                    code = (_code_hash(self.paths[name]), self.binaries[name].needed)
+                    result[name] = first.setdefault(code, name)
+        return result
+
     def module_name(self, name: str) -> str | None:
         """The name that Python imports a file by, if it is a module."""
         folder, base = posixpath.split(name)
@@ -41,6 +66,18 @@ class Build:
         else:
             is_module = base == f"{stem}.py"
         return ".".join(parts) if is_module else None
+
+
+def _code_hash(path: Path) -> bytes:
+    """A hash of an ELF file's code, data and relocations, which patchelf leaves alone."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        sections = [s for s in ELFFile(file).iter_sections() if s["sh_type"] in _CODE_SECTIONS]
+        for section in sorted(sections, key=lambda section: section.name):
+            file.seek(section["sh_offset"])
+            for left in range(section["sh_size"], 0, -_CHUNK):
+                digest.update(file.read(min(left, _CHUNK)))
+    return digest.digest()
 
 
 def is_importable(name: str) -> bool:

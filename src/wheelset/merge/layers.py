@@ -92,7 +92,7 @@ class Store:
         else:
             link_name = self._link_names.get(name, binary.soname)
             identity = link_name or posixpath.basename(name)
-        key = (build.hashes[name], identity)
+        key = (build.hashes[build.twins.get(name, name)], identity)
         if key in self._stored:
             stored, owner = self._stored[key]
             if owner is build or owner.variant.name in lower:
