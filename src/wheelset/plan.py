@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from wheelset import model
+from wheelset import markers, model
 from wheelset.catalogue import Catalogue
 from wheelset.catalogue.cpu import Arch, Compiler
 from wheelset.catalogue.gpu import Install, Requirements
@@ -19,7 +19,15 @@ from wheelset.config import BackendOptions, Builder, BuildOptions
 from wheelset.errors import UsageError
 from wheelset.project import Project
 
-Kind = Literal["sdist", "build", "merge", "audit", "verify", "gate"]
+Kind = Literal["sdist", "build", "merge", "audit", "verify", "companions", "gate"]
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """How the core's metadata offers a backend."""
+
+    install: Install
+    marker: str
+    """True on the platforms that are planned to have its wheel."""
 
 
 class Variant(msgspec.Struct, frozen=True):
@@ -29,6 +37,8 @@ class Variant(msgspec.Struct, frozen=True):
     level: str
     backend: str | None
     options: BuildOptions
+    offers: dict[str, Offer] = {}
+    """For a baseline, whose metadata becomes the core's: the backends of all platforms."""
 
 
 class BackendPlan(msgspec.Struct, frozen=True):
@@ -75,6 +85,15 @@ class Plan(msgspec.Struct, frozen=True):
     steps: dict[str, Step]
     """Each step comes after all that it needs."""
 
+    @property
+    def backends(self) -> dict[str, BackendPlan]:
+        """The backends of all platforms."""
+        return {n: b for each in self.platforms.values() for n, b in each.backends.items()}
+
+    @property
+    def offers(self) -> dict[str, Offer]:
+        return _offers(list(self.platforms.values()))
+
 
 def make(
     project: Project, host: str, platforms: Sequence[str] = (), builder: Builder | None = None
@@ -86,9 +105,26 @@ def make(
     ]
     builder = builder or project.config.builder
     plans = {name: _platform(project, name, builder, name != host) for name in names}
+    offers = _offers(list(plans.values()))
+    for plan in plans.values():
+        baseline = next(iter(plan.variants.values()))
+        plan.variants[baseline.name] = replace(baseline, offers=offers)
     steps = [Step("sdist", "sdist"), *(s for plan in plans.values() for s in _steps(plan))]
+    if offers:
+        merges = tuple(step.name for step in steps if step.kind == "merge")
+        steps.append(Step("companions", "companions", merges))
     steps.append(Step("gate", "gate", tuple(s.name for s in steps if s.kind != "build")))
     return Plan(project.name, plans, {step.name: step for step in steps})
+
+
+def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
+    everywhere = {(each.os, each.arch) for each in platforms}
+    installs = {n: b.install for each in platforms for n, b in each.backends.items()}
+    offers = {}
+    for name, install in sorted(installs.items()):
+        having = {(each.os, each.arch) for each in platforms if name in each.backends}
+        offers[name] = Offer(install, markers.select(having, everywhere))
+    return offers
 
 
 def _steps(platform: PlatformPlan) -> Iterator[Step]:

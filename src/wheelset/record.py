@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+from packaging.utils import canonicalize_name
 
 from wheelset.artifacts import WheelFamily
 from wheelset.audit.result import WheelAudit
@@ -14,7 +15,8 @@ from wheelset.verify.result import Cell
 FORMAT = 1
 FILENAME = "release.json"
 
-Role = Literal["core", "backend", "sdist"]
+Role = Literal["core", "backend", "placeholder", "selector", "labelled", "sdist"]
+"""`labelled` covers the PEP 825 wheels and their index file; `sdist` is the project's own."""
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -23,6 +25,16 @@ class Artifact(msgspec.Struct, frozen=True):
     role: Role
     sha256: str
     size: int
+
+    @property
+    def filename(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def project(self) -> str:
+        """The name under which an index lists it."""
+        split = self.filename.rpartition if self.role == "sdist" else self.filename.partition
+        return canonicalize_name(split("-")[0])
 
 
 class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):

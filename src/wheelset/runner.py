@@ -22,6 +22,7 @@ _MODULES = {
     "merge": "wheelset.merge.step",
     "audit": "wheelset.audit.step",
     "verify": "wheelset.verify.step",
+    "companions": "wheelset.companions.step",
 }
 
 

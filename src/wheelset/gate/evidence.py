@@ -9,8 +9,9 @@ import msgspec
 from wheelset import __version__
 from wheelset.artifacts import Merged
 from wheelset.audit.result import Audited
+from wheelset.companions import Companions
 from wheelset.errors import GateError
-from wheelset.gate import speed
+from wheelset.gate import dependencies, speed
 from wheelset.plan import PlatformPlan
 from wheelset.record import Artifact, FamilyRecord, Release, Role
 from wheelset.verify.result import Verified
@@ -26,6 +27,12 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
     if evidence.result("sdist", dict):
         for name in workspace.record("sdist").files:
             evidence.add_artifact("sdist", name, "sdist")
+    if "companions" in workspace.plan.steps:
+        companions = evidence.result("companions", Companions)
+        for name, role in companions.roles.items() if companions else ():
+            evidence.add_artifact("companions", name, role)
+    if not evidence.problems:
+        evidence.problems += dependencies.problems(workspace, evidence.artifacts, evidence.sources)
     config = workspace.project.config
     slow = [
         each
@@ -60,7 +67,7 @@ class _Evidence:
         """A step's result, unless it is missing or was made from other wheels than those here."""
         try:
             record = self._workspace.record(step)
-            if self._workspace.plan.steps[step].kind in ("audit", "verify"):
+            if self._workspace.plan.steps[step].kind in ("audit", "verify", "companions"):
                 for name in self._workspace.plan.steps[step].needs:
                     if record.needs.get(name) != self._workspace.record(name).identity:
                         raise GateError(f"the result of {step} is about another {name}")

@@ -5,8 +5,7 @@ from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-from packaging.utils import canonicalize_name
-
+from wheelset.merge import metadata
 from wheelset.record import Artifact, Release
 
 FOLDER = "simple"
@@ -14,25 +13,23 @@ FOLDER = "simple"
 
 def pages(release: Release, sources: Mapping[str, Path]) -> dict[str, bytes]:
     """Each page, by its path in `dist/`."""
-    projects: dict[str, list[Artifact]] = {}
+    projects: dict[str, list[str]] = {}
     for artifact in release.artifacts:
-        projects.setdefault(_project(Path(artifact.path).name), []).append(artifact)
-    result = {f"{FOLDER}/index.html": _page((f"{name}/", name) for name in sorted(projects))}
-    for name, artifacts in projects.items():
-        result[f"{FOLDER}/{name}/index.html"] = _page(
-            (f"../../{quote(each.path)}#sha256={each.sha256}", Path(each.path).name)
-            for each in artifacts
-        )
-    return result
+        projects.setdefault(artifact.project, []).append(_link(artifact, sources[artifact.path]))
+    root = _page(f'<a href="{name}/">{name}</a>' for name in map(escape, sorted(projects)))
+    return {
+        f"{FOLDER}/index.html": root,
+        **{f"{FOLDER}/{name}/index.html": _page(links) for name, links in projects.items()},
+    }
 
 
-def _project(filename: str) -> str:
-    is_wheel = filename.endswith(".whl")
-    return canonicalize_name(
-        filename.partition("-")[0] if is_wheel else filename.rpartition("-")[0]
-    )
+def _link(artifact: Artifact, source: Path) -> str:
+    attributes = f'href="../../{quote(artifact.path)}#sha256={artifact.sha256}"'
+    if source.suffix == ".whl" and (python := metadata.read(source).get("requires_python")):
+        attributes += f' data-requires-python="{escape(python)}"'
+    return f"<a {attributes}>{escape(artifact.filename)}</a>"
 
 
-def _page(links: Iterable[tuple[str, str]]) -> bytes:
-    body = "".join(f'<a href="{escape(url)}">{escape(text)}</a><br>\n' for url, text in links)
+def _page(links: Iterable[str]) -> bytes:
+    body = "".join(f"{link}<br>\n" for link in links)
     return f"<!DOCTYPE html>\n<title>Index</title>\n{body}".encode()

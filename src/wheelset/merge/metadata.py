@@ -1,49 +1,25 @@
-"""Names, tags and `.dist-info` files for the core wheel and the backend wheels."""
+"""Tags and `.dist-info` files for the core wheel and the wheels that go with it."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from pathlib import Path
 
-from packaging.metadata import parse_email
+from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from wheelset import __version__
+from wheelset import __version__, wheels
+from wheelset.merge import requirements
 from wheelset.merge.builds import Build
+from wheelset.merge.names import Distribution as Distribution
 from wheelset.plan import BackendPlan
 from wheelset.wheels import Content
 
 LOADER_PYTHON = ">=3.9"
-
-
-@dataclass(frozen=True)
-class Distribution:
-    name: str
-    version: str
-
-    @property
-    def identifier(self) -> str:
-        return canonicalize_name(self.name).replace("-", "_")
-
-    @property
-    def dist_info(self) -> str:
-        return f"{self.identifier}-{self.version}.dist-info"
-
-    @property
-    def folder(self) -> str:
-        """The top-level folder for what wheelset adds."""
-        return f"_wheelset_{self.identifier}"
-
-    def companion(self, suffix: str) -> "Distribution":
-        return Distribution(f"{canonicalize_name(self.name)}-{suffix}", self.version)
-
-    def wheel_name(self, tags: Iterable[Tag]) -> str:
-        columns = zip(*((tag.interpreter, tag.abi, tag.platform) for tag in tags), strict=True)
-        compressed = "-".join(".".join(sorted(set(column))) for column in columns)
-        return f"{self.identifier}-{self.version}-{compressed}.whl"
+ANYWHERE = Tag("py3", "none", "any")
 
 
 def distribution(build: Build) -> Distribution:
@@ -68,58 +44,91 @@ def strictest_tags(builds: Iterable[Build]) -> frozenset[Tag]:
 
 
 def wheel_file(tags: Iterable[Tag]) -> bytes:
-    lines = ["Wheel-Version: 1.0", f"Generator: wheelset {__version__}", "Root-Is-Purelib: false"]
+    pure = "true" if set(tags) == {ANYWHERE} else "false"
+    lines = ["Wheel-Version: 1.0", f"Generator: wheelset {__version__}", f"Root-Is-Purelib: {pure}"]
     return _text([*lines, *sorted(f"Tag: {tag}" for tag in tags)])
 
 
-def core_metadata(build: Build, backends: Mapping[str, BackendPlan]) -> bytes:
-    """The project's own metadata, untouched but for what the loader and the backends add."""
-    core = distribution(build)
+def read(wheel: Path) -> RawMetadata:
+    with wheels.open_wheel(wheel) as archive:
+        return parse_email(archive.read(f"{wheels.dist_info(archive)}/METADATA"))[0]
+
+
+def core_metadata(build: Build, _shipped: object = None) -> bytes:
+    """The project's own metadata, untouched but for what the loader and the backends add.
+
+    The additions come from the plan, whatever this platform shipped, as uv reads one wheel and
+    believes it of all.
+    """
     original = build.paths[f"{build.dist_info}/METADATA"].read_bytes()
     fields, _ = parse_email(original)
-    head, _, body = original.decode().replace("\r\n", "\n").partition("\n\n")
+    core, offers = distribution(build), build.variant.offers
+    own_extras = set(map(canonicalize_name, fields.get("provides_extra", [])))
+    extras = [name for name in (*offers, "all", "auto") if name not in own_extras]
     lines = [
-        line for line in head.rstrip("\n").split("\n") if not line.startswith("Requires-Python:")
+        f"Requires-Python: {_requires_python(fields.get('requires_python', ''))}",
+        *(f"Provides-Extra: {name}" for name in extras),
+        *(f"Requires-Dist: {each}" for each in requirements.of_core(core, offers)),
     ]
-    lines.append(f"Requires-Python: {_requires_python(fields.get('requires_python', ''))}")
-    for name, backend in backends.items():
-        pin = f"{core.companion(name).name}=={core.version}"
-        if backend.install == "always":
-            lines.append(f"Requires-Dist: {pin}")
-        if name not in fields.get("provides_extra", []):
-            lines.append(f"Provides-Extra: {name}")
-        lines.append(f'Requires-Dist: {pin}; extra == "{name}"')
-    return _text(lines) + f"\n{body}".encode()
+    return extended(original, lines, without="Requires-Python:")
+
+
+def extended(original: bytes, added: Iterable[str], without: str | None = None) -> bytes:
+    """A METADATA file with more header lines, and without those that start in a certain way."""
+    head, _, body = original.decode().replace("\r\n", "\n").partition("\n\n")
+    lines = head.rstrip("\n").split("\n")
+    kept = [line for line in lines if not (without and line.startswith(without))]
+    return _text([*kept, *added]) + f"\n{body}".encode()
+
+
+def companion_metadata(own: Distribution, summary: str, usage: str, lines: Iterable[str]) -> bytes:
+    """The METADATA of a distribution that wheelset adds, which users install as `usage`."""
+    return _text(
+        [
+            "Metadata-Version: 2.4",
+            f"Name: {own.name}",
+            f"Version: {own.version}",
+            f"Summary: {summary}",
+            f"Requires-Python: {LOADER_PYTHON}",
+            *lines,
+            "Description-Content-Type: text/markdown",
+            "",
+            f'{summary} Install it with `pip install "{usage}"`.',
+        ]
+    )
+
+
+def backend_metadata(core: Distribution, name: str, backend: BackendPlan) -> bytes:
+    needed = (f"{core.name}=={core.version}", *backend.dependencies)
+    return companion_metadata(
+        core.companion(name),
+        f"The {name} backend of {core.name}.",
+        f"{core.name}[{name}]",
+        (f"Requires-Dist: {each}" for each in needed),
+    )
 
 
 def backend_info(build: Build, name: str, backend: BackendPlan) -> dict[str, Content]:
     """A backend wheel's METADATA and licences."""
     core = distribution(build)
     own = core.companion(name)
-    summary = f"The {name} backend of {core.name}."
-    lines = [
-        "Metadata-Version: 2.4",
-        f"Name: {own.name}",
-        f"Version: {own.version}",
-        f"Summary: {summary}",
-        f"Requires-Python: {LOADER_PYTHON}",
-        *(
-            f"Requires-Dist: {each}"
-            for each in (f"{core.name}=={core.version}", *backend.dependencies)
-        ),
-        "Description-Content-Type: text/markdown",
-        "",
-        f'{summary} Install it with `pip install "{core.name}[{name}]"`.',
-    ]
     licences = f"{build.dist_info}/licenses/"
     return {
-        f"{own.dist_info}/METADATA": _text(lines),
+        f"{own.dist_info}/METADATA": backend_metadata(core, name, backend),
         **{
             f"{own.dist_info}/licenses/{member.removeprefix(licences)}": path
             for member, path in build.paths.items()
             if member.startswith(licences)
         },
     }
+
+
+def write_empty_wheel(folder: Path, own: Distribution, content: bytes) -> str:
+    """Write a wheel that installs anywhere and holds only this METADATA. Returns its name."""
+    name = own.wheel_name([ANYWHERE])
+    members = {"METADATA": content, "WHEEL": wheel_file([ANYWHERE])}
+    wheels.pack(folder / name, {f"{own.dist_info}/{key}": data for key, data in members.items()})
+    return name
 
 
 def _requires_python(declared: str) -> str:
