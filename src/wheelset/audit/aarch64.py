@@ -117,3 +117,13 @@ def is_outline_atomic(code: bytes, offset: int) -> bool:
         and test & 0x7D00001F == 0x34000010  # cbz or tbz w16
         and any(_flow(word)[0] is Flow.STOP for word in _words(code[offset : offset + 32]))
     )
+
+
+def reads_past_end(code: bytes) -> bool:
+    """Whether an `adr` or a literal load in this code points at the byte after it."""
+    words = _words(code)
+    return any(
+        (word & 0xFF000000 == 0x10000000 or word & 0x3B000000 == 0x18000000)
+        and word >> 5 & 0x7FFFF == distance
+        for distance, word in enumerate(reversed(words), 1)
+    )

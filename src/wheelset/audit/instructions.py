@@ -106,7 +106,8 @@ def _example(path: Path, code: Code, hit: Hit, name: str) -> tuple[int, str] | N
     """The address and text of a region's first real use of a set."""
     with path.open("rb") as file:
         content = scan.read(file, hit.region)
-    for address, sets in scan.uses(code.arch, content, hit.region, scan.extent(code)).items():
+        uses = scan.uses(code.arch, file, hit.region, scan.extent(code))
+    for address, sets in uses.items():
         if name in sets:
             start = address - hit.region.address
             return address, isa.load(code.arch).describe(content[start : start + 16], address)[0]

@@ -25,6 +25,7 @@ from wheelset.binaries import Code
 _JOB_BYTES = 256 << 10
 _WORTH_A_POOL = 1 << 20
 _MAX_WORKERS = 8
+_TABLE_REACH = 32 << 10
 _PADDING = {"x86_64": 15, "aarch64": 0}
 """How many bytes after a function are too few to be worth a region of their own."""
 
@@ -137,17 +138,20 @@ def read(file: BinaryIO, region: Region) -> bytes:
     return file.read(region.size)
 
 
-def uses(arch: str, content: bytes, region: Region, bounds: range) -> Uses:
+def uses(arch: str, file: BinaryIO, region: Region, bounds: range) -> Uses:
     """The traced uses in a region, without those of the compiler's own guarded helpers."""
-    found = trace(isa.load(arch), content, region, bounds)
+    content = read(file, region)
     if arch != "aarch64":
-        return found
-    from wheelset.audit.aarch64 import is_outline_atomic
+        return trace(isa.load(arch), content, region, bounds)
+    from wheelset.audit import aarch64
 
+    # MSVC puts a function's tables straight after it, and only that function shows what they are.
+    file.seek(start := max(region.offset - _TABLE_REACH, 0))
+    table = not region.entry and aarch64.reads_past_end(file.read(region.offset - start))
     return {
         address: sets
-        for address, sets in found.items()
-        if sets != ("FEAT_LSE",) or not is_outline_atomic(content, address - region.address)
+        for address, sets in trace(isa.load(arch), content, region, bounds, table).items()
+        if sets != ("FEAT_LSE",) or not aarch64.is_outline_atomic(content, address - region.address)
     }
 
 
@@ -158,10 +162,10 @@ def scan(
     with path.open("rb", buffering=1 << 16) as file:
         for fields in batch:
             file.seek(fields[1])
-            if swept := sweep(content := file.read(fields[2])):
+            if swept := sweep(file.read(fields[2])):
                 region, (counts, clean) = Region(*fields), swept
                 if not clean:
-                    traced = uses(arch, content, region, bounds)
+                    traced = uses(arch, file, region, bounds)
                     counts = Counter(name for sets in traced.values() for name in sets)
                 if counts:
                     hits.append(Hit(region, counts))

@@ -27,12 +27,12 @@ class Region(NamedTuple):
     """Whether a function is known to start here."""
 
 
-def trace(isa: Isa, code: bytes, region: Region, extent: range) -> Uses:
+def trace(isa: Isa, code: bytes, region: Region, extent: range, data_first: bool = False) -> Uses:
     """The real uses in a region. `extent` holds every address that code can branch to."""
     tracer = _Tracer(isa, code, region.address, extent)
     if region.entry:
         tracer.follow(region.address)
-    tracer.weigh_unreached()
+    tracer.weigh_unreached(data_first)
     return dict(sorted(tracer.uses.items()))
 
 
@@ -80,8 +80,8 @@ class _Tracer:
             self.uses |= pending
         return targets
 
-    def weigh_unreached(self) -> None:
-        position, in_data = 0, False
+    def weigh_unreached(self, in_data: bool) -> None:
+        position = 0
         while (position := self._reached.find(0, position)) >= 0:
             start = self._base + position
             if (end := self._table_end(start)) > start:

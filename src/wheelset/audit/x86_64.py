@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from operator import attrgetter
 
 import iced_x86 as iced
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic
@@ -42,7 +41,6 @@ _FLOWS = {
     FlowControl.EXCEPTION: Flow.STOP,
 }
 
-_code_of = attrgetter("code")
 _ordinary: set[int] = set()
 """The kinds met so far that are neither junk nor beyond the baseline."""
 
@@ -70,7 +68,7 @@ def _classify(code: int) -> tuple[Flow, Sets]:
 
 
 def sweep(code: bytes) -> tuple[Counter[str], bool] | None:
-    if _ordinary.issuperset(kinds := list(map(_code_of, Decoder(64, code)))):
+    if _ordinary.issuperset(kinds := [each.code for each in Decoder(64, code)]):
         return None
     counts = Counter(kinds)
     found: Counter[str] = Counter()

@@ -1,10 +1,16 @@
-"""ELF files. pyelftools reads only what is asked for, so a file's size costs no memory."""
+"""ELF files. Only the tables that are asked for are read, so a file's size costs no memory.
+
+pyelftools' own section and segment objects parse hash tables and more as they are made, which
+would take most of an audit's time. So its record types are used directly.
+"""
 
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, takewhile
 from pathlib import Path
+from typing import Any
 
 from elftools.common.exceptions import ELFError
 from elftools.construct import ConstructError
@@ -22,99 +28,140 @@ _OBJECT, _FUNCTIONS, _GLOBAL_LABEL = 1, (2, 10), 0x10
 _UNWIND_INDEX = b"\x01\x1b\x03\x3b"
 # pyelftools lets all of these out when a field points nowhere.
 _DAMAGE = (
-    ELFError,
-    ConstructError,
-    struct.error,
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    OSError,
-    RecursionError,
-    StopIteration,
-    TypeError,
-    ValueError,
+    *(ELFError, ConstructError, struct.error, ArithmeticError, AssertionError, AttributeError),
+    *(LookupError, OSError, RecursionError, StopIteration, TypeError, ValueError),
 )
 
 
+class _Image:
+    def __init__(self, elf: ELFFile) -> None:
+        self.elf = elf
+        machine = str(elf["e_machine"])
+        self.arch = _ARCHES.get(machine, machine.removeprefix("EM_").lower())
+        if machine in _ARCHES and (elf.elfclass != 64 or not elf.little_endian):
+            self.arch += "-32" if elf.little_endian else "-be"
+
+    def bytes_at(self, offset: int, size: int) -> bytes:
+        self.check(offset, size)
+        self.elf.stream.seek(offset)
+        return bytes(self.elf.stream.read(size))
+
+    def check(self, offset: int, size: int) -> None:
+        if size and offset + size > self.elf.stream_len:
+            raise ELFError("it is truncated, or a table lies past its end")
+
+    def records(self, kind: Any, offset: int, count: int) -> Iterator[Any]:
+        size = kind.sizeof()
+        table = self.bytes_at(offset, count * size)
+        return (kind.parse(table[at : at + size]) for at in range(0, len(table), size))
+
+    @cached_property
+    def _segments(self) -> list[Any]:
+        elf = self.elf
+        return list(self.records(elf.structs.Elf_Phdr, elf["e_phoff"], elf.num_segments()))
+
+    @cached_property
+    def _sections(self) -> list[Any]:
+        elf = self.elf
+        return list(self.records(elf.structs.Elf_Shdr, elf["e_shoff"], elf.num_sections()))
+
+    def segments(self, kind: str) -> list[Any]:
+        return [segment for segment in self._segments if segment.p_type == kind]
+
+    def sections(self, kind: str) -> list[Any]:
+        return [section for section in self._sections if section.sh_type == kind]
+
+    def offset_of(self, address: int) -> int:
+        for segment in self.segments("PT_LOAD"):
+            if 0 <= address - segment.p_vaddr < segment.p_filesz:
+                return int(segment.p_offset + address - segment.p_vaddr)
+        raise ELFError(f"the address {address:#x} is in no segment")
+
+    def symbols(self, kind: str) -> Iterator[tuple[str, int, int, int]]:
+        """Name, `st_info`, address and size of each defined symbol of a 64-bit file."""
+        for section in self.sections(kind)[:1]:
+            strings = self._sections[section.sh_link]
+            names = self.bytes_at(strings.sh_offset, strings.sh_size)
+            table = self.bytes_at(section.sh_offset, section.sh_size)
+            for at, info, index, address, size in struct.iter_unpack("<IBxHQQ", table):
+                if index:
+                    yield _text(names, at), info, address, size
+
+
+def _text(strings: bytes, at: int) -> str:
+    return strings[at : strings.index(0, at)].decode(errors="replace")
+
+
 @contextmanager
-def opened(path: Path) -> Iterator[ELFFile]:
+def _opened(path: Path) -> Iterator[_Image]:
     with path.open("rb") as file:
         try:
-            yield ELFFile(file)
+            yield _Image(ELFFile(file))
         except _DAMAGE as error:
             raise BadWheelError(f"{path.name} is a corrupt ELF file: {error}") from None
 
 
-def arch_of(elf: ELFFile) -> str:
-    machine = str(elf["e_machine"])
-    return _ARCHES.get(machine, machine.removeprefix("EM_").lower())
-
-
 def read(path: Path) -> Binary | None:
-    with opened(path) as elf:
-        if elf["e_type"] not in ("ET_DYN", "ET_EXEC"):
+    with _opened(path) as image:
+        elf = image.elf
+        if elf["e_type"] not in ("ET_DYN", "ET_EXEC", "ET_REL", "ET_CORE"):
+            raise ELFError("its type is unknown")
+        if elf["e_type"] in ("ET_REL", "ET_CORE"):
             return None
-        if arch_of(elf) in ("cuda", "amdgpu"):
-            return Binary(format="elf", arch=arch_of(elf), executable=False)
-        segments = list(elf.iter_segments())
-        loaded = [s for s in segments if s["p_type"] == "PT_LOAD"]
-        if not loaded or any(s["p_offset"] + s["p_filesz"] > elf.stream_len for s in loaded):
-            raise ELFError("it is truncated")
-        dynamic = next((s for s in segments if isinstance(s, DynamicSegment)), None)
-        if dynamic is None:
-            return Binary(format="elf", arch=arch_of(elf), executable=True)
-        if not dynamic["p_filesz"]:  # split debug information
-            return None
-        tags = list(dynamic.iter_tags())
-
-        def texts(name: str) -> list[str]:
-            return [getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}"]
-
-        pie = any(tag["d_tag"] == "DT_FLAGS_1" and tag["d_val"] & _DF_1_PIE for tag in tags)
-        paths = texts("runpath") or texts("rpath")
-        return Binary(
-            format="elf",
-            arch=arch_of(elf),
-            executable=elf["e_type"] == "ET_EXEC" or pie,
-            soname=next(iter(texts("soname")), None),
-            needed=tuple(texts("needed")),
-            search_paths=tuple(entry for joined in paths for entry in joined.split(":") if entry),
-            uses_rpath=bool(paths) and not texts("runpath"),
-            module_inits=module_names(_exports(elf, dynamic)),
-        )
+        if image.arch in ("cuda", "amdgpu"):
+            return Binary(format="elf", arch=image.arch, executable=False)
+        if not image.segments("PT_LOAD"):
+            raise ELFError("it has nothing to load")
+        for segment in image.segments("PT_LOAD"):
+            image.check(segment.p_offset, segment.p_filesz)
+        if not image.segments("PT_DYNAMIC"):
+            return Binary(format="elf", arch=image.arch, executable=True)
+        dynamic = image.segments("PT_DYNAMIC")[0]
+        return _linked(image, dynamic) if dynamic.p_filesz else None  # else split debug information
 
 
-def _exports(elf: ELFFile, dynamic: DynamicSegment) -> Iterator[str]:
-    if next(elf.iter_sections("SHT_DYNSYM"), None):
-        return (name for name, *_ in symbols(elf, "SHT_DYNSYM"))
+def _linked(image: _Image, dynamic: Any) -> Binary:
+    entry = image.elf.structs.Elf_Dyn
+    listed = image.records(entry, dynamic.p_offset, dynamic.p_filesz // entry.sizeof())
+    tags: dict[str, list[int]] = {}
+    for tag in takewhile(lambda tag: tag.d_tag != "DT_NULL", listed):
+        tags.setdefault(tag.d_tag, []).append(tag.d_val)
+    strings = image.bytes_at(image.offset_of(tags["DT_STRTAB"][0]), tags["DT_STRSZ"][0])
+
+    def texts(name: str) -> list[str]:
+        return [_text(strings, at) for at in tags.get(name, ())]
+
+    pie = tags.get("DT_FLAGS_1", [0])[0] & _DF_1_PIE
+    paths = texts("DT_RUNPATH") or texts("DT_RPATH")
+    is_module = b"PyInit_" in strings or b"PyModExport_" in strings
+    return Binary(
+        format="elf",
+        arch=image.arch,
+        executable=image.elf["e_type"] == "ET_EXEC" or bool(pie),
+        soname=next(iter(texts("DT_SONAME")), None),
+        needed=tuple(texts("DT_NEEDED")),
+        search_paths=tuple(entry for joined in paths for entry in joined.split(":") if entry),
+        uses_rpath=bool(paths) and "DT_RUNPATH" not in tags,
+        module_inits=module_names(_exports(image)) if is_module else (),
+    )
+
+
+def _exports(image: _Image) -> Iterator[str]:
+    if image.arch in _ARCHES.values() and image.sections("SHT_DYNSYM"):
+        return (name for name, *_ in image.symbols("SHT_DYNSYM"))
+    dynamic = next(s for s in image.elf.iter_segments() if isinstance(s, DynamicSegment))
     return (s.name for s in dynamic.iter_symbols() if s["st_shndx"] != "SHN_UNDEF")
 
 
-def symbols(elf: ELFFile, table: str) -> Iterator[tuple[str, int, int, int]]:
-    """Name, `st_info`, address and size of each defined symbol, far quicker than `iter_symbols`."""
-    if elf.elfclass != 64 or not elf.little_endian:
-        return
-    for section in elf.iter_sections(table):
-        strings = elf.get_section(section["sh_link"])
-        if max(section["sh_size"], strings["sh_size"]) > elf.stream_len:
-            raise ELFError("a symbol table is larger than the file")
-        names = strings.data()
-        for at, info, _, index, address, size in struct.iter_unpack("<IBBHQQ", section.data()):
-            if index:
-                name = names[at : names.index(0, at)].decode(errors="replace")
-                yield name, info, address, size
-
-
 def code(path: Path) -> list[Code]:
-    with opened(path) as elf:
-        sections = _executable_sections(elf)
+    with _opened(path) as image:
+        sections = _executable_sections(image)
         low = min((section.address for section in sections), default=0)
         high = max((section.address + section.size for section in sections), default=0)
-        entries = {elf["e_entry"], *_unwind_entries(elf)}
+        entries = {image.elf["e_entry"], *_unwind_entries(image)}
         named, data, mapping = set(), [], {high: "$x"}
         for table in ("SHT_DYNSYM", "SHT_SYMTAB"):
-            for name, info, address, size in symbols(elf, table):
+            for name, info, address, size in image.symbols(table):
                 if not low <= address < high:
                     continue
                 if info & 0xF in _FUNCTIONS:
@@ -130,7 +177,7 @@ def code(path: Path) -> list[Code]:
         return [
             Code(
                 format="elf",
-                arch=arch_of(elf),
+                arch=image.arch,
                 sections=sections,
                 entries=entries,
                 symbols=sorted(named),
@@ -139,28 +186,27 @@ def code(path: Path) -> list[Code]:
         ]
 
 
-def _executable_sections(elf: ELFFile) -> list[Section]:
+def _executable_sections(image: _Image) -> list[Section]:
     found = [
-        Section(section["sh_addr"], section["sh_offset"], section["sh_size"])
-        for section in elf.iter_sections("SHT_PROGBITS")
-        if section["sh_flags"] & _SHF_EXECINSTR
+        Section(section.sh_addr, section.sh_offset, section.sh_size)
+        for section in image.sections("SHT_PROGBITS")
+        if section.sh_flags & _SHF_EXECINSTR
     ] or [
-        Section(segment["p_vaddr"], segment["p_offset"], segment["p_filesz"])
-        for segment in elf.iter_segments("PT_LOAD")
-        if segment["p_flags"] & _PF_X
+        Section(segment.p_vaddr, segment.p_offset, segment.p_filesz)
+        for segment in image.segments("PT_LOAD")
+        if segment.p_flags & _PF_X
     ]
-    if sum(s.size for s in found) > elf.stream_len or any(
-        s.offset + s.size > elf.stream_len for s in found
-    ):
-        raise ELFError("its code lies past the end of the file")
+    for section in found:
+        image.check(section.offset, section.size)
+    image.check(0, sum(section.size for section in found))
     return found
 
 
-def _unwind_entries(elf: ELFFile) -> Iterator[int]:
+def _unwind_entries(image: _Image) -> Iterator[int]:
     """The functions in the index of the unwind tables, which stripping leaves in place."""
-    for segment in elf.iter_segments("PT_GNU_EH_FRAME"):
-        index = segment.data() if segment["p_filesz"] < elf.stream_len else b""
+    for segment in image.segments("PT_GNU_EH_FRAME")[:1]:
+        index = image.bytes_at(segment.p_offset, segment.p_filesz)
         if index.startswith(_UNWIND_INDEX):
-            base, count = segment["p_vaddr"], int.from_bytes(index[8:12], "little")
+            base, count = segment.p_vaddr, int.from_bytes(index[8:12], "little")
             for start, _ in struct.iter_unpack("<ii", index[12 : 12 + 8 * count]):
                 yield base + start
