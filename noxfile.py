@@ -3,6 +3,8 @@
 #   "auditwheel>=6.8; sys_platform == 'linux'",
 #   "build>=1.3",
 #   "capstone>=5.0.6,<6",
+#   "delocate>=0.13; sys_platform == 'darwin'",
+#   "delvewheel>=1.13; sys_platform != 'darwin'",
 #   "filelock>=3.16",
 #   "iced-x86>=1.21",
 #   "jinja2>=3.1",

@@ -6,14 +6,16 @@ import shlex
 from collections.abc import Iterable
 from glob import glob
 
-from wheelset import host, process
+from wheelset import cross, files, host, process
 from wheelset.catalogue.tools import Tool
+from wheelset.cross import wine
 from wheelset.environments import Environment
 from wheelset.errors import UsageError
 from wheelset.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
+_CONDA_CLIENT = "py-rattler==0.30.*"
 _MANAGERS = {
     "apt": ["apt-get", "install", "--yes", "--no-install-recommends"],
     "dnf": ["dnf", "install", "--assumeyes"],
@@ -25,11 +27,16 @@ def install(workspace: Workspace) -> None:
     """Install what the plan can use and this machine lacks."""
     uses = {"always"}
     for platform in workspace.plan.platforms.values():
-        uses |= {platform.os, platform.builder, *platform.backends}
-        if platform.cross:
-            uses.add(f"cross:{platform.name}")
+        uses |= {platform.os, platform.builder}
+        uses |= {f"cross:{platform.name}"} if platform.cross else set(platform.backends)
+    foreign = {p.name: cross.target(p.name) for p in workspace.plan.platforms.values() if p.cross}
     tools = workspace.project.catalogue.tools
     install_tools({name: tool for name, tool in tools.items() if uses.intersection(tool.used_by)})
+    for name, target in foreign.items():
+        _install_python(name, target)
+    if "windows-x86_64" in foreign and _can_run_wine() and not wine.is_ready():
+        log.info("setup: making a Wine prefix in %s", wine.prefix())
+        wine.create_prefix()
 
 
 def install_tools(tools: dict[str, Tool]) -> None:
@@ -63,6 +70,26 @@ def _install_packages(manager: str, packages: Iterable[str]) -> None:
     process.run([*prefix, *command])
 
 
+def _can_run_wine() -> bool:
+    return host.platform() == "linux-x86_64" and bool(host.which("wine"))
+
+
+def _install_python(platform: str, target: cross.Target) -> None:
+    """A Python of another platform: its headers for the build, and itself for the tests."""
+    folder = cross.python_folder(platform)
+    if not folder.is_dir():
+        log.info("setup: fetching Python %s for %s from conda-forge", folder.name, platform)
+        client = Environment(host.tools_folder() / "conda-client")
+        if not client.python.exists():
+            client.create()
+        client.pip("install", _CONDA_CLIENT)
+        partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
+        script = cross.INPUTS / "fetch_python.py"
+        process.run([client.python, "-I", script, target.conda, folder.name, partial])
+        partial.rename(folder)
+    log.info("setup: Python for %s: ready", platform)
+
+
 def _install_from_pypi(name: str, tool: Tool) -> None:
     """For a program that its makers publish as a wheel."""
     log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
@@ -70,7 +97,9 @@ def _install_from_pypi(name: str, tool: Tool) -> None:
     environment.create()
     environment.pip("install", *tool.packages["pip"])
     for program in tool.programs:
-        for path in environment.root.rglob(f"bin/{program}"):
+        for path in environment.root.rglob(program):
+            if not (path.is_file() and os.access(path, os.X_OK)):
+                continue
             # A script, not a link: compilers find their other parts from their own path.
             launcher = host.tools_folder() / "bin" / program
             launcher.parent.mkdir(exist_ok=True)

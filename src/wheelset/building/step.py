@@ -13,6 +13,7 @@ from wheelset.artifacts import Built
 from wheelset.building import backend, cache, options, toolchain
 from wheelset.building.repair import repair
 from wheelset.building.toolchain import Toolchain
+from wheelset.cross import building as cross
 from wheelset.errors import BuildError, UsageError
 from wheelset.plan import PlatformPlan, Step, Variant
 from wheelset.workspace import Workspace
@@ -59,6 +60,8 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
 
 def _toolchain(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain | str:
     """The variant's toolchain, or the reason to leave the variant out."""
+    if platform.cross and variant.backend:
+        return f"a cross build has no {variant.backend} toolchain; build on {platform.name} itself"
     try:
         return toolchain.find(workspace, platform, variant)
     except UsageError as error:
@@ -78,6 +81,9 @@ def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dic
         variables = cache.variables(workspace.work, tools, builder.search_path)
         variables |= options.variables(project, chosen, platform.compiler, os.environ)
         settings = options.settings(project, chosen, str(builder.build_folder))
+        if platform.cross:
+            variables |= cross.variables(workspace.work, platform, variables)
+            settings = cross.settings(project, platform, settings)
         wheel = builder.build("wheel", scratch, variables, settings)
         versions = builder.requirement_versions()
         if not any(map(binaries.read, wheels.unpack(wheel, scratch / "unpacked").values())):

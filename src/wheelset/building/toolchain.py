@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from wheelset import files, host, model, process
+from wheelset import cross, files, host, model, process
 from wheelset.errors import UsageError
 from wheelset.plan import PlatformPlan, Variant
 from wheelset.workspace import Workspace
@@ -36,13 +36,15 @@ class Toolchain:
         if "CC" not in self.programs:
             return None
         probe = [*self.programs["CC"], *flags, "-x", "c", "-E", os.devnull]
-        result = process.run(probe, check=False)
+        result = _ask(probe)
         errors = [line for line in result.output.splitlines() if "error" in line]
         return (errors or [result.tail(1)])[0] if result.returncode else None
 
 
 def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain:
     """The programs that a variant's build needs. Raises if one is missing."""
+    if platform.cross:
+        return _cross(workspace, platform)
     variables = os.environ | variant.options.environment
     programs = {}
     if platform.compiler == "gnu":  # build backends find MSVC by themselves
@@ -58,6 +60,23 @@ def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Tool
             )
         programs[tool] = (path,)
     return Toolchain(programs)
+
+
+def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
+    """CC and CXX in the user's environment name compilers for this machine, so they are ignored."""
+    from wheelset.cross.building import check
+
+    found = {}
+    for role, (name, *arguments) in cross.target(platform.name).commands.items():
+        path = host.which(name)
+        if path is None:
+            raise UsageError(
+                f"building for {platform.name} needs {name}, which is not on PATH; "
+                + cross.setup_hint(platform.name)
+            )
+        found[role] = (path, *arguments)
+    check(workspace.project, platform)
+    return Toolchain({role: found[role] for role in ("CC", "CXX")})
 
 
 def _compiler(language: str, setting: str) -> tuple[str, ...]:
@@ -79,7 +98,11 @@ def _compiler(language: str, setting: str) -> tuple[str, ...]:
     )
 
 
+def _ask(command: list[str]) -> process.Result:
+    return process.run(command, env=os.environ | {"PATH": host.search_path()}, check=False)
+
+
 @cache
 def _version(command: tuple[str, ...]) -> str:
-    lines = process.run([*command, "--version"], check=False).output.splitlines()
+    lines = _ask([*command, "--version"]).output.splitlines()
     return next((line.strip() for line in lines if re.search(r"\d\.\d", line)), "unknown")
