@@ -1,13 +1,17 @@
 """Saying why a run failed, and whether the package or one of its dependencies is to blame."""
 
 import signal
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from wheelset.errors import WheelsetError
+from wheelset.verify import syscalls
+from wheelset.verify.install import GUEST
 from wheelset.verify.result import Status
 from wheelset.verify.runs import Crash, Place, Run, Runner
 
+_FAULTHANDLER = ('  File "', "Fatal Python error", "Stack (most", "Extension modules:")
 _WINDOWS_FAULTS = {
     0xC0000005: "an access violation",
     0xC000001D: "an illegal instruction",
@@ -41,7 +45,7 @@ def explain(
         summary, _, details = run.answer.error.partition("\n")
         importing = run.answer.importing
     else:
-        summary, details = ending(run, runner.options.timeout), run.tail()
+        summary, details = ending(run, runner.time_limit(place)), _last_words(run)
         if not run.result.returncode:
             summary += " before it returned"
         elif run.result.returncode < 0 and not run.result.timed_out:
@@ -58,13 +62,35 @@ def explain(
     return "failed", f"{what} {summary}\n{details}".rstrip()
 
 
+def _last_words(run: Run) -> str:
+    """What a process printed before it died, and the innermost of the user's Python frames."""
+    lines = run.tail(200).splitlines()
+    frames = [line for line in lines if line.startswith('  File "')]
+    theirs = [line for line in frames if GUEST not in line and not line.startswith('  File "<')]
+    said = [line for line in lines if not line.startswith(_FAULTHANDLER)]
+    return "\n".join([*said[-8:], *theirs[:3]])
+
+
 def _repeat(
     runner: Runner, place: Place, run: Run, action: str, imports: Sequence[str]
 ) -> Crash | None:
+    """Run again what crashed, this time to learn where."""
     if runner.runtime.system != "linux":
         return None
-    limit = min(runner.options.timeout, 2 * run.seconds + 5)
-    return runner.child(place, action, imports=imports, autopsy=True, timeout=limit).crash
+    limit = 2 * run.seconds + 5
+    if not place.emulated or -run.result.returncode not in (signal.SIGILL, signal.SIGFPE):
+        return runner.child(place, action, names=imports, autopsy=True, timeout=limit).crash
+    with tempfile.NamedTemporaryFile("w+", errors="surrogateescape", dir=runner.scratch) as log:
+        logged = {"QEMU_STRACE": "1", "QEMU_LOG_FILENAME": log.name}
+        runner.child(place, action, names=imports, variables=logged, timeout=2 * limit)
+        found = syscalls.fault(log)
+    if found is None:
+        return None
+    name, offset = found
+    path, site = Path(name).resolve(), runner.runtime.site.resolve()
+    if name and path.is_relative_to(site):
+        name = path.relative_to(site).as_posix()
+    return Crash([(name, offset)], [])
 
 
 def _dependency(
@@ -82,7 +108,7 @@ def _dependency(
     name = tops[-1] if tops else None
     if name is None or name in own or name.startswith("_wheelset_"):
         return None
-    alone = runner.child(place, "import", imports=[name])
+    alone = runner.child(place, "import", names=[name])
     said = alone.answer.error if alone.answer else ""
     is_missing = said.startswith(("raised ModuleNotFoundError", "raised ImportError"))
     loaded_ours = any(trace.mapped & runner.subject.members for trace in alone.traces)

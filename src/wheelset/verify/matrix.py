@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelset import host, process
 from wheelset.catalogue.targets import Target
-from wheelset.verify import copies, runtimes
+from wheelset.verify import copies, gpus, runtimes
 from wheelset.verify.install import Installation
 from wheelset.verify.options import Options
 from wheelset.verify.result import NO_TARGET, Cell, WheelVerdict
@@ -60,7 +60,7 @@ class _Matrix:
         self._baseline = self._subject.cpu_variants[0]
 
     def run(self) -> list[Cell]:
-        trials = [trial for name in self._options.targets for trial in self._cpu_trials(name)]
+        trials = [trial for name in self._options.targets for trial in self._trials(name)]
         first = self._first(trials)
         if first:
             first.check()
@@ -72,14 +72,13 @@ class _Matrix:
             trials += self._last_resort(variant, trials)
 
         # A hidden run of the baseline is shown only if it is the reason for something.
-        hidden = [first] if first and not any(first is trial for trial in trials) else []
+        hidden = [first] if first and first not in trials else []
         references = (t for t in [*hidden, *trials] if t.variant == self._baseline and t.numbers)
         numbers = next((trial.numbers for trial in references), None)
         for trial in [*hidden, *trials]:
             trial.compare(numbers)
         self._second_opinions(trials)
-        testers = _one_per_variant(trials)
-        _in_parallel(Trial.test, testers)
+        _in_parallel(Trial.test, _testers([*hidden, *trials]))
         if self._subject.manifest:
             for trial in trials:
                 trial.time()
@@ -91,11 +90,11 @@ class _Matrix:
             )
         return [trial.cell() for trial in shown]
 
-    def _cpu_trials(self, name: str) -> list[Trial]:
+    def _trials(self, name: str) -> list[Trial]:
         """An emulated CPU runs what the loader picks there; this machine runs every variant."""
         target = self._options.target(name)
         if target.backend:
-            return []
+            return gpus.trials(self._runner, self._installation, name)
         own_choice = self._trial(Place(name, target))
         manifest = self._subject.manifest
         if own_choice.verdict or target.qemu or manifest is None:
@@ -125,9 +124,7 @@ class _Matrix:
         assert manifest
         level = next(each.level for each in manifest.variants if each.name == variant)
         trial = self._trial(Place(place.name, place.target, {"WHEELSET_CPU": level}), variant)
-        if lacking := [feature for feature in manifest.levels[level] if feature not in features]:
-            trial.end("untested", f"this CPU lacks {', '.join(lacking)}")
-        return trial
+        return trial.needing(level, features)
 
     def _first(self, trials: Sequence[Trial]) -> Trial | None:
         """The trial that goes ahead alone: the baseline if possible, whose numbers all need."""
@@ -155,29 +152,37 @@ class _Matrix:
         return []
 
     def _second_opinions(self, trials: Iterable[Trial]) -> None:
-        by_target = {trial.place.name: trial for trial in trials if not trial.verdict}
+        working = {trial.place.name: trial for trial in trials if not trial.verdict}.values()
+        _in_parallel(Trial.ask_gpu_library, [t for t in working if t.place.target.backend])
+        on_cpus = [trial for trial in working if not trial.place.target.backend]
         runtime = self._runner.runtime
         # On macOS, cpufeature cannot see that the kernel turns AVX-512 on at first use.
         can_answer = runtime.arch == "x86_64" and runtime.system != "macos"
         has_loader = self._subject.manifest is not None
-        if by_target and has_loader and can_answer and self._installation.add_cpufeature():
-            _in_parallel(Trial.second_opinion, by_target.values())
+        if on_cpus and has_loader and can_answer and self._installation.add_cpufeature():
+            _in_parallel(Trial.ask_cpufeature, on_cpus)
 
 
-def _one_per_variant(trials: Iterable[Trial]) -> list[Trial]:
-    """The working trial of each variant that is best placed to run the tests."""
-    working = sorted((t for t in trials if not t.verdict), key=lambda t: not t.hardware)
-    return list({trial.variant: trial for trial in reversed(working)}.values())
+def _testers(trials: Iterable[Trial]) -> list[Trial]:
+    """Where the tests run: once for each CPU variant, natively if possible, and on each GPU."""
+    chosen: dict[object, Trial] = {}
+    for trial in sorted((t for t in trials if not t.verdict), key=lambda t: not t.hardware):
+        chosen.setdefault((trial.variant, trial.place.target.backend and trial.place.name), trial)
+    return list(chosen.values())
 
 
-def _in_parallel(step: Callable[[Trial], None], trials: Iterable[Trial]) -> None:
+def _in_parallel(step: Callable[[Trial], None], trials: Sequence[Trial]) -> None:
+    """One run for each core. Runs on real GPUs take turns, so that each has all the memory."""
+    on_gpus = [trial for trial in trials if trial.hardware and trial.place.target.backend]
     with ThreadPoolExecutor(host.cores()) as pool:
         try:
-            list(pool.map(step, trials))
+            list(pool.map(step, [trial for trial in trials if trial not in on_gpus]))
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
+    for trial in on_gpus:
+        step(trial)
 
 
 def _processor() -> str:

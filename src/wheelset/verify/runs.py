@@ -26,6 +26,8 @@ _CHILD = f"from {GUEST}.verify.guest.child import main; main()"
 _QEMU_NOISE = ("TCG doesn't support requested feature", "qemu: uncaught target signal")
 # Settings in the user's shell that would change what a run proves.
 _OVERRIDES = ("WHEELSET_", "QEMU_CPU")
+# These tell a library to assume this machine's CPU, which an emulated one is not.
+_HOST_TUNING = ("OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE", "ATEN_CPU_CAPABILITY", "NPY_ENABLE_CPU_")
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -45,6 +47,7 @@ class Answer(msgspec.Struct, frozen=True):
     numbers: dict[str, str] = {}
     timings: dict[str, float] = {}
     flags: dict[str, bool] = {}
+    report: dict[str, Any] = {}
 
 
 class Crash(msgspec.Struct, frozen=True):
@@ -104,7 +107,7 @@ class Runner:
 
     def __init__(self, runtime: Runtime, subject: Subject, options: Options, scratch: Path) -> None:
         self.runtime, self.subject, self.options = runtime, subject, options
-        self._scratch = scratch
+        self.scratch = scratch
         self._numbers = itertools.count(1)
 
     def child(
@@ -112,27 +115,28 @@ class Runner:
         place: Place,
         action: str,
         *,
-        imports: Sequence[str] = (),
+        names: Sequence[str] = (),
         autopsy: bool = False,
+        variables: Mapping[str, str] = {},
         timeout: float | None = None,
     ) -> Run:
-        """Run one of the actions of `guest.child`."""
+        """Run one of the actions of `guest.child`, on the modules or the API in `names`."""
         check = self.options.check
         rules = msgspec.to_builtins(self.options.catalogue.features)
         job = {
             "action": action,
             "check": check and self.runtime.path(check),
-            "imports": imports,
+            "names": names,
             "autopsy": autopsy,
             "features": rules.get(self.runtime.arch, {}),
         }
         emulator = self.runtime.emulator(place.target)
         command = [*emulator, *self.runtime.python(), "-c", _CHILD, json.dumps(job)]
         folder = self._folder()
-        variables = self._variables(place, folder, watch=action != "benchmark")
+        whole = {**self._watched(place, folder, watch=action != "benchmark"), **variables}
         if emulator:
-            variables[witness.EMULATED] = "1"
-        return self._run(command, folder, variables, timeout or self.options.timeout)
+            whole[witness.EMULATED] = "1"
+        return self._run(command, folder, whole, timeout or self.time_limit(place))
 
     def test(self, place: Place, command: str) -> Run:
         """Run the project's tests. The witness moves each Python onto the emulator."""
@@ -140,15 +144,31 @@ class Runner:
         copy = self.options.copy_project
         project = copy(folder / "project") if copy and "{project}" in command else folder
         words = self.runtime.shell(command, project, folder / "cwd")
-        variables = self._variables(place, folder, watch=True)
+        variables = self._watched(place, folder, watch=True)
         return self._run(words, folder, variables, self.options.timeout * TEST_TIME_FACTOR)
 
+    def time_limit(self, place: Place) -> float:
+        """On a GPU the loader runs the check too, before it trusts the backend."""
+        return self.options.timeout * (2 if place.target.backend else 1)
+
+    def variables(self, place: Place) -> dict[str, str]:
+        """The whole environment of a process there."""
+        dropped = _OVERRIDES + (_HOST_TUNING if place.emulated else ())
+        return {
+            **{k: v for k, v in self.runtime.variables().items() if not k.startswith(dropped)},
+            "WHEELSET_GPU": "none",
+            "WHEELSET_CACHE": self.runtime.path(self.scratch / "cache"),
+            "WHEELSET_TIMEOUT": str(self.options.timeout),
+            **place.target.environment,
+            **place.variables,
+        }
+
     def _folder(self) -> Path:
-        folder = self._scratch / f"run-{next(self._numbers)}"
+        folder = self.scratch / f"run-{next(self._numbers)}"
         (folder / "cwd").mkdir(parents=True)
         return folder
 
-    def _variables(self, place: Place, folder: Path, watch: bool) -> dict[str, str]:
+    def _watched(self, place: Place, folder: Path, watch: bool) -> dict[str, str]:
         manifest = self.subject.manifest
         variants = manifest.owners().values() if manifest else ()
         orders = {
@@ -159,15 +179,7 @@ class Runner:
             "loader": manifest and manifest.folder,
             "modules": sorted({name for variant in variants for name in variant.layer.modules}),
         }
-        inherited = self.runtime.variables()
-        return {
-            **{key: value for key, value in inherited.items() if not key.startswith(_OVERRIDES)},
-            "WHEELSET_GPU": "none",
-            "WHEELSET_CACHE": self.runtime.path(self._scratch / "cache"),
-            **place.target.environment,
-            **place.variables,
-            witness.VARIABLE: json.dumps(orders),
-        }
+        return self.variables(place) | {witness.VARIABLE: json.dumps(orders)}
 
     @staticmethod
     def _run(command: list[str], folder: Path, variables: dict[str, str], timeout: float) -> Run:

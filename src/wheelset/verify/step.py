@@ -24,7 +24,16 @@ def inputs(workspace: Workspace, step: Step) -> object:
         "targets": workspace.plan.platforms[step.platform].targets,
         "cpu": cpu.probe(rules),
         "runtimes": runtimes.survey(),
+        "gpus": _gpus(workspace, step),
     }
+
+
+def _gpus(workspace: Workspace, step: Step) -> object:
+    """What changes when a GPU target may have come or gone."""
+    from wheelset.loader.gpu import drivers, rules
+
+    apis = sorted(set(map(rules.api_of, workspace.plan.platforms[step.platform].backends)))
+    return apis and ascii([drivers.find(apis), drivers.hardware(), drivers.variables()])
 
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Verified:

@@ -1,9 +1,12 @@
 """One variant on one target: running it there, and judging what happened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from wheelset import second_opinion
 from wheelset.loader import compare
+from wheelset.loader.gpu.rules import api_of
 from wheelset.verify import copies, crashes, opinion
 from wheelset.verify.result import Cell, Status
 from wheelset.verify.runs import TEST_TIME_FACTOR, Place, Run, Runner, Trace
@@ -11,7 +14,7 @@ from wheelset.verify.runs import TEST_TIME_FACTOR, Place, Run, Runner, Trace
 Numbers = dict[str, list[float]]
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """Each step does nothing once an earlier one has ended the trial."""
 
@@ -21,6 +24,8 @@ class Trial:
     """Left empty for the one that the target's CPU deserves."""
     hardware: bool = False
     device: str = ""
+    report: Mapping[str, Any] = field(default_factory=dict)
+    """What the loader's probe says of a GPU target's API."""
 
     verdict: tuple[Status, str] | None = None
     """Set by whatever keeps the trial from passing."""
@@ -36,15 +41,24 @@ class Trial:
         self.verdict = self.verdict or (status, reason)
         return self
 
+    def needing(self, level: str, features: frozenset[str]) -> "Trial":
+        """This trial, ended at once if a CPU with these features cannot run the level."""
+        manifest = self.runner.subject.manifest
+        needed = manifest.levels[level] if manifest else []
+        if lacking := [feature for feature in needed if feature not in features]:
+            self.end("untested", f"this CPU lacks {', '.join(lacking)}")
+        return self
+
     def check(self) -> None:
         """Run the check, or without one import the package."""
         if self.verdict:
             return
         action = "check" if self.runner.options.check else "import"
         imports = self.runner.subject.imports if action == "import" else ()
-        run = self.runner.child(self.place, action, imports=imports)
+        run = self.runner.child(self.place, action, names=imports)
         if run.machine is None:
-            self.end("untested", f"Python does not start on this target\n{run.tail(3)}")
+            how = crashes.ending(run, self.runner.time_limit(self.place))
+            self.end("untested", f"Python does not start here: it {how}\n{run.tail(3)}".rstrip())
             return
         self.features = run.machine.features
         self.hardware &= not run.machine.translated
@@ -102,7 +116,7 @@ class Trial:
         elif baseline is None:
             self.end("untested", "the baseline gave no numbers to compare with")
 
-    def second_opinion(self) -> None:
+    def ask_cpufeature(self) -> None:
         """Hold what the wheel's loader detected against cpufeature, where that can answer."""
         detected = next((trace.detected for trace in self.traces if trace.cpu), None)
         if self.verdict or detected is None:
@@ -112,6 +126,18 @@ class Trial:
             if disputed := opinion.disputed(detected, answer.flags):
                 self.end("failed", f"the loader and cpufeature disagree on {', '.join(disputed)}")
             self.done.append("cpufeature")
+
+    def ask_gpu_library(self) -> None:
+        """Hold the loader's probe against cupy, `vulkan` or pyopencl, where one is installed."""
+        if self.verdict:
+            return
+        reports = {api_of(str(self.place.target.backend)): self.report}
+        python, variables = self.runner.runtime.python()[0], self.runner.variables(self.place)
+        for answer in second_opinion.gather(python, reports, variables):
+            if answer.disagreements:
+                self.end("failed", f"the loader's probe is in doubt: {answer.describe()}")
+            elif not answer.skipped:
+                self.done.append(answer.library)
 
     def test(self) -> None:
         command = self.runner.options.test

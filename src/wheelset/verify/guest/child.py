@@ -78,7 +78,7 @@ def _load(path: str) -> ModuleType:
 
 
 def _import(job: Mapping[str, Any]) -> dict[str, Any]:
-    for name in job["imports"]:
+    for name in job["names"]:
         try:
             __import__(name)
         except ImportError as error:
@@ -122,6 +122,13 @@ def _time(function: Callable[[], object]) -> float:
             calls *= 2
 
 
+def _devices(job: Mapping[str, Any]) -> dict[str, Any]:
+    from ...loader.gpu import probe
+
+    (report,) = probe.machine(job["names"]).values()
+    return {"report": report}
+
+
 def _cpufeature(job: Mapping[str, Any]) -> dict[str, Any]:
     sys.path.append(os.path.join(sys.prefix, "cpufeature"))
     flags = __import__("cpufeature").CPUFeature
@@ -132,5 +139,6 @@ _ACTIONS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
     "import": _import,
     "check": _check,
     "benchmark": _benchmark,
+    "devices": _devices,
     "cpufeature": _cpufeature,
 }
