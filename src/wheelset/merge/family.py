@@ -10,6 +10,7 @@ from wheelset.artifacts import Built, ShippedVariant, WheelFamily
 from wheelset.errors import BuildError
 from wheelset.merge import hooks, layers, metadata
 from wheelset.merge.builds import Build, is_importable
+from wheelset.merge.relocate import link_by_install_name
 from wheelset.plan import PlatformPlan
 from wheelset.project import Project
 from wheelset.wheels import Content
@@ -24,6 +25,7 @@ class Family:
         self, project: Project, platform: PlatformPlan, builds: Sequence[Build], scratch: Path
     ) -> None:
         self._project, self._platform = project, platform
+        builds = [link_by_install_name(build) for build in builds]
         self._builds = {build.variant.name: build for build in builds}
         self._baseline = builds[0]
         self._core = metadata.distribution(self._baseline)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wheelset.manifest import Layer
 from wheelset.merge.builds import Build, is_importable
-from wheelset.merge.relocate import relocate
+from wheelset.merge.relocate import place, relocate
 
 log = logging.getLogger(__name__)
 
@@ -97,10 +97,13 @@ class Store:
             stored, owner = self._stored[key]
             if owner is build or owner.variant.name in lower:
                 return stored
-        stored = f"{self._prefix}/{build.variant.name}/{name}"
+        musl = any(tag.platform.startswith("musllinux") for tag in build.tags)
+        stored = f"{self._prefix}/{build.variant.name}/{place(name, link_name, musl)}"
         self._stored[key] = stored, build
         self.contents[stored] = build.paths[name]
         if binary:
             self.contents[stored] = self._folder / stored
-            relocate(build.paths[name], self.contents[stored], binary, name, stored, link_name)
+            relocate(
+                build.paths[name], self.contents[stored], binary, name, stored, link_name, musl
+            )
         return stored
