@@ -76,7 +76,7 @@ static void prepare_row(const struct job *job, i64 row, int8_t *q) {
     i64 filled = row < job->rows ? job->depth : 0, stride = job->stride;
     job->scale[row] = filled ? quantize_row(q, job->x + row * filled, filled) : 0;
     memset(q + filled, 0, (size_t)(stride - filled));
-    for (i64 i = 0; Q_OFFSET && i < stride; i++) q[i] ^= (int8_t)Q_OFFSET;
+    for (i64 i = 0; i < stride; i++) q[i] ^= (int8_t)Q_OFFSET;
 }
 
 /* Lays a panel out as [step][row][STEP], from its rows in a scratch area beside the others. */

@@ -56,7 +56,7 @@ def test_unaligned_read_only_input(rng):
         (kernels.transpose_copy, [SCALE], ValueError, "2 or more dimensions"),
         (kernels.group_norm, [X, 3], ValueError, "4 channels cannot be divided into 3 groups"),
         (kernels.group_norm, [X, 0], ValueError, "into 0 groups"),
-        (kernels.group_norm, [X, 2.0], TypeError, "integer"),
+        (kernels.group_norm, [X, 4 / 3], ValueError, "cannot be divided"),
         (kernels.group_norm, [X, 2, SCALE], ValueError, r"weight must have shape \(4,\)"),
         (kernels.group_norm, [X, 2, None, None, -1], ValueError, "eps"),
         (kernels.linear_i8, [X, X, SCALE], TypeError, "weight must hold int8, not float32"),

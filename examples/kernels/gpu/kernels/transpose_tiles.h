@@ -1,5 +1,7 @@
 /* Transposes a tile of 64 x 64 through shared memory. The XOR spreads a column over the memory
    banks without padding, so the tile fits the 16 KiB that every Vulkan device has. */
+#define TILE_BURST (THREADS < 128u ? 32u : 4096u / THREADS) /* The whole tile, where it fits. */
+
 KERNEL(transpose_tiles, WRITE(0, uint, result) READ(1, uint, x), Index rows; Index cols;,
        SHARED(uint tile[64 * 64]))
     Index down = (p.rows + 63u) / 64u, across = (p.cols + 63u) / 64u;
@@ -9,13 +11,13 @@ KERNEL(transpose_tiles, WRITE(0, uint, result) READ(1, uint, x), Index rows; Ind
     uint height = CAST(uint, min(p.rows - top, CAST(Index, 64)));
     uint width = CAST(uint, min(p.cols - left, CAST(Index, 64)));
 
-    for (uint first = THREAD; first < 64u * height; first += 2u * BURST * THREADS) {
-        uint values[2u * BURST];
-        UNROLLED for (uint i = 0u; i < 2u * BURST; i++) {
+    for (uint first = THREAD; first < 64u * height; first += TILE_BURST * THREADS) {
+        uint values[TILE_BURST];
+        UNROLLED for (uint i = 0u; i < TILE_BURST; i++) {
             uint row = (first + i * THREADS) / 64u, col = (first + i * THREADS) % 64u;
             values[i] = row < height && col < width ? x[source + row * p.cols + col] : 0u;
         }
-        UNROLLED for (uint i = 0u; i < 2u * BURST; i++) {
+        UNROLLED for (uint i = 0u; i < TILE_BURST; i++) {
             uint at = first + i * THREADS;
             tile[at ^ (at / 64u)] = values[i];
         }

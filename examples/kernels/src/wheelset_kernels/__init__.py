@@ -6,11 +6,11 @@ kind as `x`; for a plain buffer that is a memoryview.
 
 from __future__ import annotations
 
-import operator
 import os
+from math import prod
 
 from . import _cpu
-from ._arrays import FLOAT32, INT8, DeviceArray, accept, from_bytes, like, on_host, product
+from ._arrays import FLOAT32, INT8, DeviceArray, accept, from_bytes, like, on_host
 from ._dispatch import backends, last_backend, only, place, run, synchronize
 
 TYPE_CHECKING = False
@@ -47,13 +47,12 @@ def group_norm(x: Any, groups: int, weight: Any = None, bias: Any = None, eps: f
     """Normalise float32 `x` (batch, channels, ...) in groups of channels, then scale and shift."""
     data = _with_dimensions("x", x, 2)
     batch, channels = data.shape[:2]
-    groups = operator.index(groups)
-    if groups < 1 or channels % groups:
+    if groups < 1 or channels % groups or groups % 1:
         raise ValueError(f"{channels} channels cannot be divided into {groups} groups")
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, but is {eps}")
     inputs = data, _vector("weight", weight, channels, _ONE), _vector("bias", bias, channels, _ZERO)
-    sizes = batch, groups, channels // groups, product(data.shape[2:]), float(eps)
+    sizes = batch, int(groups), int(channels // groups), prod(data.shape[2:]), float(eps)
     return like(x, run("group_norm", [(data.shape, FLOAT32)], inputs, sizes)[0])
 
 
@@ -62,7 +61,7 @@ def transpose_copy(x: Any) -> Any:
     data = _with_dimensions("x", x, 2)
     batch, (rows, cols) = data.shape[:-2], data.shape[-2:]
     outputs = [((*batch, cols, rows), FLOAT32)]
-    return like(x, run("transpose_copy", outputs, (data,), (product(batch), rows, cols))[0])
+    return like(x, run("transpose_copy", outputs, (data,), (prod(batch), rows, cols))[0])
 
 
 def quantize(x: Any) -> tuple[Any, Any]:
@@ -72,9 +71,7 @@ def quantize(x: Any) -> tuple[Any, Any]:
     """
     data = _with_dimensions("x", x, 1)
     rows, depth = data.shape[:-1], data.shape[-1]
-    q, scale = run(
-        "quantize", [(data.shape, INT8), (rows, FLOAT32)], (data,), (product(rows), depth)
-    )
+    q, scale = run("quantize", [(data.shape, INT8), (rows, FLOAT32)], (data,), (prod(rows), depth))
     return like(x, q), like(x, scale)
 
 
@@ -93,7 +90,7 @@ def linear_i8(x: Any, weight: Any, weight_scale: Any, bias: Any = None) -> Any:
     scale = _vector("weight_scale", weight_scale, cols, _ONE)
     inputs = data, matrix, scale, _vector("bias", bias, cols, _ZERO)
     outputs = [((*rows, cols), FLOAT32)]
-    return like(x, run("linear_i8", outputs, inputs, (product(rows), cols, depth))[0])
+    return like(x, run("linear_i8", outputs, inputs, (prod(rows), cols, depth))[0])
 
 
 def to_device(x: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from math import prod
 
 from . import _cpu
 
@@ -21,19 +22,11 @@ class DeviceArray:
 
     def __init__(self, device: Device, shape: tuple[int, ...], format: str) -> None:
         self.device, self.shape, self.format = device, shape, format
-        self.nbytes = product(shape) * (4 if format == FLOAT32 else 1)
+        self.nbytes = prod(shape) * (4 if format == FLOAT32 else 1)
         self.buffer = device.allocate(self.nbytes)
 
     def __repr__(self) -> str:
         return f"<DeviceArray {_TYPE_NAMES[self.format]} {self.shape} on {self.device.name}>"
-
-
-def product(extents: tuple[int, ...]) -> int:
-    """Multiply without importing `math`, which is a shared library of its own."""
-    total = 1
-    for extent in extents:
-        total *= extent
-    return total
 
 
 def empty(shape: tuple[int, ...], format: str = FLOAT32) -> Any:
@@ -51,8 +44,10 @@ def from_bytes(data: bytes, shape: tuple[int, ...], format: str = FLOAT32) -> An
 
 def accept(name: str, array: Any, *formats: str) -> Any:
     """Return an argument as a DeviceArray or a contiguous memoryview, or say what is wrong."""
+    if type(array) is DeviceArray and array.format in formats:
+        return array
     try:
-        view = array if type(array) is DeviceArray else memoryview(array)
+        view: Any = array if type(array) is DeviceArray else memoryview(array)
     except TypeError:
         raise TypeError(f"{name} must be an array or buffer, not {type(array).__name__}") from None
     format = view.format.lstrip("@=<")
@@ -60,7 +55,7 @@ def accept(name: str, array: Any, *formats: str) -> Any:
         wanted = " or ".join(_TYPE_NAMES[each] for each in formats)
         found = getattr(array, "dtype", f"buffer format {view.format!r}")
         raise TypeError(f"{name} must hold {wanted}, not {found}")
-    if isinstance(view, DeviceArray) or (view.c_contiguous and view.format == format):
+    if view.c_contiguous and view.format == format:
         return view
     # Strided or unaligned. NumPy gathers its own arrays far faster than memoryview does.
     if is_numpy(array):

@@ -53,7 +53,7 @@ class Device(ABC):
         """Return a buffer of whole words, since the kernels read no less."""
         if size > self.max_bytes:
             raise MemoryError(f"{self.name} allows buffers of {self.max_bytes} bytes, not {size}")
-        return self._allocate(4 * ceil_div(size, 4) or 4)
+        return self._allocate(size + -size % 4 or 4)
 
     def hold(self, array: Any) -> DeviceArray:
         """Return the array on this device, copying it if it is elsewhere."""
@@ -92,14 +92,13 @@ class Device(ABC):
     ) -> list[Any]:
         with self.scope:
             results = [DeviceArray(self, *layout) for layout in outputs]
-            buffers = [self.hold(array).buffer for array in (*results, *inputs)]
+            buffers = [array.buffer for array in (*results, *map(self.hold, inputs))]
             getattr(self, f"_{op}")(buffers, *sizes)
             return results if type(inputs[0]) is DeviceArray else list(map(on_host, results))
 
     def _launch(self, kernel: str, blocks: int, buffers: Sequence[Any], *sizes: float) -> None:
-        for first in range(0, blocks, self.max_blocks):
-            count = min(blocks - first, self.max_blocks)
-            self._dispatch(kernel, count, buffers, _pack(self.index_format, first, *sizes))
+        for count, packed in _launches(blocks, self.max_blocks, self.index_format, *sizes):
+            self._dispatch(kernel, count, buffers, packed)
 
     def _group_norm(
         self, buffers: list[Any], batch: int, groups: int, channels: int, pixels: int, eps: float
@@ -152,7 +151,9 @@ def ceil_div(count: int, size: int) -> int:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _pack(index_format: str, *sizes: float) -> bytes:
-    """Lay numbers out as the kernel's struct, with its padding."""
-    fields = "".join("f" if isinstance(size, float) else index_format for size in sizes)
-    return struct.pack(f"{fields}0{index_format}", *sizes)
+def _launches(blocks: int, limit: int, index: str, *sizes: float) -> list[tuple[int, bytes]]:
+    """Divide a grid into launches, each with the kernel's struct: its first block, then sizes."""
+    fields = "".join("f" if isinstance(size, float) else index for size in sizes)
+    layout = struct.Struct(f"{index}{fields}0{index}")  # Padded as in C.
+    starts = range(0, blocks, limit)
+    return [(min(blocks - first, limit), layout.pack(first, *sizes)) for first in starts]

@@ -11,12 +11,10 @@ from ._arrays import DeviceArray, empty, on_host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any, TypeVar
+    from collections.abc import Iterable, Sequence
+    from typing import Any
 
     from ._device import Device, Layout
-
-    Result = TypeVar("Result")
 
 CPU = "cpu"
 
@@ -30,9 +28,10 @@ _state = _ThreadState()
 _opening = _thread.allocate_lock()
 _usable: dict[str, Any] | None = None
 _opened: dict[str, Device | Exception] = {}
+_inherited: list[object] = []
 
 
-def _gpu_backends() -> dict[str, Any]:
+def _gpus() -> dict[str, Any]:
     """Ask the loader, which only wheels released by wheelset have."""
     global _usable
     if _usable is None:
@@ -47,7 +46,7 @@ def _gpu_backends() -> dict[str, Any]:
 
 def backends() -> list[str]:
     """Return the names of the usable backends, best first. The last is always "cpu"."""
-    return [*_gpu_backends(), CPU]
+    return [*_gpus(), CPU]
 
 
 def last_backend() -> str | None:
@@ -79,57 +78,64 @@ def synchronize() -> None:
 
 def open_device(name: str) -> Device:
     """Import a backend's runtime and open its best device, once."""
-    with _opening:
-        if name not in _opened:
-            try:
-                module = __import__(
-                    f"{__package__}._{name.replace('rocm', 'cuda')}", fromlist=["*"]
-                )
-                _opened[name] = module.Gpu(_gpu_backends()[name])
-            except MemoryError:
-                raise  # It may pass, so it is not remembered.
-            except Exception as error:
-                _opened[name] = error
+    if name not in _opened:
+        with _opening:
+            _opened[name] = _opened.get(name) or _open(name)
     device = _opened[name]
     if isinstance(device, Exception):
         raise RuntimeError(f"{name} could not be opened: {device}") from device
     return device
 
 
-def _try_gpus(attempt: Callable[[Device], Result], home: object = None) -> Result | None:
-    """Return the first success, starting where the array `home` lies. None means the CPU."""
+def _open(name: str) -> Device | Exception:
+    module = "_cuda" if name == "rocm" else f"_{name}"
+    try:
+        device: Device = __import__(f"{__package__}.{module}", fromlist=["Gpu"]).Gpu(_gpus()[name])
+    except MemoryError:
+        raise  # It may pass, so it is not remembered.
+    except Exception as error:
+        return error
+    return device
+
+
+def _candidates(array: object) -> Iterable[str]:
+    """Return the GPU backends to try, starting with the one where the array lies."""
     if _state.only:
-        return None if _state.only == CPU else attempt(open_device(_state.only))
-    names = list(_gpu_backends())
-    if isinstance(home, DeviceArray):
-        names.sort(key=lambda name: name != home.device.name)
-    for name in names:
-        try:
-            return attempt(open_device(name))
-        except Exception as error:  # Each runtime has errors of its own, and none is fatal here.
-            if os.environ.get("WHEELSET_DEBUG"):
-                sys.stderr.write(f"wheelset_kernels: passing over {name}: {error!r}\n")
-    return None
+        return () if _state.only == CPU else (_state.only,)
+    return {array.device.name: None, **_gpus()} if type(array) is DeviceArray else _gpus()
+
+
+def _pass_over(name: str, error: Exception) -> None:
+    """Each runtime has errors of its own, and none is fatal unless that backend was demanded."""
+    if _state.only:
+        raise error
+    if os.environ.get("WHEELSET_DEBUG"):
+        sys.stderr.write(f"wheelset_kernels: passing over {name}: {error!r}\n")
 
 
 def place(array: Any) -> DeviceArray | None:
     """Put an array on the first device that can hold it."""
-    return _try_gpus(lambda device: device.hold(array), array)
+    for name in _candidates(array):
+        try:
+            return open_device(name).hold(array)
+        except Exception as error:
+            _pass_over(name, error)
+    return None
 
 
 def run(
     op: str, outputs: Sequence[Layout], inputs: Sequence[Any], sizes: Sequence[Any]
 ) -> list[Any]:
     """Run an operation and return its results, which stay on a device if the first input was."""
-
-    def on_gpu(device: Device) -> list[Any]:
-        results = device.run(op, outputs, inputs, sizes)
-        _state.last = device.name
-        return results
-
-    if _gpu_backends() and inputs[0].nbytes and 0 not in outputs[0][0]:
-        results = _try_gpus(on_gpu, inputs[0])
-        if results:
+    for name in _candidates(inputs[0]):
+        if not inputs[0].nbytes or 0 in outputs[0][0]:
+            break  # No API launches an empty grid.
+        try:
+            results = open_device(name).run(op, outputs, inputs, sizes)
+        except Exception as error:
+            _pass_over(name, error)
+        else:
+            _state.last = name
             return results
     results = [empty(*layout) for layout in outputs]
     if results[-1].nbytes:
@@ -143,6 +149,8 @@ def _leave_gpus_to_parent() -> None:
     global _usable
     if _opened or _opening.locked():
         _usable = {}
+        _inherited.append(_opened.copy())  # Kept, since even freeing them would call the driver.
+        _opened.clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,7 +37,10 @@ class Gpu(Device):
         if limit < MIN_THREADS:
             raise RuntimeError(f"{self._device.name} runs no block of {MIN_THREADS} threads")
         threads = 1 << limit.bit_length() - 1
-        program = cl.Program(self._queue.context, self._source).build([f"-DTHREADS={threads}u"])
+        program = cl.Program(self._queue.context, self._source)
+        with warnings.catch_warnings():  # pyopencl warns of any log, and some drivers always log.
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program.build([f"-DTHREADS={threads}u"])
         kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         limit = min(map(self._kernel_limit, kernels.values()))
         if limit < threads:
