@@ -9,6 +9,7 @@ from wheelset.model import Model, doc
 
 Install = Literal["always", "auto", "extra"]
 Version = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+){0,2}$")]
+Limit = Annotated[str, Meta(pattern=r"^\w+(\[[0-2]\])?$")]
 Architecture = Annotated[
     str, Meta(pattern=r"^((sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-z-]+(:[a-z]+[+-])*)$")
 ]
@@ -34,7 +35,9 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
     features: Annotated[tuple[str, ...], doc("Device features, by the API's names.")] = ()
     extensions: Annotated[tuple[str, ...], doc("Device extensions.")] = ()
     subgroup_sizes: Annotated[tuple[int, ...], doc("The subgroup sizes that work.")] = ()
-    limits: Annotated[dict[str, int], doc("The lowest value of each named device limit.")] = {}
+    limits: Annotated[
+        dict[Limit, int], doc("The lowest value of each device limit; `name[0]` is one dimension.")
+    ] = {}
     memory: Annotated[int, doc("The least device memory, in MiB.")] = 0
 
 

@@ -61,8 +61,10 @@ def explain() -> dict[str, Any]:
 
 def import_module(name: str) -> None:
     """Replace the stand-in for an extension module that no package encloses with the real one."""
-    del sys.modules[name]
+    stand_in = sys.modules.pop(name)
     __import__(name)
+    # Another thread may already be waiting with the stand-in in hand.
+    vars(stand_in).update({k: v for k, v in vars(sys.modules[name]).items() if k != "__spec__"})
     if name == MANIFEST["package"] and not hasattr(sys.modules[name], "__path__"):
         sys.modules[name].__path__ = [os.path.join(_FOLDER, "public")]
 

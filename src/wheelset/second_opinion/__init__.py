@@ -52,8 +52,10 @@ def gather(
         answer = _ask(python, api, env)
         if answer.skipped:
             return Opinion(api, LIBRARIES[api], answer.skipped)
-        found = disagreements(reports[api].get("devices", ()), answer.devices)
-        return Opinion(api, LIBRARIES[api], None, tuple(found))
+        views = [reports[api].get("devices", []), answer.devices]
+        if api == "opencl":  # of a driver that is named twice, some ICD loaders list both
+            views = [list({device["name"]: device for device in view}.values()) for view in views]
+        return Opinion(api, LIBRARIES[api], None, tuple(disagreements(*views)))
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(consult, [api for api in reports if api in LIBRARIES]))

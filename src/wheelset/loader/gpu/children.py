@@ -11,9 +11,12 @@ import os
 import sys
 import time
 
+from . import interpreter
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Callable, Mapping, Sequence
+    from threading import Thread
     from typing import IO, Any
 
 MARK = b"\0wheelset answer\0"
@@ -36,42 +39,26 @@ _PASSING_SIGNS = (
 )
 
 
-def time_limit(default: float) -> float:
-    try:
-        limit = float(os.environ.get("WHEELSET_TIMEOUT", ""))
-    except ValueError:
-        return default
-    return min(limit, 86400) if limit > 0 else default
-
-
-def interpreter() -> str | None:
-    """A real Python. In a frozen or embedding program, `sys.executable` is that program."""
-    if getattr(sys, "frozen", False):
-        return None
-    version = "{}.{}".format(*sys.version_info)
-    usual = "python.exe" if sys.platform == "win32" else f"bin/python{version}"
-    for path in (sys.executable or "", os.path.join(sys.exec_prefix, usual)):
-        if os.path.basename(path).lower().startswith(("python", "pypy")) and os.path.isfile(path):
-            return path
-    return None
-
-
 def by_fork() -> bool:
     """Whether children are copies of this process. macOS's frameworks do not survive that."""
     return sys.platform == "linux" and not may_relaunch and not interpreter()
 
 
-def run(jobs: Sequence[Mapping[str, Any]], limit: float) -> list[dict[str, Any]]:
-    """The outcome of each job, within `limit` seconds. A job's `variables` join its environment."""
+def run(jobs: Sequence[Mapping[str, Any]], limit: float, grace: float = 2) -> list[dict[str, Any]]:
+    """The outcome of each job, within `limit` seconds. A job's `variables` join its environment.
+
+    A driver is slow to let go of a process, and one that is stuck in it cannot even be killed.
+    Children that have not gone `grace` seconds after the end are collected in the background.
+    """
     if not (interpreter() or may_relaunch or by_fork()):
-        reason = f"this program has no Python to start; it must first import {__package__}.frozen"
+        reason = f"has no Python to run in; this program must first import {__package__}.frozen"
         return [{"error": reason} for _ in jobs]
     deadline = time.monotonic() + limit
     children: list[_Child] = []
     try:
         for job in jobs:
             children.append(_Child({**job, "limit": limit}))
-        for child in children:
+        for child in children:  # only now, so that no fork sees these threads
             child.listen()
         for child in children:
             child.wait(deadline)
@@ -80,8 +67,9 @@ def run(jobs: Sequence[Mapping[str, Any]], limit: float) -> list[dict[str, Any]]
     finally:
         for child in children:
             child.kill()
+        deadline = time.monotonic() + grace
         for child in children:
-            child.reap()
+            child.collect(deadline)
     return [child.outcome(limit) for child in children]
 
 
@@ -89,20 +77,21 @@ class _Child:
     """One process. It reads its job from standard input, and answers on standard output."""
 
     def __init__(self, job: dict[str, Any]) -> None:
-        import threading
-
         self._job = job
-        self._process = _Fork(job) if by_fork() else _spawn(job)
+        self._process = _start(job)
         self._answer: dict[str, Any] | None = None
         self._noise = b""
-        self._late = False
+        self._late = self._gone = False
         self._status: int | None = None
-        self._talker = threading.Thread(target=self._talk, daemon=True)
-        self._drainer = threading.Thread(target=self._drain, daemon=True)
+        self._threads: list[Thread] = []
 
     def listen(self) -> None:
-        self._drainer.start()
-        self._talker.start()
+        from threading import Thread
+
+        for work in (self._talk, self._reap, self._drain):
+            thread = Thread(target=work, daemon=True)
+            thread.start()
+            self._threads.append(thread)
 
     def _talk(self) -> None:
         """Stops at the answer's end, since a driver's own helper may hold the pipe open."""
@@ -125,31 +114,28 @@ class _Child:
             while data := os.read(stream.fileno(), 65536):
                 self._noise = (self._noise + data)[-_NOISE_KEPT:]
 
+    def _reap(self) -> None:
+        self._status = self._process.wait()
+        self.kill()  # whatever it left behind
+        self._gone = True
+
     def wait(self, deadline: float) -> None:
-        self._talker.join(max(0, deadline - time.monotonic()))
-        self._late = self._talker.is_alive()
-        if not self._late and self._answer is None:
-            self.reap()  # learn how it died before killing it
+        talker = self._threads[0]
+        talker.join(max(0, deadline - time.monotonic()))
+        self._late = talker.is_alive()
+        if not self._late and "value" not in (self._answer or ()):
+            self.collect(time.monotonic() + 2)  # how it died, and its last words
 
     def kill(self) -> None:
         try:
-            if sys.platform == "win32":
+            if not self._gone:  # or its number may be another's by now
                 self._process.kill()
-            else:
-                os.killpg(self._process.pid, 9)
         except OSError:
             pass
 
-    def reap(self) -> None:
-        """Bounded, as a process that is stuck inside a driver cannot even be killed."""
-        deadline = time.monotonic() + 2
-        while self._status is None and time.monotonic() < deadline:
-            self._status = self._process.poll()
-            if self._status is None:
-                time.sleep(0.001)
-        for thread in (self._talker, self._drainer):
-            if thread.is_alive():
-                thread.join(0.2)
+    def collect(self, deadline: float) -> None:
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
 
     def outcome(self, limit: float) -> dict[str, Any]:
         if self._answer and "value" in self._answer:
@@ -177,9 +163,10 @@ def _death(status: int | None) -> str:
     return f"crashed with {names.get(-status, f'signal {-status}')}"
 
 
-def _spawn(job: Mapping[str, Any]) -> Any:
-    import subprocess
-
+def _start(job: Mapping[str, Any]) -> Any:
+    """A Popen, or something like one."""
+    if by_fork():
+        return _Process(lambda files: _fork(job, files))
     kept = ("PYTHONPYCACHEPREFIX", "PYTHONHOME", "PYTHONUTF8", "PYTHONUSERBASE")
     variables = {
         name: value
@@ -196,48 +183,62 @@ def _spawn(job: Mapping[str, Any]) -> Any:
         command = [python, flags, "-c", _BOOT, root, f"{__package__}.child"]
     else:
         command, variables[RELAUNCHED] = [sys.executable], __name__
-    pipe = subprocess.PIPE
-    return subprocess.Popen(
-        command,
-        env=variables,
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
+    if sys.platform == "win32":
+        from subprocess import CREATE_NO_WINDOW, PIPE, Popen
+
+        pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
+        return Popen(command, env=variables, creationflags=CREATE_NO_WINDOW, **pipes)
+    return _Process(lambda files: _spawn(command, variables, files))
 
 
-class _Fork:
-    """A copy of this process that does a job and never returns to the program. Like a Popen."""
+def _spawn(command: list[str], variables: dict[str, str], files: Sequence[int]) -> int:
+    if files[0] == 0:  # this process has no standard input, and a dup2 onto itself does nothing
+        os.set_inheritable(0, True)
+    actions = [(os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(files)]
+    return os.posix_spawn(command[0], command, variables, file_actions=actions, setpgroup=0)
 
-    def __init__(self, job: Mapping[str, Any]) -> None:
-        from . import child
 
+def _fork(job: Mapping[str, Any], files: Sequence[int]) -> int:
+    """Make a copy of this process, which does the job and never returns to the program."""
+    from . import child
+
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        os.setpgid(0, 0)
+        for number, file in enumerate(files):
+            os.dup2(file, number)
+        os.environ.update(job.get("variables", {}))
+        # Half-done imports, the package's among them, must start afresh.
+        for name, module in list(sys.modules.items()):
+            if getattr(getattr(module, "__spec__", None), "_initializing", False):
+                del sys.modules[name]
+        child.serve()
+    finally:
+        os._exit(1)
+
+
+class _Process:
+    """A child and its three pipes. Importing subprocess would take as long as starting it."""
+
+    def __init__(self, start: Callable[[Sequence[int]], int]) -> None:
         request, answer, noise = os.pipe(), os.pipe(), os.pipe()
-        theirs = (request[0], answer[1], noise[1])
-        self.pid = os.fork()
-        if self.pid == 0:
-            try:
-                os.setsid()
-                for number, file in enumerate(theirs):
-                    os.dup2(file, number)
-                os.environ.update(job.get("variables", {}))
-                # Half-done imports, the package's among them, must start afresh.
-                for name, module in list(sys.modules.items()):
-                    if getattr(getattr(module, "__spec__", None), "_initializing", False):
-                        del sys.modules[name]
-                child.serve()
-            finally:
-                os._exit(1)
-        for file in theirs:
-            os.close(file)
         self.stdin: IO[bytes] = os.fdopen(request[1], "wb")
         self.stdout, self.stderr = os.fdopen(answer[0], "rb"), os.fdopen(noise[0], "rb")
-
-    def poll(self) -> int | None:
+        theirs = (request[0], answer[1], noise[1])
         try:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-        except ChildProcessError:
+            self.pid = start(theirs)
+        finally:
+            for file in theirs:
+                os.close(file)
+
+    def kill(self) -> None:
+        """End it with all that it started."""
+        os.killpg(self.pid, 9)
+
+    def wait(self) -> int:
+        try:
+            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        except ChildProcessError:  # SIGCHLD is ignored
             return 0
-        return os.waitstatus_to_exitcode(status) if pid else None

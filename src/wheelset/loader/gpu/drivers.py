@@ -12,7 +12,7 @@ from ..cpu import architecture, system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
 # `libcuda.so` is left out on purpose: that name is often the toolkit's stub.
@@ -46,8 +46,8 @@ def find(apis: Iterable[str]) -> dict[str, dict[str, Any]]:
     """For each API, the `library` to open and the `files` that identify it, or an `error`."""
     if system() == "macos":
         return {api: _metal() if api == "metal" else _absent(api) for api in apis}
-    linker_cache = b"" if system() == "windows" else read(LINKER_CACHE)
-    return {api: _driver(api, linker_cache) for api in apis}
+    search = _Search()
+    return {api: _driver(api, search) for api in apis}
 
 
 def variables() -> list[tuple[str, str]]:
@@ -117,12 +117,12 @@ def _metal() -> dict[str, Any]:
     return {"library": f"{_METAL}/Metal", "files": [os.uname().version]}
 
 
-def _driver(api: str, linker_cache: bytes) -> dict[str, Any]:
+def _driver(api: str, search: _Search) -> dict[str, Any]:
     names = _LIBRARIES.get(system(), _LIBRARIES["linux"]).get(api)
     if not names:
         return _absent(api)
     for name in names:
-        files = _locate(name, linker_cache)
+        files = search.locate(name)
         if files:
             break
     else:
@@ -131,35 +131,48 @@ def _driver(api: str, linker_cache: bytes) -> dict[str, Any]:
         vendors = _vulkan_drivers() if api == "vulkan" else _opencl_drivers()
         # The system's library only leads to drivers. One that the user points at may be a driver
         # itself, as on phones, and Windows lists its drivers with the display adapters.
-        if not vendors and system() != "windows" and not _in(_own_folders(), name):
+        if not vendors and system() != "windows" and not _in(search.own, name):
             return {"error": f"no driver is installed ({name} has no ICD file to load)"}
         for vendor in vendors:
-            files += [stamp(vendor), *_locate(_vendor_library(vendor), linker_cache)]
+            files += [stamp(vendor), *search.locate(_vendor_library(vendor))]
     return {"library": name, "files": files}
 
 
-def _locate(name: str, linker_cache: bytes) -> list[object]:
-    """The stamps of the files that the system may load for a library's name."""
-    if not name or os.path.isabs(name):
-        return _in([""], name)
-    if system() == "windows":
-        system32 = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
-        return _in([os.path.dirname(sys.executable or ""), system32], name)
-    cached, ending = [], os.fsencode(f"/{name}\0")
-    end = linker_cache.find(ending)
-    while end >= 0:
-        cached.append(os.fsdecode(linker_cache[linker_cache.rfind(b"\0", 0, end) + 1 : end]))
-        end = linker_cache.find(ending, end + 1)
-    return _in(_own_folders(), name) or _in(cached, name) or _in(_default_folders(), name)
+class _Search:
+    """The places where the system looks for a library, in its order."""
+
+    def __init__(self) -> None:
+        self.own: list[str] = []
+        self._cache = b""
+        if system() == "windows":
+            system32 = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32")
+            self._default = [os.path.dirname(sys.executable or ""), system32]
+            return
+        if path := os.environ.get("LD_LIBRARY_PATH"):
+            self.own = [folder or "." for folder in path.replace(";", ":").split(":")]
+        self._cache = read(LINKER_CACHE)
+        if self._cache.startswith(b"glibc-ld.so.cache1.1"):  # only the strings are of use
+            self._cache = self._cache[48 + 24 * int.from_bytes(self._cache[20:24], "little") :]
+        self._default = _default_folders()
+
+    def locate(self, name: str) -> list[object]:
+        """The stamps of the files that may be loaded for a library's name or path."""
+        if not name or os.path.isabs(name):
+            return [stamp(name)]
+        return _in(self.own, name) or _in(self._cached(name), name) or _in(self._default, name)
+
+    def _cached(self, name: str) -> Iterator[str]:
+        ending = os.fsencode(f"/{name}\0")
+        end = self._cache.find(ending)
+        while end >= 0:
+            yield os.fsdecode(self._cache[self._cache.rfind(b"\0", 0, end) + 1 : end])
+            end = self._cache.find(ending, end + 1)
 
 
 def _in(folders: Iterable[str], name: str) -> list[object]:
-    return list(filter(None, (stamp(os.path.join(folder, name)) for folder in folders)))
-
-
-def _own_folders() -> list[str]:
-    path = os.environ.get("LD_LIBRARY_PATH")
-    return path.replace(";", ":").split(":") if path else []
+    # Most are missing, and `access` says so without the cost of an exception.
+    paths = [f"{folder}/{name}" for folder in folders]
+    return [stamp(path) for path in paths if os.access(path, os.F_OK)]
 
 
 def _default_folders() -> list[str]:
@@ -177,9 +190,9 @@ def _paths(variable: str, default: str = "") -> list[str]:
 def _icd_files(places: Iterable[str], suffix: str) -> list[str]:
     found = []
     for place in places:
-        if os.path.isfile(place):
+        if place.endswith(suffix) and os.path.isfile(place):
             found.append(place)
-        found += [os.path.join(place, name) for name in listing(place) if name.endswith(suffix)]
+        found += [f"{place}/{name}" for name in listing(place) if name.endswith(suffix)]
     return found
 
 
@@ -208,11 +221,11 @@ def _opencl_drivers() -> list[str]:
 def _vendor_library(vendor: str) -> str:
     """The library that an ICD file names. An update may change it and leave the file alone."""
     if vendor.endswith(".icd"):
-        return os.fsdecode(read(vendor)).strip()
+        return os.fsdecode(read(vendor).partition(b"\0")[0]).strip()
     if not vendor.endswith(".json"):
         return vendor
     _, _, rest = read(vendor).partition(b'"library_path"')
-    name = os.fsdecode(rest.partition(b'"')[2].partition(b'"')[0])
+    name = os.fsdecode(rest.partition(b'"')[2].partition(b'"')[0].partition(b"\0")[0])
     return os.path.abspath(os.path.join(os.path.dirname(vendor), name)) if "/" in name else name
 
 

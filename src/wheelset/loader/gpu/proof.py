@@ -6,7 +6,7 @@ import os
 import sys
 
 from ..compare import differences
-from . import children, drivers
+from . import children, drivers, interpreter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def prove(
     """
     job = {
         "path": _import_path(sites),
-        "site": not sys.flags.no_site and bool(children.interpreter()),
+        "site": not sys.flags.no_site and bool(interpreter()),
     }
     shared = {"WHEELSET_DEBUG": "0"}
     if sys.platform == "linux":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import children, drivers, probe, rules
+from . import CHECK_SECONDS, PROBE_SECONDS, drivers, interpreter, rules, time_limit
 from .cache import DAY, Cache
 
 TYPE_CHECKING = False
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     Table = Mapping[str, Any]
 
-CHECK_TIME_LIMIT = 60
 _FILES_WATCHED = 64
 
 
@@ -78,8 +77,8 @@ class Selection:
             self._candidates.append(candidate)
             if not self.winner and self._passes(candidate):
                 self.winner = candidate
-        if len(self._candidates) > 1 and children.by_fork():
-            self.usable()  # a later fork would already hold the winner's libraries
+        if len(self._candidates) > 1 and not interpreter():
+            self.usable()  # children may be forks, and a later one would hold the winner's code
         if self._absent and not self._forced:
             self._tell(self._absent[0], ranked[self._absent[0]][1][0]["name"])
 
@@ -88,13 +87,19 @@ class Selection:
         present = [api for api in found if "error" not in found[api]]
         if not present:
             return found
+
+        def ask(missing: Iterable[str]) -> dict[str, dict[str, Any]]:
+            from . import probe
+
+            return probe.ask({api: found[api] for api in missing})
+
         self._cache = Cache()
         shared, hardware = (self._manifest["build"], drivers.variables()), drivers.hardware()
         reports = self._cache.fetch(
             {api: (shared, hardware, found[api]) for api in present},
-            lambda missing: probe.ask({api: found[api] for api in missing}),
+            ask,
             lifetime=DAY,
-            patience=children.time_limit(probe.TIME_LIMIT) + 5,
+            patience=time_limit(PROBE_SECONDS) + 5,
             retry=bool(self._forced),
         )
         # Without `hardware`: a verdict outlasts a restart if the devices turn out to be the same.
@@ -124,7 +129,7 @@ class Selection:
 
     def _verdict(self, candidate: Candidate) -> dict[str, Any]:
         name, sites = candidate.name, (self._site, candidate.site)
-        limit = children.time_limit(CHECK_TIME_LIMIT)
+        limit = time_limit(CHECK_SECONDS)
 
         def prove(_: object) -> dict[str, dict[str, Any]]:
             from .proof import prove
@@ -220,7 +225,13 @@ def _noted(result: dict[str, Any]) -> dict[str, Any]:
 def _software(sites: Iterable[str]) -> object:
     """A value that changes with the packages and libraries that a backend may rely on."""
     folders = {*sites, *(p for p in sys.path if isinstance(p, str) and p.endswith("-packages"))}
-    installed = [n for f in sorted(folders) for n in drivers.listing(f) if n.endswith(".dist-info")]
+    installed = sorted([name for f in folders for name in _names(f) if name.endswith(".dist-info")])
     if sys.platform == "win32":
         return sys.version, installed, os.environ.get("PATH")
     return sys.version, installed, drivers.library_path(), drivers.stamp(drivers.LINKER_CACHE)
+
+
+def _names(folder: str) -> Iterable[str]:
+    """A large site-packages is slow to list, and the import system has usually just done so."""
+    known = getattr(sys.path_importer_cache.get(folder), "_path_cache", None)
+    return known or drivers.listing(folder)

@@ -1,0 +1,110 @@
+"""What the GPU choice costs an import, beside importing cupy or pyopencl and asking them.
+
+    python benchmarks/gpu_import.py [RUNS]
+
+Prints one JSON row per comparison: medians of fresh processes, taken in turns, each timed from
+inside. It needs only the standard library, so it runs on a GPU machine without wheelset's tools.
+"""
+
+import compileall
+import importlib.util
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(REPOSITORY / "src"))
+
+from wheelset.loader import cpu  # noqa: E402
+from wheelset.loader.gpu import probe, rules  # noqa: E402
+
+PEERS = {
+    "cupy": "import cupy; r = cupy.cuda.runtime\n"
+    "[r.getDeviceProperties(i) for i in range(r.getDeviceCount())]",
+    "pyopencl": "import pyopencl as cl\n"
+    "[(d.name, d.extensions) for p in cl.get_platforms() for d in p.get_devices()]",
+}
+FIRST_PROBE = "from _wheelset_gpu.gpu import probe; probe.machine()"
+CACHED = "from _wheelset_gpu import active; assert active.gpu_choice['chosen']"
+CPU_ONLY = "from _wheelset_cpu import active"
+
+
+def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
+    """The loader as a wheel carries it, for a package with these backends and no code."""
+    folder = f"_wheelset_{name}"
+    shutil.copytree(REPOSITORY / "src/wheelset/loader", site / folder)
+    features = tomllib.loads((REPOSITORY / "variants/features.toml").read_text())["features"]
+    layer = {"files": {}, "modules": {}, "needs": {}}
+    variants = [{"name": "baseline", "level": "baseline", "layer": layer}]
+    backends = []
+    for api in apis:
+        own = f"{folder}_{api}"
+        (site / own).mkdir()
+        (site / own / "stamp").touch()
+        backends.append({"name": api, "folder": own, "stamp": f"{own}/stamp", "variants": variants})
+    manifest = {
+        "name": name,
+        "version": "1",
+        "build": "1",
+        "package": folder,
+        "folder": folder,
+        "features": features[cpu.architecture()],
+        "levels": {"baseline": []},
+        "aliases": {},
+        "common": layer,
+        "variants": variants,
+        "backends": backends,
+        "openers": [],
+    }
+    (site / folder / "manifest.py").write_text(f"MANIFEST = {manifest!r}\n")
+    compileall.compile_dir(site / folder, quiet=1)
+
+
+def milliseconds(code: str, site: Path, variables: dict[str, str]) -> float:
+    timed = (
+        f"import sys, time; sys.path.append({str(site)!r}); start = time.perf_counter()\n{code}\n"
+        "print((time.perf_counter() - start) * 1000)"
+    )
+    command = [sys.executable, "-c", timed]
+    return float(subprocess.check_output(command, env=os.environ | variables).split()[-1])
+
+
+def row(work: str, peer: str, ours: float, theirs: float) -> None:
+    times = {"ours": round(ours, 2), "theirs": round(theirs, 2)}
+    print(json.dumps({"work": work, "peer": peer, **times, "unit": "ms"}))
+
+
+def main(runs: int = 11) -> None:
+    reports = probe.machine()
+    with_devices = [api for api, report in reports.items() if report.get("devices")]
+    if not with_devices:
+        sys.exit("no GPU driver here has a device, not even in software")
+    usable, _ = rules.rank([{"name": api} for api in rules.APIS], reports)
+    forced = "" if usable else with_devices[-1]
+    note = f" ({forced} in software, forced)" if forced else ""
+    serves = {"cupy": "cuda", "pyopencl": "opencl"}
+    peers = [p for p in PEERS if serves[p] in with_devices and importlib.util.find_spec(p)]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        site = Path(scratch, "site")
+        install(site, "gpu", rules.APIS)
+        install(site, "cpu", ())
+        variables = {"WHEELSET_CACHE": str(Path(scratch, "cache")), "WHEELSET_GPU": forced}
+        codes = [CACHED, CPU_ONLY, FIRST_PROBE, *(PEERS[peer] for peer in peers)]
+        rounds = [[milliseconds(code, site, variables) for code in codes] for _ in range(runs + 1)]
+    cached, cpu_only, first, *theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+
+    row(f"Import with a cached GPU choice{note}", "the CPU choice alone", cached, cpu_only)
+    for peer, time in zip(peers, theirs, strict=True):
+        row(f"Import with a cached GPU choice{note}", peer, cached, time)
+        row("First probe of all GPU APIs", peer, first, time)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

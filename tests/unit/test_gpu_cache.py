@@ -1,0 +1,111 @@
+"""The loader's cache, and the file checks that its keys are made of."""
+
+import os
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheelset.loader.gpu import cache, drivers
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def fetch(store, key, result):
+    options = {"lifetime": 1e9, "patience": 1, "retry": False}
+    return store.fetch({"name": key}, lambda _: {"name": result}, **options)["name"]
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHEELSET_CACHE", str(tmp_path))
+    return cache.Cache()
+
+
+def test_any_damage_to_an_entry_is_a_miss(store, tmp_path):
+    fetch(store, "key", {"value": "old"})
+    (entry,) = tmp_path.glob("*.entry")
+    sound = entry.read_bytes()
+
+    @given(st.integers(0, len(sound) - 1), st.integers(1, 255), st.booleans())
+    def damage(position, bits, cut):
+        rest = b"" if cut else bytes([sound[position] ^ bits]) + sound[position + 1 :]
+        entry.write_bytes(sound[:position] + rest)
+        assert fetch(store, "key", {"value": "new"}) == {"value": "new"}
+
+    assert fetch(store, "key", {"value": "new"}) == {"value": "old"}
+    damage()
+
+
+@pytest.mark.parametrize("replace", [os.mkfifo, os.mkdir, lambda path: os.symlink("other", path)])
+def test_an_entry_that_is_no_plain_file_is_neither_followed_nor_waited_for(
+    store, tmp_path, replace
+):
+    fetch(store, "key", {"value": "old"})
+    (entry,) = tmp_path.glob("*.entry")
+    other = entry.rename(tmp_path / "other")
+    before = other.read_bytes()
+    replace(entry)
+    assert fetch(store, "key", {"value": "new"}) == {"value": "new"}
+    assert other.read_bytes() == before
+
+
+def test_the_cache_stays_small_and_spares_other_files(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_MAX_ENTRIES", 8)
+    (tmp_path / "diary.entry").touch()
+    assert store.first_time("notice")
+    for key in range(30):
+        fetch(store, key, {})
+    assert len(list(tmp_path.iterdir())) <= 10
+    assert (tmp_path / "diary.entry").exists() and not store.first_time("notice")
+
+
+@pytest.mark.parametrize("unsafe", ["shared", "link"])
+def test_a_temporary_folder_that_others_could_have_made_is_not_used(tmp_path, monkeypatch, unsafe):
+    monkeypatch.delenv("WHEELSET_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    folder = tmp_path / "cache/wheelset-gpu"
+    assert cache.Cache().folder == str(folder)
+    if unsafe == "shared":
+        folder.chmod(0o777)
+    else:
+        folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
+    assert cache.Cache().folder == str(tmp_path / f"wheelset-gpu-{os.geteuid()}")
+
+
+def test_without_a_folder_work_is_done_each_time_and_no_notice_is_given(store):
+    store.folder = None
+    assert [fetch(store, "key", {"value": n}) for n in (1, 2)] == [{"value": 1}, {"value": 2}]
+    assert not store.first_time("notice")
+
+
+def test_a_driver_is_found_through_the_linkers_cache(tmp_path, monkeypatch):
+    library = tmp_path / "wsl/libcuda.so.1"
+    library.parent.mkdir()
+    library.touch()
+    header = b"glibc-ld.so.cache1.1" + (1).to_bytes(4, "little") + bytes(48)
+    (tmp_path / "ld.so.cache").write_bytes(header + f"{library}\0/gone/libcuda.so.1\0".encode())
+    monkeypatch.setattr(drivers, "LINKER_CACHE", str(tmp_path / "ld.so.cache"))
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    assert drivers.find(["cuda"])["cuda"]["files"] == [drivers.stamp(str(library))]
+
+
+@pytest.mark.parametrize(
+    ("api", "variable", "name", "text"),
+    [
+        ("vulkan", "VK_DRIVER_FILES", "a.json", '{"ICD": {"library_path": "./libvendor.so"}}'),
+        ("opencl", "OCL_ICD_VENDORS", "a.icd", "FOLDER/libvendor.so\n"),
+    ],
+)
+def test_an_update_behind_an_icd_file_is_noticed(tmp_path, monkeypatch, api, variable, name, text):
+    for library in ("libvulkan.so.1", "libOpenCL.so.1", "libvendor.so"):
+        (tmp_path / library).touch()
+    (tmp_path / name).write_text(text.replace("FOLDER", str(tmp_path)))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv(variable, str(tmp_path))
+    before = drivers.find([api])
+    assert drivers.find([api]) == before
+    (tmp_path / "libvendor.so").write_text("newer")
+    assert drivers.find([api]) != before
