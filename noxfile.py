@@ -18,6 +18,7 @@
 #   "pyelftools>=0.32",
 #   "requests>=2.32",
 #   "rich>=14",
+#   "shtab>=1.7",
 #   "tomlkit>=0.13",
 #   "twine>=6.2",
 #   "uv>=0.14",
@@ -72,7 +73,23 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests that download and build third-party projects."""
     install(session, "test")
-    session.run("pytest", "-m", "slow and not container", *session.posargs)
+    session.run("pytest", "-m", "slow and not container and not adoption", *session.posargs)
+
+
+@nox.session(reuse_venv=True, default=False)
+def adoption(session: nox.Session) -> None:
+    """Release ten projects from PyPI with only config added; `-- -k NAME` picks some."""
+    install(session, "test")
+    session.run("pytest", "-m", "adoption", "--verbose", *session.posargs)
+
+
+@nox.session(venv_backend="none", default=False)
+def reference(session: nox.Session) -> None:
+    """Write the config's reference page and JSON Schema from its model."""
+    from wheelset import schema
+
+    (ROOT / "docs" / "configuration.md").write_text(schema.reference(), encoding="utf-8")
+    (ROOT / "docs" / "wheelset.schema.json").write_bytes(schema.as_json())
 
 
 @nox.session(reuse_venv=True)

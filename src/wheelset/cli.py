@@ -18,6 +18,8 @@ COMMANDS = {
     "ci": "write the GitHub Actions release workflow",
     "setup": "install the compilers and emulators that a release uses",
     "doctor": "show this machine's CPU and GPUs",
+    "schema": "print the JSON Schema of [tool.wheelset]",
+    "completion": "print a completion script for a shell",
 }
 
 EXAMPLES = """\

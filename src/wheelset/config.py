@@ -73,7 +73,7 @@ class CI(Model, frozen=True, kw_only=True):
 
 
 class Config(BuildOptions, frozen=True, kw_only=True):
-    """`[tool.wheelset]`. Every key is optional."""
+    """What to build, and how to test it."""
 
     preset: Annotated[str, doc("How a variant becomes build options: `flags` or `ggml`.")] = "flags"
     cpu: Annotated[

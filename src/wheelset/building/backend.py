@@ -83,6 +83,7 @@ class Backend:
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
         variables = {
+            "CMAKE_BUILD_PARALLEL_LEVEL": str(host.cores() + 1),  # Makefiles default to one job
             **clean_variables(),
             "PATH": self.search_path,
             # The copy may lie inside the user's repository, which is not the copy's.

@@ -14,7 +14,7 @@ _NATIVE_HINTS = ("cmake", "meson", "cython", "mypyc", "cffi", "pythran", "scikit
 
 def check(workspace: Workspace) -> None:
     """Raise with every reason why a build could not start."""
-    _require_native_code(workspace)
+    require_native_code(workspace)
     problems: dict[str, None] = {}
     for platform in workspace.plan.platforms.values():
         for variant in platform.variants.values():
@@ -28,7 +28,7 @@ def check(workspace: Workspace) -> None:
         raise UsageError("\n".join(problems))
 
 
-def _require_native_code(workspace: Workspace) -> None:
+def require_native_code(workspace: Workspace) -> None:
     project, paths = workspace.project, workspace.source.paths
     if any(path.lower().endswith(_NATIVE_SUFFIXES) for path in paths):
         return

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wheelset import binaries, files, wheels
 from wheelset.artifacts import Built
-from wheelset.building import backend, cache, options, toolchain
+from wheelset.building import backend, cache, options, runpaths, toolchain
 from wheelset.building.repair import repair
 from wheelset.building.toolchain import Toolchain
 from wheelset.cross import building as cross
@@ -86,7 +86,11 @@ def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dic
             settings = cross.settings(project, platform, settings)
         wheel = builder.build("wheel", scratch, variables, settings)
         versions = builder.requirement_versions()
-        if not any(map(binaries.read, wheels.unpack(wheel, scratch / "unpacked").values())):
+        paths = wheels.unpack(wheel, scratch / "unpacked")
+        found = {name: binary for name, path in paths.items() if (binary := binaries.read(path))}
+        if not found:
             raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
+        if runpaths.mend(paths, found, workspace.work):
+            wheels.pack(wheel, paths)
         repair(wheel, out, platform, variant)  # it may copy libraries out of the build's folders
     return versions

@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelset import files, manifest, resources, wheels
 from wheelset.artifacts import Built, ShippedVariant, WheelFamily
 from wheelset.errors import BuildError
-from wheelset.merge import hooks, layers, metadata
+from wheelset.merge import freezing, hooks, layers, metadata
 from wheelset.merge.builds import Build, is_importable
 from wheelset.merge.relocate import link_by_install_name
 from wheelset.plan import PlatformPlan
@@ -137,6 +137,7 @@ class Family:
                 contents[entry.source_file] = hooks.stand_in(loader)
         home = posixpath.dirname(self._main.file) if self._main.is_package else f"{loader}/public"
         contents[f"{home}/_wheelset.py"] = hooks.public_module(loader)
+        contents |= freezing.files(self._baseline, loader, has_backends=len(self._stores) > 1)
         if self._check:
             contents[self._check] = (
                 self._project.root / str(self._project.config.check)

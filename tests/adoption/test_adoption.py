@@ -1,0 +1,63 @@
+"""Ten projects that we did not write, released with no edit to their source.
+
+The projects and their caches stay in `.nox/adoption` (or ADOPTION_FOLDER), beside `results.md`.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support import sdists, user
+from support.user import needs_linux, needs_qemu
+from wheelset import record
+from wheelset.report import view
+
+pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
+
+FOLDER = Path(os.environ.get("ADOPTION_FOLDER", user.REPOSITORY / ".nox" / "adoption"))
+HARD_CODED = "fht-cpu"
+
+
+@pytest.fixture(scope="module")
+def table():
+    rows = []
+    yield rows
+    head = "| Project | Config lines | Variants | Wheel | Separate wheels | Best speed-up |\n"
+    (FOLDER / "results.md").write_text(head + "|---|--:|--:|--:|--:|---|\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("name", [name for name in sdists.VERSIONS if name != HARD_CODED])
+def test_it_releases_from_config_alone(name, table):
+    lines = len((sdists.ADOPTION / name / "config.toml").read_text().splitlines())
+    assert lines <= 10
+    root = sdists.adopt(name, FOLDER)
+    user.release(root, timeout=7200)
+
+    release = record.read(root / "dist")
+    (family,) = release.families
+    assert not release.unproven
+    passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
+    if "x86-64-v2-avx" not in family.wheels.left_out:
+        assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"
+        assert passed["qemu:Haswell"] == "x86-64-v3"
+
+    gains = [
+        (gain, benchmark, variant)
+        for variant in family.timings
+        for benchmark, gain in family.speedups(variant, "x86-64").items()
+    ]
+    apart = sum(path.stat().st_size for path in root.glob(".nox/wheelset/steps/build-*/*.whl"))
+    size = (root / "dist" / family.wheels.core).stat().st_size
+    table.append(
+        f"| {name} {release.version} | {lines} | {len(family.wheels.variants)} | {view.size(size)} "
+        f"| {view.size(apart)} | {'{:.2f}x ({}, `{}`)'.format(*max(gains))} |\n"
+    )
+
+
+def test_hard_coded_flags_stop_the_release_and_are_shown():
+    root = sdists.adopt(HARD_CODED, FOLDER)
+    error = user.release(root, code=1).stderr
+    assert "python/CMakeLists.txt:44" in error
+    assert "-mavx" in error
+    assert not (root / "dist").exists()

@@ -1,0 +1,52 @@
+"""Real projects from PyPI, with nothing added but a config table, a check and a noxfile."""
+
+import html
+import io
+import os
+import re
+import shutil
+import tarfile
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+ADOPTION = Path(__file__).resolve().parents[1] / "adoption"
+
+VERSIONS = {
+    "ggml-python": "0.0.45",
+    "soxr": "1.2.0",
+    "spglib": "2.8.0",
+    "pywhispercpp": "1.5.1",
+    "fht-cpu": "1.0.1",
+    "llama-cpp-python": "0.3.38",
+    "stable-diffusion-cpp-python": "0.4.7",
+    "pywavelets": "1.9.0",
+    "msgpack": "1.2.4",
+    "bottleneck": "1.6.1",
+}
+
+
+def download(name, folder):
+    """Unpack a project's sdist in `folder`, unless it is there already. Returns its root."""
+    root = Path(folder, name)
+    if not root.exists():
+        page = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{name}/"
+        with urllib.request.urlopen(page) as response:
+            links = re.findall(r'href="([^"]+)"', response.read().decode())
+        link = next(link for link in links if f"-{VERSIONS[name]}.tar.gz" in link)
+        with urllib.request.urlopen(urllib.parse.urljoin(page, html.unescape(link))) as response:
+            content = io.BytesIO(response.read())
+        with tarfile.open(fileobj=content) as archive:
+            archive.extractall(folder, filter="data")
+            Path(folder, archive.getnames()[0].partition("/")[0]).rename(root)
+    return root
+
+
+def adopt(name, folder, more=""):
+    root = download(name, folder)
+    own = (root / "pyproject.toml").read_text().partition("\n[tool.wheelset]")[0]
+    config = (ADOPTION / name / "config.toml").read_text()
+    (root / "pyproject.toml").write_text(f"{own}\n{config}{more}")
+    (root / "noxfile.py").write_text("import wheelset.nox\n\nwheelset.nox.register()\n")
+    shutil.copyfile(ADOPTION / name / "check.py", root / "check.py")
+    return root
