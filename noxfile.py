@@ -1,8 +1,10 @@
 # /// script
 # dependencies = [
 #   "auditwheel>=6.8; sys_platform == 'linux'",
+#   "bracex>=2.5",
 #   "build>=1.3",
 #   "capstone>=5.0.6,<6",
+#   "cibuildwheel>=4.4,<5",
 #   "delocate>=0.13; sys_platform == 'darwin'",
 #   "delvewheel>=1.13; sys_platform != 'darwin'",
 #   "filelock>=3.16",
@@ -15,6 +17,7 @@
 #   "patchelf>=0.17.2; sys_platform == 'linux'",
 #   "pip>=25",
 #   "platformdirs>=4",
+#   "py-rattler==0.30.*",
 #   "pyelftools>=0.32",
 #   "requests>=2.32",
 #   "rich>=14",
@@ -90,6 +93,13 @@ def reference(session: nox.Session) -> None:
 
     (ROOT / "docs" / "configuration.md").write_text(schema.reference(), encoding="utf-8")
     (ROOT / "docs" / "wheelset.schema.json").write_bytes(schema.as_json())
+
+
+@nox.session(reuse_venv=True, default=False)
+def container(session: nox.Session) -> None:
+    """Release through cibuildwheel, in podman, on an image that debootstrap makes here."""
+    install(session, "test")
+    session.run("pytest", "-m", "container", *session.posargs)
 
 
 @nox.session(reuse_venv=True)

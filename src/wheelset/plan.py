@@ -153,6 +153,9 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
         if platform.os not in entries.backends[backend].systems:
             left_out[backend] = f"there is no {backend} on {platform.os}"
             continue
+        if backend in platform.lacks:
+            left_out[backend] = f"there is no {backend} toolkit for {name}"
+            continue
         backends[backend] = _backend(project, backend)
         own = config.backends.get(backend, BackendOptions()).cpu
         if strays := [n for n in own if n in entries.levels_of(platform.arch) and n not in wanted]:

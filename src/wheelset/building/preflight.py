@@ -15,6 +15,11 @@ _NATIVE_HINTS = ("cmake", "meson", "cython", "mypyc", "cffi", "pythran", "scikit
 def check(workspace: Workspace) -> None:
     """Raise with every reason why a build could not start."""
     require_native_code(workspace)
+    if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
+        from wheelset.building import cibuildwheel
+
+        cibuildwheel.preflight(workspace)
+        return
     problems: dict[str, None] = {}
     for platform in workspace.plan.platforms.values():
         for variant in platform.variants.values():

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wheelset import binaries, files, wheels
 from wheelset.artifacts import Built
-from wheelset.building import backend, cache, options, runpaths, toolchain
+from wheelset.building import backend, cache, cibuildwheel, options, runpaths, toolchain
 from wheelset.building.repair import repair
 from wheelset.building.toolchain import Toolchain
 from wheelset.cross import building as cross
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 def inputs(workspace: Workspace, step: Step) -> object:
     platform = workspace.plan.platforms[step.platform]
+    if platform.builder == "cibuildwheel":
+        return cibuildwheel.inputs(workspace, step)
     variant = platform.variants[step.variant]
     tools = _toolchain(workspace, platform, variant)
     return [
@@ -38,6 +40,8 @@ def inputs(workspace: Workspace, step: Step) -> object:
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Built:
     platform = workspace.plan.platforms[step.platform]
+    if platform.builder == "cibuildwheel":
+        return cibuildwheel.execute(workspace, step, out)
     variant = platform.variants[step.variant]
     tools = _toolchain(workspace, platform, variant)
     if isinstance(tools, str):

@@ -1,0 +1,47 @@
+"""Which of cibuildwheel's builds belong to a platform. Any machine can tell, for any platform."""
+
+import sys
+from collections.abc import Mapping
+
+from wheelset import process
+from wheelset.building.cibuildwheel import own
+from wheelset.environments import clean_variables
+from wheelset.errors import UsageError
+from wheelset.plan import PlatformPlan
+from wheelset.project import Project
+
+_ARCHITECTURES = {
+    ("windows", "x86_64"): "AMD64",
+    ("windows", "aarch64"): "ARM64",
+    ("macos", "aarch64"): "arm64",
+}
+
+
+def command(platform: PlatformPlan, base: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """A command and its variables that narrow the project's selection to one platform."""
+    arch = _ARCHITECTURES.get((platform.os, platform.arch), platform.arch)
+    variables = {**base, "PYTHONIOENCODING": "utf-8"}
+    own.append(variables, "skip", "", "*-manylinux_*" if platform.musl else "*-musllinux_*")
+    # -P: the project's folder may hold a `build.py`, or another name that cibuildwheel imports.
+    program = [sys.executable, "-P", "-m", "cibuildwheel"]
+    return [*program, f"--platform={platform.os}", f"--archs={arch}"], variables
+
+
+def identifiers(
+    project: Project, platform: PlatformPlan, *, with_variables: bool = True
+) -> list[str]:
+    """What the project builds there. `with_variables` lets this machine's `CIBW_` ones count."""
+    base = {k: v for k, v in clean_variables().items() if with_variables or "CIBW_" not in k}
+    words, variables = command(platform, base)
+    words.append("--print-build-identifiers")
+    result = process.run(words, cwd=project.root, env=variables, check=False)
+    if result.returncode:
+        raise UsageError(f"{project.root}: {result.tail().strip()}")
+    return [line for line in result.output.splitlines() if "-" in line and " " not in line]
+
+
+def nothing_for(*platforms: str) -> str:
+    return (
+        "the project's `requires-python`, and cibuildwheel's `build` and `skip`, select nothing "
+        f"for {', '.join(platforms)}"
+    )

@@ -1,0 +1,92 @@
+"""GPU compilers that the build's image lacks: fetched here once, and mounted into each container."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from wheelset import files, host, process
+from wheelset.catalogue import Catalogue
+from wheelset.errors import BuildError
+from wheelset.plan import PlatformPlan
+
+log = logging.getLogger(__name__)
+
+# Builds that do not depend on this machine's distribution, where the catalogue names none.
+_PORTABLE = {"glslc": {"conda": ("shaderc",), "apk": ("shaderc",)}}
+_DONE = "fetched"
+
+
+def folder(platform: PlatformPlan) -> Path:
+    return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
+
+
+def packages(entries: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
+    """What provides a program, by package manager."""
+    listed = (tool.packages for tool in entries.tools.values() if program in tool.programs)
+    return _PORTABLE.get(program, {}) | next(listed, {})
+
+
+def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> list[Path]:
+    """The folders, below `folder`, of those programs that have been fetched."""
+    found = []
+    for program in () if platform.musl else programs:
+        prefix = _prefix(entries, platform, program)
+        if (prefix / _DONE).exists():
+            suffix = ".exe" if platform.os == "windows" else ""
+            found += sorted(prefix.rglob(f"bin/{program}{suffix}"))[:1]
+    return [path.parent.relative_to(folder(platform)) for path in found]
+
+
+def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> bool:
+    """Fetch those programs that PyPI or conda-forge has. Returns whether any is new."""
+    fetched = False
+    for program in () if platform.musl or platform.os == "macos" else programs:
+        prefix, sources = _prefix(entries, platform, program), packages(entries, program)
+        source = next((name for name in ("pip", "conda") if name in sources), None)
+        if source and not (prefix / _DONE).exists():
+            log.info("fetching %s (%s)", program, " ".join(sources[source]))
+            install = _from_pypi if source == "pip" else _from_conda_forge
+            install(platform, sources[source], files.empty_folder(prefix))
+            (prefix / _DONE).touch()
+            fetched = True
+    return fetched
+
+
+def _prefix(entries: Catalogue, platform: PlatformPlan, program: str) -> Path:
+    return folder(platform) / f"{program}-{files.digest(packages(entries, program))[:8]}"
+
+
+def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path) -> None:
+    command = [sys.executable, "-m", "pip", "install", "--only-binary=:all:", f"--target={prefix}"]
+    if platform.os == "linux":
+        systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
+        command += [f"--platform={system}_{platform.arch}" for system in systems]
+    process.run([*command, "--", *requirements])
+
+
+def _from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path) -> None:
+    import rattler
+
+    # Windows on Arm runs x64 programs, of which there are many more.
+    subdir, system = "win-64", {"__win": "10"}
+    if platform.os == "linux":
+        subdir = "linux-64" if platform.arch == "x86_64" else "linux-aarch64"
+        system = {"__unix": "0", "__linux": "4.18", "__glibc": "2.17"}
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        for name, version in system.items()
+    ]
+
+    async def install() -> None:
+        subdirs = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
+        records = await rattler.solve(
+            ["conda-forge"], specs, platforms=subdirs, virtual_packages=virtual
+        )
+        await rattler.install(records, prefix, platform=subdirs[0], show_progress=False)
+
+    try:
+        asyncio.run(install())
+    except Exception as error:  # rattler's errors have no common base
+        raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
