@@ -108,7 +108,7 @@ class Invocation:
 
     def _add_environment(self, variables: dict[str, str]) -> None:
         """Each text travels in a variable of its own, so that nothing reads it as shell code."""
-        carriers = []
+        carriers: list[str] = []
 
         def carried(text: str) -> str:
             carriers.append(f"WHEELSET_TEXT_{len(carriers)}")

@@ -1,4 +1,4 @@
-"""GPU compilers that the build's image lacks: fetched here once, and mounted into each container."""
+"""GPU compilers that the build's image lacks: fetched here once, and mounted into the container."""
 
 import asyncio
 import logging
@@ -74,8 +74,9 @@ def _from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path
     if platform.os == "linux":
         subdir = "linux-64" if platform.arch == "x86_64" else "linux-aarch64"
         system = {"__unix": "0", "__linux": "4.18", "__glibc": "2.17"}
+    build = rattler.BuildString("0")
     virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), "0")
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
         for name, version in system.items()
     ]
 
