@@ -1,10 +1,14 @@
 """Reading native binaries: ELF, PE and Mach-O. Each format's library is imported when it is met."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 from wheelset.binaries.linking import links
 from wheelset.binaries.model import Binary, Code, Format
+from wheelset.errors import BadWheelError
 
 __all__ = ["HEAD_BYTES", "Binary", "Code", "Format", "code", "format_of", "links", "read"]
 
@@ -34,11 +38,21 @@ def read(path: Path) -> Binary | None:
         kind = format_of(file.read(HEAD_BYTES))
     if kind is None:
         return None
-    found: Binary | None = importlib.import_module(f"{__name__}.{kind}").read(path)
+    with _reader(kind, path) as reader:
+        found: Binary | None = reader.read(path)
     return found
 
 
 def code(path: Path, binary: Binary) -> list[Code]:
     """Where a binary's machine code lies, for each of its architectures."""
-    found: list[Code] = importlib.import_module(f"{__name__}.{binary.format}").code(path)
+    with _reader(binary.format, path) as reader:
+        found: list[Code] = reader.code(path)
     return found
+
+
+@contextmanager
+def _reader(kind: Format, path: Path) -> Iterator[ModuleType]:
+    try:
+        yield importlib.import_module(f"{__name__}.{kind}")
+    except UnicodeDecodeError:
+        raise BadWheelError(f"{path.name} is a corrupt binary: a name in it is not text") from None
