@@ -49,7 +49,7 @@ def _delvewheel(
     wheel: Path, folder: Path, platform: PlatformPlan, variant: Variant, system: Sequence[str]
 ) -> Path:
     # The wheel's own DLLs stay as they are, so that only those that differ make up a variant.
-    arguments = ["delvewheel", "repair", "--ignore-existing", "--analyze-existing", "--with-mangle"]
+    arguments = ["delvewheel", "repair", "--ignore-existing", "--analyze-existing"]
     arguments += ["--exclude", os.pathsep.join([*_DRIVER_DLLS, *system])]
     if platform.cross:
         arguments += ["--add-path", _runtime_folders(platform)]
