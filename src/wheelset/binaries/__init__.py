@@ -47,6 +47,9 @@ def code(path: Path, binary: Binary) -> list[Code]:
     """Where a binary's machine code lies, for each of its architectures."""
     with _reader(binary.format, path) as reader:
         found: list[Code] = reader.code(path)
+    sections, size = [s for each in found for s in each.sections], path.stat().st_size
+    if sum(s.size for s in sections) > size or any(s.offset + s.size > size for s in sections):
+        raise BadWheelError(f"{path.name} is a corrupt binary: its code lies past its end")
     return found
 
 

@@ -187,7 +187,7 @@ def code(path: Path) -> list[Code]:
 
 
 def _executable_sections(image: _Image) -> list[Section]:
-    found = [
+    return [
         Section(section.sh_addr, section.sh_offset, section.sh_size)
         for section in image.sections("SHT_PROGBITS")
         if section.sh_flags & _SHF_EXECINSTR
@@ -196,10 +196,6 @@ def _executable_sections(image: _Image) -> list[Section]:
         for segment in image.segments("PT_LOAD")
         if segment.p_flags & _PF_X
     ]
-    for section in found:
-        image.check(section.offset, section.size)
-    image.check(0, sum(section.size for section in found))
-    return found
 
 
 def _unwind_entries(image: _Image) -> Iterator[int]:
