@@ -35,13 +35,12 @@ def selector(core: Distribution) -> tuple[Distribution, Distribution]:
     Each version of the core has a pair of its own: 1.0 has 1.0 and 1.0.post1, so 1.0.post1 cannot.
     """
     version = Version(core.version)
-    if version.dev is not None:
-        stem = version.public.rpartition(".dev")[0]
-        pair = [f"{stem}.dev{2 * version.dev + step}" for step in (0, 1)]
-    elif version.post is not None:
-        stem = version.public.rpartition(".post")[0]
-        pair = [f"{stem}.post{2 * version.post + step}" for step in (2, 3)]
+    stem = version.public.partition(".post")[0].partition(".dev")[0]
+    post = 0 if version.post is None else 2 * version.post + 2
+    lower = f"{stem}.post{post}" if post else stem
+    if version.dev is None:
+        pair = [lower, f"{stem}.post{post + 1}"]
     else:
-        pair = [version.public, f"{version.public}.post1"]
+        pair = [f"{lower}.dev{2 * version.dev + step}" for step in (0, 1)]
     name, local = core.companion("auto").name, f"+{version.local}" if version.local else ""
     return Distribution(name, pair[0] + local), Distribution(name, pair[1] + local)

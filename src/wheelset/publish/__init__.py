@@ -33,6 +33,11 @@ class Publication:
     def __init__(self, dist: Path, release: Release, index: Index, size_limit: int) -> None:
         self._dist, self._index, self._stages = dist, index, stages(release)
         self.files = [artifact for stage in self._stages for artifact in stage]
+        self._backend_prefixes = tuple(
+            "{}-{}-".format(*each.filename.split("-"))
+            for each in self.files
+            if each.role == "backend"
+        )
         checks.require_fit(dist, release, self.files, size_limit, index.is_pypi)
         self.missing = self._compare(self.files)
 
@@ -78,7 +83,7 @@ class Publication:
         persist(attempt, self._index.retries)
 
     def _compare(self, artifacts: Sequence[Artifact]) -> list[Artifact]:
-        """The artifacts that the index lacks. Raises if it has other bytes under their names."""
+        """The artifacts that the index lacks. Raises if it has some from another build."""
         projects = dict.fromkeys(artifact.project for artifact in artifacts)
         links = {n: url for p in projects for n, url in (self._index.listing(p) or {}).items()}
         clashes = [
@@ -86,9 +91,12 @@ class Publication:
             for each in artifacts
             if each.filename in links and self._index.sha256(links[each.filename]) != each.sha256
         ]
+        # Installers might prefer such a backend wheel to ours, and the loader would refuse it.
+        ours = {each.filename for each in self.files}
+        clashes += [n for n in links if n.startswith(self._backend_prefixes) and n not in ours]
         if clashes:
             raise GateError(
-                "\n  ".join(["the index has other files under these names:", *clashes])
+                "\n  ".join(["the index has files of another build of this version:", *clashes])
                 + "\nPublish the dist/ that they came from, or release a new version."
             )
         return [each for each in artifacts if each.filename not in links]

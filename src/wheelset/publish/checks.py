@@ -37,7 +37,7 @@ def require_fit(
             problems.append(f"{artifact.path} has changed since the gate")
         else:
             intact.append(path)
-            problems += (f"{path.name} {each}" for each in _refusals(path, size_limit, pypi))
+            problems += (f"{path.name} {each}" for each in refusals(path, size_limit, pypi))
     problems += _bad_metadata(dist, intact) if intact else []
     if problems:
         message = "\n  ".join(["nothing was uploaded:", *problems])
@@ -49,7 +49,8 @@ def require_fit(
         raise GateError(message)
 
 
-def _refusals(path: Path, size_limit: int, pypi: bool) -> Iterator[str]:
+def refusals(path: Path, size_limit: int, pypi: bool) -> Iterator[str]:
+    """Why an index would turn a file away."""
     if (size := path.stat().st_size) > size_limit << 20:
         yield (
             f"is {size / 2**20:.1f} MiB, over the limit of {size_limit} MiB; "

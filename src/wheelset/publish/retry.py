@@ -1,8 +1,8 @@
 """Trying again after faults that go away by themselves."""
 
 import logging
-import time
 from collections.abc import Callable
+from time import sleep
 from typing import TypeVar
 
 from wheelset.errors import BuildError
@@ -32,5 +32,5 @@ def persist(attempt: Callable[[], T], retries: int) -> T:
         if number < retries:
             pause = min(0.5 * 2**number, _LONGEST_PAUSE)
             log.info("%s; trying again in %g s", fault.splitlines()[-1].strip(), pause)
-            time.sleep(pause)
+            sleep(pause)
     raise BuildError(fault)

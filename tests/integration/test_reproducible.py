@@ -1,0 +1,51 @@
+"""The same source and toolchain give the same bytes, wherever and whenever they are built."""
+
+import os
+import shutil
+import sys
+import time
+
+import pytest
+
+from support import offered, user
+from wheelset import files, record
+
+pytestmark = [pytest.mark.compiler, user.needs_linux]
+
+YEAR = 365 * 24 * 3600
+
+
+def hashes(project):
+    dist = project / "dist"
+    found = {each.path: files.sha256(dist / each.path) for each in record.read(dist).artifacts}
+    pages = {name: files.sha256(path) for name, path in files.listing(dist / "simple").items()}
+    return found | pages
+
+
+def release_as_someone_else(source, folder):
+    """Release a copy of the source with another path, date, time zone, umask and hash seed."""
+    outputs = shutil.ignore_patterns("dist", ".nox", "__pycache__")
+    project = shutil.copytree(source, folder / "un café" / "deeper", ignore=outputs)
+    for path in project.rglob("*"):
+        os.utime(path, (time.time() - YEAR,) * 2)
+    # These zones are 26 hours apart, so the local date differs even without faketime.
+    zone = "AAA-14" if time.gmtime().tm_hour >= 10 else "AAA+12"
+    later = ["faketime", "-f", "+40d"] if shutil.which("faketime") else []
+    variables = {"TZ": zone, "PYTHONHASHSEED": "7", "CCACHE_DISABLE": "1", "NO_FAKE_STAT": "1"}
+    command = [*later, sys.executable, "-m", "wheelset", "release", project]
+    user.run("sh", "-c", 'umask 077 && exec "$@"', "sh", *command, env=variables)
+    return project
+
+
+def test_two_clean_releases_of_the_sample_are_equal(tmp_path_factory, tmp_path):
+    first = offered.dist(tmp_path_factory).parent
+    assert len(hashes(first)) > 10
+    assert hashes(release_as_someone_else(first, tmp_path)) == hashes(first)
+
+
+@pytest.mark.slow
+def test_two_clean_releases_of_the_reference_package_are_equal(tmp_path):
+    outputs = shutil.ignore_patterns("dist", ".nox", "__pycache__")
+    first = shutil.copytree(user.REPOSITORY / "examples/kernels", tmp_path / "a", ignore=outputs)
+    user.release(first)
+    assert hashes(release_as_someone_else(first, tmp_path)) == hashes(first)

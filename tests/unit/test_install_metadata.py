@@ -1,0 +1,96 @@
+"""What the core's metadata asks installers for."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+from packaging.metadata import Metadata
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from support import projects
+from wheelset import plan, project
+from wheelset.gate import dependencies
+from wheelset.merge import metadata, requirements
+from wheelset.merge.names import Distribution
+from wheelset.record import Artifact
+
+OWN = """\
+Metadata-Version: 2.4
+Name: My.Sample
+Version: 1.0
+Requires-Dist: numpy
+Provides-Extra: cuda
+Requires-Dist: torch; extra == "cuda"
+Provides-Extra: all
+Requires-Dist: pillow; extra == "all"
+
+Requires-Python: is mentioned in the description.
+"""
+PLATFORMS = ["linux-x86_64", "musllinux-x86_64", "windows-x86_64", "macos-aarch64"]
+
+
+@pytest.fixture
+def loaded(tmp_path):
+    return project.load(projects.make(tmp_path, config='gpu = ["cuda", "vulkan", "metal"]'))
+
+
+def cores(loaded, platforms=PLATFORMS):
+    path = loaded.root / "METADATA"
+    path.write_text(OWN)
+    for platform in plan.make(loaded, platforms[0], platforms, "cibuildwheel").platforms.values():
+        baseline = next(iter(platform.variants.values()))
+        build = SimpleNamespace(variant=baseline, dist_info="i", paths={"i/METADATA": path})
+        yield metadata.core_metadata(build)
+
+
+def test_every_platform_has_the_same_valid_metadata(loaded):
+    (content,) = set(cores(loaded))
+    parsed = Metadata.from_email(content)
+    assert sorted(parsed.provides_extra) == ["all", "auto", "cuda", "metal", "vulkan"]
+    assert parsed.description == "Requires-Python: is mentioned in the description.\n"
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "extra", "expected"),
+    [
+        ("linux", "x86_64", "", "vulkan"),
+        ("linux", "x86_64", "auto", "vulkan auto"),
+        ("linux", "x86_64", "cuda", "vulkan cuda torch"),
+        ("linux", "x86_64", "all", "vulkan cuda pillow"),
+        ("linux", "ppc64le", "all", "pillow"),
+        ("win32", "AMD64", "", "vulkan"),
+        ("win32", "ARM64", "", "vulkan"),
+        ("darwin", "arm64", "cuda", "metal torch"),
+    ],
+)
+def test_each_machine_is_asked_for_what_it_can_have(loaded, system, machine, extra, expected):
+    where = {"sys_platform": system, "platform_machine": machine, "extra": extra}
+    needed = Metadata.from_email(next(cores(loaded))).requires_dist
+    names = {each.name for each in needed if not each.marker or each.marker.evaluate(where)}
+    assert {name.removeprefix("my-sample-") for name in names} == {"numpy", *expected.split()}
+
+
+def test_each_version_of_the_core_admits_its_own_selector_and_no_other():
+    suffixes = itertools.product(["", "rc1"], ["", ".post0", ".post1"], ["", ".dev0", ".dev1"])
+    versions = [*(f"1.0{''.join(each)}" for each in suffixes), "1.0.1", "1!1.0", "2.0+g12"]
+    pairs = {v: requirements.selector(Distribution("a", v)) for v in versions}
+    for version, (wheel, sdist) in pairs.items():
+        assert Version(wheel.version) < Version(sdist.version)
+        offers = {"cuda": plan.Offer("auto", 'os_name == "posix"')}
+        *_, line = requirements.of_core(Distribution("a", version), offers)
+        everything = [each.version for pair in pairs.values() for each in pair]
+        admitted = Requirement(line).specifier.filter(everything, prereleases=True)
+        assert list(admitted) == [wheel.version, sdist.version]
+
+
+def test_the_gate_refuses_cores_that_were_merged_under_different_plans(loaded):
+    sources = {}
+    for platform in ("linux-x86_64", "macos-aarch64"):
+        own = Distribution("my-sample", "1.0")
+        (folder := loaded.root / platform).mkdir()
+        name = metadata.write_empty_wheel(folder, own, next(cores(loaded, [platform])))
+        sources[f"{platform}/{name}"] = folder / name
+    artifacts = [Artifact(path, "core", "", 0) for path in sources]
+    found = list(dependencies.problems(SimpleNamespace(project=loaded), artifacts, sources))
+    assert "require different backends" in found[-1]
