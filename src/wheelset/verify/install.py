@@ -123,7 +123,7 @@ class Installation:
             raise UsageError("--use-installed needs wheelset to run in the wheel's own Python")
         folders = [folder for folder in sys.path if Path(folder).name.endswith("-packages")]
         folders += site.getsitepackages()
-        line = f"import site; [site.addsitedir(folder) for folder in {folders!a}]\n"
+        line = f"import site; list(map(site.addsitedir, {folders!a}))\n"
         files.write(self._runtime.site / "borrowed.pth", line.encode())
         # Their own launchers would start the other Python, which does not have the wheels.
         for entry in entry_points(group="console_scripts"):

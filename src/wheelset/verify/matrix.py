@@ -152,7 +152,9 @@ class _Matrix:
         return []
 
     def _second_opinions(self, trials: Iterable[Trial]) -> None:
-        working = {trial.place.name: trial for trial in trials if not trial.verdict}.values()
+        """Once for each target, on behalf of the variant that the loader picks there."""
+        unforced = (trial for trial in trials if "WHEELSET_CPU" not in trial.place.variables)
+        working = [trial for trial in unforced if not trial.verdict]
         _in_parallel(Trial.ask_gpu_library, [t for t in working if t.place.target.backend])
         on_cpus = [trial for trial in working if not trial.place.target.backend]
         runtime = self._runner.runtime

@@ -13,6 +13,8 @@ from wheelset.verify.runs import TEST_TIME_FACTOR, Place, Run, Runner, Trace
 
 Numbers = dict[str, list[float]]
 
+_CPUFEATURE_SECONDS = 20
+
 
 @dataclass(eq=False)
 class Trial:
@@ -121,7 +123,7 @@ class Trial:
         detected = next((trace.detected for trace in self.traces if trace.cpu), None)
         if self.verdict or detected is None:
             return
-        answer = self.runner.child(self.place, "cpufeature").answer
+        answer = self.runner.child(self.place, "cpufeature", timeout=_CPUFEATURE_SECONDS).answer
         if answer and answer.flags:
             if disputed := opinion.disputed(detected, answer.flags):
                 self.end("failed", f"the loader and cpufeature disagree on {', '.join(disputed)}")

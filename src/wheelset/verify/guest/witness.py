@@ -61,6 +61,8 @@ def _notice(event: str, arguments: tuple[Any, ...]) -> None:
         if isinstance(arguments[0], str) and "_wheelset_" in arguments[0]:
             _opened.add(arguments[0])
     elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn") and orders["emulator"]:
+        if isinstance(arguments[0], int):  # an open file, which has no name to go by
+            return
         program, variables = os.fsdecode(arguments[0]), arguments[-1]
         if _escapes(program, os.environ if variables is None else variables):
             _escaped.add(program)

@@ -1,0 +1,313 @@
+import dataclasses
+import json
+import shutil
+import signal
+import sys
+import zipfile
+
+import pytest
+
+from support import projects, user
+from wheelset import catalogue, files, host, wheels
+from wheelset.catalogue import Catalogue
+from wheelset.catalogue.targets import Target
+from wheelset.loader import cpu
+from wheelset.verify import matrix
+from wheelset.verify.options import Options
+from wheelset.verify.subject import Subject
+
+pytestmark = [pytest.mark.compiler, user.needs_linux, user.needs_x86]
+emulated = [pytest.mark.emulator, user.needs_qemu]
+
+V1, V2 = "x86-64", "x86-64-v2"
+CONFIG = 'cpu = ["x86-64-v2"]\ntargets = ["native"]'
+# Faults that a check sets off by the width that it asks for.
+TRAPS = """
+if (width == -1) __asm__ volatile("vfmadd213ss %xmm2, %xmm1, %xmm0");
+if (width == -2) *(volatile int *)8 = 0;
+"""
+
+
+def on_qemu(test):
+    return emulated[0](emulated[1](test))
+
+
+def check_of(body):
+    return f"import os, subprocess, sys\nimport sample\ndef check():\n    {body}\n"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("verify") / "it's a project"
+    project = projects.make(folder, "ctypes-linked", config=CONFIG, plant=TRAPS)
+    return user.core_wheel(user.merge(project))
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    return tmp_path_factory.mktemp("kept") / "an environment"
+
+
+@pytest.fixture
+def verify(wheel, environment, tmp_path_factory):
+    """Verify with a check's source, and return the cells by variant and target."""
+
+    def run(check=projects.CHECK, targets=("native",), path=wheel, **changes):
+        scratch = tmp_path_factory.mktemp("run")
+        (scratch / "check.py").write_text((check or "").replace("NAME_", "sample"))
+        options = Options(
+            catalogue=catalogue.builtin(),
+            targets=targets,
+            timeout=60,
+            check=check and scratch / "check.py",
+        )
+        options = dataclasses.replace(options, **changes)
+        verdict = matrix.verify(Subject.read(path), options, environment, scratch / "runs")
+        return {(cell.variant, cell.target): cell for cell in verdict.cells}
+
+    return run
+
+
+def statuses(cells):
+    return {place: cell.status for place, cell in cells.items()}
+
+
+def altered(wheel, folder, member, change):
+    contents = wheels.unpack(wheel, folder / "unpacked")
+    contents[member] = change(contents[member].read_bytes())
+    wheels.pack(folder / wheel.name, contents)
+    return folder / wheel.name
+
+
+@on_qemu
+def test_each_target_runs_its_variant_and_this_machine_runs_all(verify):
+    cells = verify(targets=["native", "qemu:core2duo", "qemu:Haswell,-xsave"])
+    places = [(V1, "native"), (V2, "native"), (V1, "qemu:core2duo"), (V2, "qemu:Haswell,-xsave")]
+    assert statuses(cells) == dict.fromkeys(places, "passed")
+    for (_, target), cell in cells.items():
+        assert cell.hardware == (target == "native") == (list(cell.timings) == ["check"])
+
+
+def test_a_benchmark_is_timed_by_name(verify):
+    benchmark = "def benchmark(): return {'nap': lambda: __import__('time').sleep(0.01)}"
+    assert verify(projects.CHECK + benchmark)[V2, "native"].timings["nap"] >= 0.01
+
+
+def test_a_check_that_loads_no_code_of_the_variant_is_no_pass(verify):
+    cells = verify("def check(): return {'a': [1]}")
+    assert {cell.status for cell in cells.values()} == {"untested"}
+    assert "none of this variant's code" in cells[V2, "native"].reason
+
+
+def test_without_a_check_the_package_is_imported(verify):
+    assert {(c.status, c.reason.split(",")[0]) for c in verify(None).values()} == {
+        ("passed", "import")
+    }
+
+
+def test_a_tolerance_decides_what_is_wrong(verify):
+    check = check_of("return {'a b': [1 + len(sample.level()) / 1000]}")
+    assert "wrong numbers: 'a b'" in verify(check)[V2, "native"].reason
+    assert verify(check, tolerance={"a *": 1e-4})[V2, "native"].status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("raise KeyError('lost')", "check raised KeyError: 'lost'"),
+        ("sys.exit(0)", "raised SystemExit"),
+        ("os._exit(0)", "exited with 0 before it returned"),
+        ("return [1.0]", "must return {name: [numbers]}, not list"),
+        ("return {'a': [float('nan')]}", "NaN"),
+        ("sample.total(-2)", "SIGSEGV (Segmentation fault) in sample/lib/libsample-cpu.so, total"),
+    ],
+)
+def test_a_bad_check_fails_with_its_cause(verify, body, words):
+    cell = verify(check_of(body))[V1, "native"]
+    assert cell.status == "failed"
+    assert words in cell.reason
+
+
+def test_a_check_that_hangs_is_waited_for_once(verify):
+    cells = verify(check_of("import time; time.sleep(600)"), timeout=2)
+    assert statuses(cells) == {(V1, "native"): "failed", (V2, "native"): "untested"}
+    assert "timeout of 2 s" in cells[V1, "native"].reason
+
+
+@on_qemu
+def test_a_crash_in_another_thread_is_explained(verify):
+    body = (
+        "import threading; t = threading.Thread(target=sample.total, args=[-1]); "
+        "t.start(); t.join(); return {'a': [1]}"
+    )
+    cell = verify(check_of(body), ["qemu:Opteron_G4"])[V2, "qemu:Opteron_G4"]
+    assert cell.status == "failed"
+    for words in ("SIGILL", f"{V2}/sample/lib/libsample-cpu.so, total", "vfmadd213ss", "needs fma"):
+        assert words in cell.reason
+
+
+@on_qemu
+def test_a_dependency_that_refuses_the_cpu_is_not_blamed_on_the_package(verify, environment):
+    verify(None)
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "picky.py").write_text(
+        "import os\nif 'core2duo' in os.environ['WHEELSET_VERIFY']: raise RuntimeError('too old')"
+    )
+    cells = verify(f"import picky\n{projects.CHECK}", ["native", "qemu:core2duo"])
+    assert cells[V1, "native"].status == "passed"
+    assert cells[V1, "qemu:core2duo"].status == "untested"
+    assert cells[V1, "qemu:core2duo"].reason.startswith("picky, a dependency")
+
+
+@on_qemu
+def test_child_processes_stay_on_the_emulator_or_are_noticed(verify):
+    child = "[sys.executable, '-c', 'import sample; sample.total(-1)']"
+    body = f"assert subprocess.run({child}, env=%s).returncode in %s; return {{'a': [1]}}"
+    place = (V2, "qemu:Nehalem")
+    # The first run is native, for the baseline's numbers.
+    expected = f"[{-signal.SIGILL}] if 'Nehalem' in os.environ['WHEELSET_VERIFY'] else range(-9, 1)"
+    assert verify(check_of(body % (None, f"({expected})")), place[1:])[place].status == "passed"
+    escaped = verify(check_of(body % ({}, "range(-9, 1)")), place[1:])[place]
+    assert escaped.status == "untested"
+    assert "outside the emulator" in escaped.reason
+
+
+@on_qemu
+def test_a_target_that_is_not_what_it_claims_proves_nothing(verify):
+    liar = Target(qemu="Nehalem", level="x86-64-v3")
+    entries = catalogue.builtin().extended(Catalogue(targets={"liar": liar}))
+    cell = verify(targets=["liar"], catalogue=entries)[V2, "liar"]
+    assert cell.status == "untested"
+    assert "claims x86-64-v3, but lacks" in cell.reason
+
+
+@on_qemu
+def test_a_variant_that_no_target_picks_is_forced_onto_one(verify):
+    cells = verify(targets=["qemu:Nehalem"], test="python -c 'import sample'")
+    assert statuses(cells) == {(V1, "qemu:Nehalem"): "passed", (V2, "qemu:Nehalem"): "passed"}
+    assert cells[V2, "qemu:Nehalem"].reason.endswith("test")
+
+
+def test_a_missing_emulator_is_never_a_pass(verify, monkeypatch):
+    monkeypatch.setattr(host, "which", lambda program: None)
+    cells = verify(targets=["qemu:Nehalem"])
+    assert statuses(cells) == {(V2, "qemu:Nehalem"): "untested", (V1, "none"): "untested"}
+    assert "qemu-x86_64 is not installed" in cells[V2, "qemu:Nehalem"].reason
+
+
+def test_a_wheel_for_a_missing_python_is_untested(verify, wheel, tmp_path):
+    other = shutil.copy(wheel, tmp_path / wheel.name.replace("py3-none", "cp399-cp399"))
+    cells = verify(path=other)
+    assert {cell.status for cell in cells.values()} == {"untested"}
+    assert "python3.99 is not on PATH" in cells[V1, "native"].reason
+
+
+def test_the_tests_import_the_wheel_and_not_the_source_beside_them(verify, tmp_path):
+    def copy(folder):
+        project = folder / "it's $HOME"
+        files.write(project / "sample" / "__init__.py", b"raise SystemExit('the source')")
+        files.write(project / "suite.py", b"import sample; assert sample.level() == 'x86-64'")
+        return project
+
+    cells = verify(test='cd {project} && python "{project}/suite.py"', copy_project=copy)
+    assert statuses(cells) == {(V1, "native"): "passed", (V2, "native"): "failed"}
+    assert "AssertionError" in cells[V2, "native"].reason
+
+
+def test_tests_that_run_in_another_python_do_not_count(verify):
+    cell = verify(test=f"'{sys.executable}' -c pass")[V1, "native"]
+    assert cell.status == "failed"
+    assert "test-requires" in cell.reason
+
+
+@pytest.mark.parametrize(
+    ("member", "fault", "words"),
+    [
+        ("redirect.py", b"\nRedirect.install = lambda *_: None\n", "is not the copy of"),
+        ("cpu.py", b"\ndecode_x86 = lambda *_: []\n", "the loader chose x86-64, not x86-64-v2"),
+    ],
+)
+def test_a_loader_that_runs_the_baseline_fails(verify, wheel, tmp_path, member, fault, words):
+    broken = altered(wheel, tmp_path, f"_wheelset_sample/{member}", lambda code: code + fault)
+    cell = verify(path=broken)[V2, "native"]
+    assert cell.status == "failed"
+    assert words in cell.reason
+
+
+@on_qemu
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="cpufeature has no wheel")
+def test_cpufeature_catches_a_loader_that_imagines_a_feature(verify, wheel, tmp_path):
+    fault = b"\n_real = decode_x86\ndecode_x86 = lambda *a: [*_real(*a), 'avx2']\n"
+    broken = altered(wheel, tmp_path, "_wheelset_sample/cpu.py", lambda code: code + fault)
+    cell = verify(path=broken, targets=["qemu:Nehalem"])[V2, "qemu:Nehalem"]
+    assert (cell.status, cell.reason) == ("failed", "the loader and cpufeature disagree on avx2")
+
+
+def test_a_copied_folder_is_verified_with_installed_packages(wheel, tmp_path):
+    dist, output = tmp_path / "dist", tmp_path / "results.json"
+    files.write(dist / wheel.name, wheel.read_bytes())
+    files.write(tmp_path / "test_it.py", b"import sample\ndef test(): assert sample.total(3)")
+    before = set(tmp_path.rglob("*"))
+    arguments = ["--target=native", "--use-installed", "--test=pytest {project}", "--json"]
+    result = user.wheelset("verify", dist, *arguments, "--output", output, cwd=tmp_path)
+    (verdict,) = json.loads(output.read_text())["wheels"]
+    assert json.loads(result.stdout)["wheels"] == [verdict]
+    assert verdict["sha256"] == {wheel.name: files.sha256(wheel)}
+    assert [cell["reason"] for cell in verdict["cells"]] == ["import, test"] * 2
+    assert set(tmp_path.rglob("*")) == {*before, output}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--check", "missing.py"], "missing.py is not a file"),
+        (["--target", "nativ"], "Did you mean 'native'"),
+        pytest.param(["--target", "qemu:Haswel"], "CPU model 'Haswel'", marks=emulated),
+        (["--timeout", "nan"], "not a number of seconds"),
+        (["--tolerance", "1e-3"], "NAME=1e-5"),
+    ],
+)
+def test_wrong_arguments_are_refused(wheel, arguments, words):
+    assert words in user.wheelset("verify", wheel, *arguments, code=2).stderr
+
+
+def test_damaged_wheels_are_refused(wheel, tmp_path):
+    path, content = tmp_path / wheel.name, bytearray(wheel.read_bytes())
+    path.write_bytes(content[:2000])
+    assert "truncated" in user.wheelset("verify", path, code=2).stderr
+    with zipfile.ZipFile(wheel) as archive:
+        content[archive.getinfo("sample/lib/libsample.so").header_offset + 300] ^= 0xFF
+    path.write_bytes(content)
+    assert "damaged" in user.wheelset("verify", path, code=2).stderr
+
+
+def test_a_corrupt_binary_fails(verify, wheel, tmp_path):
+    broken = altered(wheel, tmp_path, "sample/lib/libsample.so", lambda code: b"junk" + code)
+    assert "invalid ELF header" in verify(path=broken)[V1, "native"].reason
+
+
+@pytest.mark.parametrize(
+    ("plant", "words"),
+    [
+        ("if (width == 97) return 0;", "wrong numbers: 'total'"),
+        ("if (width % 4) __builtin_abort();", "SIGABRT (Aborted) in _wheelset_sample/variants/"),
+    ],
+)
+def test_a_faulty_variant_stops_a_release(tmp_path, plant, words):
+    project = projects.make(tmp_path, config=CONFIG, plant=f"#ifdef __SSE4_2__\n{plant}\n#endif")
+    message = user.release(project, code=1).stderr
+    assert f"{V2} on native" in message
+    assert words in message
+    assert f"{V1} on native" not in message
+    assert not list(project.glob("dist/*.whl"))
+
+
+def test_a_skipped_target_stops_a_release(tmp_path):
+    project = projects.make(tmp_path, config=CONFIG.replace('"native"', '"native", "qemu:Nehalem"'))
+    user.release(project)
+    path = project / f".nox/wheelset/steps/verify-linux-{cpu.architecture()}/step.json"
+    record = json.loads(path.read_text())
+    (verdict,) = record["result"]["wheels"]
+    verdict["cells"] = [cell for cell in verdict["cells"] if cell["target"] == "native"]
+    path.write_text(json.dumps(record))
+    assert "qemu:Nehalem" in user.release(project, code=1).stderr
