@@ -8,7 +8,7 @@ from pathlib import Path
 
 from wheelset import host, process
 from wheelset.catalogue.targets import Target
-from wheelset.verify import copies, gpus, runtimes
+from wheelset.verify import copies, foreign, gpus, runtimes
 from wheelset.verify.install import Installation
 from wheelset.verify.options import Options
 from wheelset.verify.result import NO_TARGET, Cell, WheelVerdict
@@ -21,7 +21,9 @@ from wheelset.verify.trial import Trial
 def verify(subject: Subject, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
     """Run a wheel on each target. `environment` may be kept from an earlier call."""
     try:
-        runtime = runtimes.find(subject.core, environment)
+        runtime = runtimes.find(subject.core, environment) or foreign.find(
+            subject.core, environment
+        )
         installation = Installation(runtime, subject, options)
         installation.prepare()
     except Unavailable as reason:
@@ -78,7 +80,8 @@ class _Matrix:
         for trial in [*hidden, *trials]:
             trial.compare(numbers)
         self._second_opinions(trials)
-        _in_parallel(Trial.test, _testers([*hidden, *trials]))
+        is_wanted = any(trial.variant == self._baseline for trial in trials)
+        _in_parallel(Trial.test, _testers([*hidden, *trials] if is_wanted else trials))
         if self._subject.manifest:
             for trial in trials:
                 trial.time()

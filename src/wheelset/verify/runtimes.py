@@ -114,13 +114,16 @@ class HostRuntime(Runtime):
         return ["/bin/sh", "-c", posix_script(command, str(project))]
 
 
-def find(wheel: Wheel, root: Path) -> Runtime:
-    """A runtime for a wheel, with its environment at `root`. Raises `Unavailable`."""
+def find(wheel: Wheel, root: Path) -> Runtime | None:
+    """This machine's runtime for a wheel; None if that is for another platform.
+
+    The environment will be at `root`. Raises `Unavailable` if the wheel's Python is missing.
+    """
     if wheel.tags.intersection(tags.sys_tags()):
         return HostRuntime(root, None)
     platforms = {tag.platform for tag in wheel.tags}
     if platforms.isdisjoint({"any", *tags.platform_tags()}):
-        raise Unavailable(f"this machine ({host.platform()}) cannot run {min(platforms)} wheels")
+        return None
     return HostRuntime(root, _interpreter(wheel))
 
 

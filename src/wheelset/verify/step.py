@@ -7,7 +7,7 @@ import msgspec
 from wheelset.artifacts import Merged
 from wheelset.loader import cpu
 from wheelset.plan import Step
-from wheelset.verify import runtimes
+from wheelset.verify import foreign, runtimes
 from wheelset.verify.result import Verified
 from wheelset.workspace import Workspace
 
@@ -23,7 +23,7 @@ def inputs(workspace: Workspace, step: Step) -> object:
         "catalogue": project.catalogue,
         "targets": workspace.plan.platforms[step.platform].targets,
         "cpu": cpu.probe(rules),
-        "runtimes": runtimes.survey(),
+        "runtimes": [runtimes.survey(), foreign.survey()],
         "gpus": _gpus(workspace, step),
     }
 
