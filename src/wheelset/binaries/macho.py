@@ -1,5 +1,6 @@
 """macOS libraries and programs, thin or fat."""
 
+import warnings
 from pathlib import Path
 
 import lief
@@ -19,10 +20,12 @@ _COMMAND = lief.MachO.LoadCommand.TYPE
 def parse(path: Path) -> list[lief.MachO.Binary]:
     """The linked image of each architecture."""
     fat = lief.MachO.parse(path, lief.MachO.ParserConfig.quick)
+    with warnings.catch_warnings(action="ignore"):  # LIEF's way to report an unknown type
+        types = [(image.header.cpu_type, image.header.file_type) for image in fat or ()]
+    if any(type(value) is int for pair in types for value in pair):
+        raise BadWheelError(f"{path.name} is a corrupt Mach-O file: its type is unknown")
     # Images that are not taken are freed with `fat`.
-    cpus = [image.header.cpu_type for image in fat or ()]
-    known = [cpu for cpu in cpus if isinstance(cpu, lief.MachO.Header.CPU_TYPE)]
-    images = [image for cpu in known if fat and (image := fat.take(cpu))]
+    images = [image for cpu, _ in types if fat and (image := fat.take(cpu))]
     linked = [i for i in images if i.header.file_type in (_TYPE.DYLIB, _TYPE.BUNDLE, _TYPE.EXECUTE)]
     ends = [i.fat_offset + s.file_offset + s.file_size for i in linked for s in i.segments]
     if not images or (linked and not 0 < max(ends, default=0) <= path.stat().st_size):
