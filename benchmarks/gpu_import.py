@@ -96,9 +96,14 @@ def main(runs: int = 11) -> None:
         install(site, "gpu", rules.APIS)
         install(site, "cpu", ())
         variables = {"WHEELSET_CACHE": str(Path(scratch, "cache")), "WHEELSET_GPU": forced}
-        codes = [CACHED, CPU_ONLY, FIRST_PROBE, *(PEERS[peer] for peer in peers)]
-        rounds = [[milliseconds(code, site, variables) for code in codes] for _ in range(runs + 1)]
-    cached, cpu_only, first, *theirs = map(statistics.median, zip(*rounds[1:], strict=True))
+
+        def medians(codes: list[str], count: int) -> list[float]:
+            rounds = [[milliseconds(c, site, variables) for c in codes] for _ in range(count + 1)]
+            return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+
+        # Apart, as whatever runs just after a heavy import finds the processor's caches cold.
+        cached, cpu_only = medians([CACHED, CPU_ONLY], 3 * runs)
+        first, *theirs = medians([FIRST_PROBE, *(PEERS[peer] for peer in peers)], runs)
 
     row(f"Import with a cached GPU choice{note}", "the CPU choice alone", cached, cpu_only)
     for peer, time in zip(peers, theirs, strict=True):

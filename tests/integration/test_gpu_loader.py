@@ -14,6 +14,7 @@ import tomlkit
 
 from support import projects, user
 from support.drivers import Drivers
+from wheelset.loader.gpu.drivers import find as find_drivers
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -153,9 +154,9 @@ def test_without_a_driver_no_child_starts_and_nothing_is_written(machine):
     machine.own_drivers()
     spy = "import sys; sys.addaudithook(lambda e, _: e[:3] == 'os.' and print(e, file=sys.stderr)"
     spy += " if 'spawn' in e or 'fork' in e else None)"
+    if any("library" in found for found in find_drivers(["cuda", "rocm"]).values()):
+        pytest.skip("this machine has a real CUDA or ROCm driver")
     choice = machine.choice(spy)
-    if "no driver" not in choice["passed_over"]["cuda"]:
-        pytest.skip("this machine has a real CUDA driver")
     assert choice["chosen"] is None
     assert "no driver is installed" in choice["passed_over"]["vulkan"]
     assert not machine.cache.exists()
@@ -487,6 +488,18 @@ def test_a_frozen_app_is_never_run_twice(machine, first_line):
     result = user.run(app, env=machine.env | {"WRONG": "cuda"})
     assert result.stdout == "vulkan opencl\n"
     assert (machine.folder / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.slow
+def test_a_one_file_pyinstaller_app_proves_its_gpu_once(machine):
+    (machine.folder / "app.py").write_text("import sample; print(sample.level())")
+    config = str(machine.folder / "config")
+    freeze = ["-m", "PyInstaller", "--onefile", "app.py"]
+    machine.python(*freeze, cwd=machine.folder, PYINSTALLER_CONFIG_DIR=config, WHEELSET_GPU="none")
+    shutil.rmtree(machine.site)
+    for _ in range(2):
+        assert user.run(machine.folder / "dist/app", env=machine.env).stdout == "gpu\n"
+    assert machine.checks() == ["cpu", "cuda"]
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13"])

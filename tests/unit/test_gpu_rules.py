@@ -141,3 +141,15 @@ def test_a_backend_takes_its_best_variant_that_the_cpu_runs():
 def test_malformed_requirements_are_config_errors(requires):
     with pytest.raises(UsageError):
         model.convert(requires, Requirements, "requires")
+
+
+def test_requirements_that_no_device_could_meet_are_pointed_out():
+    typos = Requirements(driver="1", features=("shaderint8",), limits={"maxBufferSiz": 1})
+    meaningless, feature, limit = typos.problems("vulkan")
+    assert "`driver`" in meaningless and "mean 'shaderInt8'" in feature
+    assert "mean 'maxBufferSize'" in limit
+    assert list(Requirements().problems("sycl"))
+    for api in ("cuda", "vulkan", "opencl"):
+        found = recorded("h100")[api]["devices"][-1]
+        everything = Requirements(features=found["features"], limits=found["limits"])
+        assert list(everything.problems(f"{api}-own")) == []

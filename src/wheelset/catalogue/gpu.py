@@ -1,11 +1,12 @@
 """Catalogue entries for GPU backends."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from wheelset.catalogue.platforms import System
-from wheelset.model import Model, doc
+from wheelset.model import Model, doc, unknown
 
 Install = Literal["always", "auto", "extra"]
 Version = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+){0,2}$")]
@@ -39,6 +40,26 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
         dict[Limit, int], doc("The lowest value of each device limit; `name[0]` is one dimension.")
     ] = {}
     memory: Annotated[int, doc("The least device memory, in MiB.")] = 0
+
+    def problems(self, backend: str) -> Iterator[str]:
+        """What the backend's probe never reports, and so no device could ever offer."""
+        from wheelset.loader.gpu import apis, rules
+
+        api = rules.api_of(backend)
+        if api not in rules.APIS:
+            yield f"a backend's name must be one of {', '.join(rules.APIS)}, alone or before a '-'"
+            return
+        vendor_keys = ("driver", "toolkit", "architectures")
+        for key in ("api", "extensions") if api in ("cuda", "rocm") else vendor_keys:
+            if getattr(self, key):
+                yield f"`{key}` has no meaning for {api}"
+        features, limits = apis.vocabulary(api)
+        for name in self.features:
+            if features is not None and name not in features:
+                yield unknown("feature", name, features)
+        for name in self.limits:
+            if name.partition("[")[0] not in limits:
+                yield unknown("limit", name, limits)
 
 
 class Backend(Model, frozen=True, kw_only=True):

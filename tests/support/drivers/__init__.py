@@ -75,14 +75,23 @@ class Drivers:
         if api in HEADERS and not Path("/usr/include", HEADERS[api]).exists():
             pytest.skip(f"the fake {api} driver needs {HEADERS[api]}")
         assert device.keys() <= DEFAULTS[api].keys()
-        macros = DEFAULTS[api] | device | {"folder": str(self.folder)}
-        flags = [f"-D{key.upper()}={json.dumps(value)}" for key, value in macros.items()]
+        flags = self._macros(api, device)
         if api == "cuda" and CUDA_HEADER.exists():
             flags += ["-DREAL_HEADER", f"-I{CUDA_HEADER.parent}"]
-        library = self.folder / LIBRARIES[api].format(**macros)
+        library = self.folder / LIBRARIES[api].format(**DEFAULTS[api] | device)
         source = SOURCES / f"{api}.c"
         subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
         return self
+
+    def add_windows_cuda(self):
+        """Install nvcuda.dll, for a python.exe in this folder under Wine."""
+        command = ["x86_64-w64-mingw32-gcc", "-shared", *self._macros("cuda", {})]
+        subprocess.run([*command, SOURCES / "cuda.c", "-o", self.folder / "nvcuda.dll"], check=True)
+        return self
+
+    def _macros(self, api, device):
+        macros = DEFAULTS[api] | device | {"folder": str(self.folder)}
+        return [f"-D{key.upper()}={json.dumps(value)}" for key, value in macros.items()]
 
     def fault(self, api, fault):
         """From now on: `crash`, `exit`, `hang`, `daemon`, `noise`, a status to return, or None."""

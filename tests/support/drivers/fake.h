@@ -1,5 +1,4 @@
 /* What all fake drivers share. FOLDER is where the library is; the device comes from macros. */
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,13 +19,15 @@ static int start(const char *api) {
         if (!fgets(fault, sizeof fault, file)) fault[0] = 0;
         fclose(file);
     }
-    if (!strcmp(fault, "crash")) raise(SIGSEGV);
+    if (!strcmp(fault, "crash")) *(volatile int *)0 = 0;
     if (!strcmp(fault, "exit")) exit(0);
     if (!strcmp(fault, "hang")) sleep(600);
+#ifndef _WIN32
     if (!strcmp(fault, "daemon") && fork() == 0) { /* keeps every pipe open */
         sleep(600);
         _exit(0);
     }
+#endif
     if (!strcmp(fault, "noise")) {
         for (int i = 0; i < 20000; i++) {
             fputs("driver noise {\"\xff\n", stdout);

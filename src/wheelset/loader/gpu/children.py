@@ -124,7 +124,7 @@ class _Child:
         talker.join(max(0, deadline - time.monotonic()))
         self._late = talker.is_alive()
         if not self._late and "value" not in (self._answer or ()):
-            self.collect(time.monotonic() + 2)  # how it died, and its last words
+            self.collect(time.monotonic() + 2)  # to learn how it died, and its last words
 
     def kill(self) -> None:
         try:

@@ -127,11 +127,14 @@ def _driver(api: str, search: _Search) -> dict[str, Any]:
             break
     else:
         return {"error": f"no driver is installed ({names[0]} was not found)"}
+    # Except for CUDA, the system's library only leads to drivers, and is often there without any.
+    # One that the user points at may be a driver itself, as on phones. So may Windows's.
+    trusted = system() == "windows" or _in(search.own, name)
+    if api == "rocm" and not (trusted or _in(["/dev"], "kfd") or _in(["/dev"], "dxg")):
+        return {"error": "no driver is installed (there is no /dev/kfd)"}
     if api in ("vulkan", "opencl"):
         vendors = _vulkan_drivers() if api == "vulkan" else _opencl_drivers()
-        # The system's library only leads to drivers. One that the user points at may be a driver
-        # itself, as on phones, and Windows lists its drivers with the display adapters.
-        if not vendors and system() != "windows" and not _in(search.own, name):
+        if not (trusted or vendors):
             return {"error": f"no driver is installed ({name} has no ICD file to load)"}
         for vendor in vendors:
             files += [stamp(vendor), *search.locate(_vendor_library(vendor))]

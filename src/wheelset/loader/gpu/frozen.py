@@ -7,6 +7,12 @@ import os
 
 from . import child, children
 
+
+def _bundle_the_check() -> None:
+    """Never called. Freezers follow import statements, and so take what the check imports."""
+    from ..project import check  # type: ignore[import-untyped, import-not-found, unused-ignore]  # noqa: F401
+
+
 children.may_relaunch = True
 
 if os.environ.get(children.RELAUNCHED) == children.__name__:

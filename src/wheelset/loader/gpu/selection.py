@@ -78,7 +78,10 @@ class Selection:
             if not self.winner and self._passes(candidate):
                 self.winner = candidate
         if len(self._candidates) > 1 and not interpreter():
-            self.usable()  # children may be forks, and a later one would hold the winner's code
+            from .children import by_fork
+
+            if by_fork():
+                self.usable()  # a later fork would already hold the winner's code
         if self._absent and not self._forced:
             self._tell(self._absent[0], ranked[self._absent[0]][1][0]["name"])
 
