@@ -1,6 +1,7 @@
 """The loader's tests on each Python that it supports."""
 
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -41,6 +42,11 @@ def from_conda_forge(version, folder):
 def test_the_loader(version, tmp_path):
     python = installed(version) or from_conda_forge(version, tmp_path / "python")
     assert run(python, "-c", _NAME).stdout.strip() == version
+    if version.endswith("t"):  # the samples do not say that they can do without the GIL
+        script = tmp_path / "without-gil"
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -X gil=0 "$@"\n')
+        script.chmod(0o755)
+        python = script
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tests'}"]
     tests = REPOSITORY / "tests" / "integration" / "test_loader.py"
     result = run(*command, tests, env={"TEST_PYTHON": str(python)}, cwd=REPOSITORY)

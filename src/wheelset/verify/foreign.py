@@ -33,7 +33,8 @@ def find(wheel: Wheel, root: Path) -> Runtime:
 
 def survey() -> object:
     """What decides which foreign wheels can run."""
-    return [{name: cross.installed_pythons(name) for name in cross.targets()}, wine.is_ready()]
+    found = [(cross.installed_pythons(n), cross.qemu_folder(n).exists()) for n in cross.targets()]
+    return [found, wine.is_ready()]
 
 
 class _ForeignRuntime(Runtime):
@@ -54,7 +55,7 @@ class _ForeignRuntime(Runtime):
 
     @property
     def identity(self) -> object:
-        return [self.root, self._home, self._home.stat().st_mtime, host.search_path()]
+        return [self.root, self._home, self._home.stat().st_mtime]
 
     def install(self, *arguments: str | Path) -> None:
         try:
@@ -75,10 +76,16 @@ class QemuRuntime(_ForeignRuntime):
 
     def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
         super().__init__(root, platform, wheel)
-        self._qemu, self._sysroot = qemu(self.arch), cross.targets()[platform].sysroot
+        own = cross.qemu_folder(platform) / "bin" / f"qemu-execve-{self.arch}"
+        self._qemu = str(own) if own.exists() else qemu(self.arch)
+        self._sysroot = cross.targets()[platform].sysroot
         self._name = "python{}.{}".format(*self._version)
         if not os.path.isdir(self._sysroot):
             raise Unavailable(f"{self._sysroot} is missing; {cross.setup_hint(platform)}")
+
+    @property
+    def identity(self) -> object:
+        return [super().identity, self._qemu]
 
     @property
     def site(self) -> Path:
