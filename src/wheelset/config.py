@@ -28,6 +28,9 @@ class BackendOptions(BuildOptions, frozen=True, kw_only=True):
     """Options for one GPU backend's build and wheel."""
 
     dependencies: Annotated[Names, doc("What the backend's wheel depends on.")] = ()
+    system_libraries: Annotated[
+        Names, doc("Globs of libraries that users install themselves, so they are not bundled.")
+    ] = ()
     install: Annotated[
         Install | None,
         doc(

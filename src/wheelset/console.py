@@ -29,6 +29,7 @@ def start() -> None:
     _root.setLevel(logging.DEBUG)
     _root.propagate = False
     _root.addHandler(_printer)
+    logging.getLogger("build").setLevel(logging.WARNING)  # nox would print its chatter
 
 
 @contextmanager

@@ -205,7 +205,7 @@ def _backend(project: Project, name: str) -> BackendPlan:
         install=options.install or entry.install,
         optional=options.optional,
         tools=entry.tools,
-        system_libraries=entry.system_libraries,
+        system_libraries=(*entry.system_libraries, *options.system_libraries),
         dependencies=options.dependencies,
         requires=replace(entry.requires, **given),
         tiers=options.tiers,

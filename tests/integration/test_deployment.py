@@ -61,7 +61,9 @@ def test_namespace_packages_and_executables(tmp_path):
 
 
 def test_libraries_that_look_for_each_other_in_the_build_tree(tmp_path):
-    link = "-Lbuilt -lsample -Wl,-rpath,$PWD/built"
+    link = (
+        f"-Lbuilt -Wl,--no-as-needed -lsample -lextra -Wl,-rpath,$PWD/built:{sys.base_prefix}/lib"
+    )
     python = installed(
         tmp_path,
         "bare",
@@ -69,12 +71,14 @@ def test_libraries_that_look_for_each_other_in_the_build_tree(tmp_path):
             "mkdir built",
             "COMPILE -shared kernel.c -Wl,-soname,libsample.so -o built/libsample.so",
             "cp built/libsample.so src",
+            "$CC -shared -xc /dev/null -o built/libextra.so",
             f"COMPILE -shared -I$PYINC -DNAME=sample module.c {link} -o src/sample.abi3.so",
         ],
     )
     assert run(python, "-c", LEVEL).stdout == "x86-64-v2\n"
     with zipfile.ZipFile(user.core_wheel(tmp_path / "project/dist")) as wheel:
-        assert not [name for name in wheel.namelist() if ".libs/" in name]
+        (bundled,) = (name for name in wheel.namelist() if ".libs/" in name)
+        assert bundled.startswith("sample.libs/libextra-")
         assert not [name for name in wheel.namelist() if os.fsencode(tmp_path) in wheel.read(name)]
 
 

@@ -94,7 +94,14 @@ def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dic
         found = {name: binary for name, path in paths.items() if (binary := binaries.read(path))}
         if not found:
             raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
-        if runpaths.mend(paths, found, workspace.work):
+        if folders := runpaths.mend(paths, found, workspace.work):
             wheels.pack(wheel, paths)
-        repair(wheel, out, platform, variant)  # it may copy libraries out of the build's folders
+            # Repair must still find, and bundle, any library there that the wheel lacks.
+            variant = _with_variable(variant, "AUDITWHEEL_LD_LIBRARY_PATH", ":".join(folders))
+        repair(wheel, out, platform, variant)
     return versions
+
+
+def _with_variable(variant: Variant, name: str, value: str) -> Variant:
+    environment = variant.options.environment | {name: value}
+    return replace(variant, options=replace(variant.options, environment=environment))

@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 from pathlib import Path
 
 from wheelset.record import Release
@@ -12,7 +13,8 @@ def text(release: Release) -> str:
     from rich.console import Console
     from rich.table import Table
 
-    console = Console(file=io.StringIO(), width=160, markup=False, highlight=False, emoji=False)
+    output, width = io.StringIO(), shutil.get_terminal_size((120, 0)).columns
+    console = Console(file=output, width=width, markup=False, highlight=False, emoji=False)
     for family in map(view.FamilyView, release.families):
         table = Table(
             "variant", "size", "speed", "passed", "failed", "untested", box=None, pad_edge=False
@@ -20,10 +22,12 @@ def text(release: Release) -> str:
         for row in family.rows:
             targets = (" ".join(row.targets(status)) or "-" for status in view.STATUSES)
             table.add_row(row.name, row.size, row.speed or "-", *targets)
-        console.print(f"\n{family.title}", table, "", *family.remarks, sep="\n", soft_wrap=False)
-    console.print(*release.notes, view.verdict(release), sep="\n")
-    assert isinstance(console.file, io.StringIO)
-    return "\n".join(line.rstrip() for line in console.file.getvalue().splitlines())
+        for column in table.columns:
+            column.overflow = "fold"
+        console.print(f"\n{family.title}", table, "", sep="\n")
+        console.print(*family.remarks, sep="\n", soft_wrap=True)
+    console.print(*release.notes, view.verdict(release), sep="\n", soft_wrap=True)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
 
 
 def markdown(release: Release) -> str:
