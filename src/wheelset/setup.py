@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Iterable
 from glob import glob
-from pathlib import Path
 
 from wheelset import cross, files, host, process
 from wheelset.catalogue.tools import Tool
@@ -77,27 +76,18 @@ def _can_run_wine() -> bool:
 
 def _install_python(platform: str, target: cross.Target) -> None:
     """A Python of another platform: its headers for the build, and itself for the tests."""
-    major, minor = cross.PYTHON
-    build = "*_cpython" if minor < 13 else f"*_cp{major}{minor}"  # not the free-threaded one
-    _unpack(target.conda, f"python {major}.{minor}.* {build}", cross.python_folder(platform))
-    if target.qemu:
-        here = cross.targets()[host.platform()].conda
-        _unpack(here, target.qemu, cross.qemu_folder(platform))
+    folder = cross.python_folder(platform)
+    if not folder.is_dir():
+        log.info("setup: fetching Python %s for %s from conda-forge", folder.name, platform)
+        client = Environment(host.tools_folder() / "conda-client")
+        if not client.python.exists():
+            client.create()
+        client.pip("install", _CONDA_CLIENT)
+        partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
+        script = cross.INPUTS / "fetch_python.py"
+        process.run([client.python, "-I", script, target.conda, folder.name, partial])
+        partial.rename(folder)
     log.info("setup: Python for %s: ready", platform)
-
-
-def _unpack(conda_platform: str, spec: str, folder: Path) -> None:
-    """Fill a folder from conda-forge, unless it exists."""
-    if folder.is_dir():
-        return
-    log.info("setup: fetching %s for %s from conda-forge", spec, conda_platform)
-    client = Environment(host.tools_folder() / "conda-client")
-    if not client.python.exists():
-        client.create()
-    client.pip("install", _CONDA_CLIENT)
-    partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
-    process.run([client.python, "-I", cross.INPUTS / "fetch.py", conda_platform, spec, partial])
-    partial.rename(folder)
 
 
 def _install_from_pypi(name: str, tool: Tool) -> None:

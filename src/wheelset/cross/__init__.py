@@ -23,8 +23,6 @@ class Target(model.Model, frozen=True, kw_only=True):
     suffix: str
     """The end of an extension module's name."""
     sysroot: str = ""
-    qemu: str = ""
-    """conda-forge's package of an emulator that is better than the system's."""
     programs: dict[str, tuple[str, ...]]
     """The command for CC, CXX, AR and so on."""
 
@@ -60,10 +58,6 @@ def target(platform: str) -> Target:
 def python_folder(platform: str, version: Version = PYTHON) -> Path:
     """Where `setup` puts a Python of another platform."""
     return host.tools_folder() / "pythons" / platform / "{}.{}".format(*version)
-
-
-def qemu_folder(platform: str) -> Path:
-    return host.tools_folder() / "emulators" / platform
 
 
 def installed_pythons(platform: str) -> list[Version]:

@@ -33,8 +33,7 @@ def find(wheel: Wheel, root: Path) -> Runtime:
 
 def survey() -> object:
     """What decides which foreign wheels can run."""
-    found = [(cross.installed_pythons(n), cross.qemu_folder(n).exists()) for n in cross.targets()]
-    return [found, wine.is_ready()]
+    return [{name: cross.installed_pythons(name) for name in cross.targets()}, wine.is_ready()]
 
 
 class _ForeignRuntime(Runtime):
@@ -76,9 +75,7 @@ class QemuRuntime(_ForeignRuntime):
 
     def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
         super().__init__(root, platform, wheel)
-        own = cross.qemu_folder(platform) / "bin" / f"qemu-execve-{self.arch}"
-        self._qemu = str(own) if own.exists() else qemu(self.arch)
-        self._sysroot = cross.targets()[platform].sysroot
+        self._qemu, self._sysroot = qemu(self.arch), cross.targets()[platform].sysroot
         self._name = "python{}.{}".format(*self._version)
         if not os.path.isdir(self._sysroot):
             raise Unavailable(f"{self._sysroot} is missing; {cross.setup_hint(platform)}")

@@ -1,7 +1,7 @@
-"""Unpack a conda-forge package and its needs, for any platform: fetch.py PLATFORM SPEC FOLDER.
+"""Unpack conda-forge's Python for any platform: fetch_python.py PLATFORM VERSION FOLDER.
 
 `wheelset setup` runs this in an environment that has py-rattler. The packages are unpacked and not
-installed, because installing for macOS takes Apple's tools, and ours find their files anywhere.
+installed, because installing for macOS takes Apple's tools, and Python finds its files anywhere.
 """
 
 import asyncio
@@ -20,16 +20,19 @@ SYSTEMS = {
 }
 
 
-async def fetch(platform: str, spec: str, folder: str) -> None:
+async def fetch(platform: str, version: str, folder: str) -> None:
     system = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(number), rattler.BuildString("0")
         )
         for name, number in SYSTEMS[platform.partition("-")[0]].items()
     ]
+    major, minor = version.split(".")
+    # From 3.13 there is also a free-threaded build, which this is not.
+    build = "*_cpython" if int(minor) < 13 else f"*_cp{major}{minor}"
     records = await rattler.solve(
         ["conda-forge"],
-        [spec],
+        [f"python {version}.* {build}"],
         platforms=[platform, "noarch"],
         virtual_packages=system,
     )
