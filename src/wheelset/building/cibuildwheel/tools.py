@@ -47,7 +47,7 @@ def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -
         source = next((name for name in ("pip", "conda") if name in sources), None)
         if source and not (prefix / _DONE).exists():
             log.info("fetching %s (%s)", program, " ".join(sources[source]))
-            install = _from_pypi if source == "pip" else _from_conda_forge
+            install = _from_pypi if source == "pip" else from_conda_forge
             install(platform, sources[source], files.empty_folder(prefix))
             (prefix / _DONE).touch()
             fetched = True
@@ -66,7 +66,7 @@ def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path
     process.run([*command, "--", *requirements])
 
 
-def _from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path) -> None:
+def from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path) -> None:
     import rattler
 
     # Windows on Arm runs x64 programs, of which there are many more.

@@ -1,0 +1,232 @@
+"""The portable builder. The `container` tests run real cibuildwheel in podman."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from support import projects, replay, user
+from wheelset import files, host
+
+CONTAINER = user.REPOSITORY / "build" / "container"
+ARCH = host.platform().partition("-")[2]
+BASELINE, HIGHER = ("x86-64", "x86-64-v3") if user.IS_X86 else ("armv8", "armv8.2-dotprod")
+ODD = "a b $HOME 'c' \"d\" $(e)"
+
+
+def in_container(test):
+    return pytest.mark.container(pytest.mark.slow(user.needs_linux(test)))
+
+
+@pytest.fixture(scope="module")
+def podman():
+    """The variables that make cibuildwheel use the local image, which is made once and kept."""
+    script = CONTAINER / "make-image.sh"
+    image = f"localhost/wheelset-test:{files.sha256(script)[:12]}"
+    variables = {"CONTAINERS_CONF": str(CONTAINER / "containers.conf"), "PYTHON": sys.executable}
+    assert shutil.which("podman"), "these tests need podman, runc and debootstrap"
+    if user.run("podman", "image", "exists", image, env=variables, code=None).returncode:
+        user.run(script, image, env=variables)
+    return variables | {
+        "WHEELSET_BUILDER": "cibuildwheel",
+        "CIBW_CONTAINER_ENGINE": "podman; disable_host_mount: true",
+        f"CIBW_MANYLINUX_{ARCH.upper()}_IMAGE": image,
+    }
+
+
+def make(folder, own, config="", **options):
+    levels = f'cpu = ["{HIGHER}"]\ntargets = ["native"]'
+    table = f'[tool.cibuildwheel]\nbuild = "cp311-* cp312-*"\naudit-command = ""\n{own}'
+    return projects.make(folder, config=f"{levels}\n{config}\n{table}", **options)
+
+
+def step(project, variant):
+    return project / ".nox/wheelset/steps" / f"build-{host.platform()}-{variant}"
+
+
+def build(project, variant, variables, **options):
+    return user.release(project, f"--step={step(project, variant).name}", env=variables, **options)
+
+
+def result(project, variant):
+    return json.loads((step(project, variant) / "step.json").read_text())["result"]
+
+
+def members(project, variant):
+    (name,) = result(project, variant)["wheels"]
+    with zipfile.ZipFile(step(project, variant) / name) as wheel:
+        return {member: wheel.read(member) for member in wheel.namelist()}
+
+
+@user.needs_linux
+def test_no_container_engine_points_to_the_host_builder(tmp_path):
+    project = projects.make(tmp_path / "project")
+    broken = tmp_path / "bin" / "docker"
+    broken.parent.mkdir()
+    broken.write_text("#!/bin/sh\necho 'Cannot connect to the Docker daemon' >&2\nexit 1\n")
+    broken.chmod(0o755)
+    variables = {"PATH": str(broken.parent)}
+    error = user.release(project, "--builder=cibuildwheel", env=variables, code=2).stderr
+    assert "docker does not answer (Cannot connect to the Docker daemon)" in error
+    assert "podman is not installed" in error
+    assert "--builder host" in error
+    assert not (project / ".nox/wheelset/steps").exists()
+
+
+def test_another_systems_wheels_point_to_the_host_builder(tmp_path):
+    other = "windows-x86_64" if sys.platform == "darwin" else "macos-aarch64"
+    arguments = ["--builder=cibuildwheel", f"--platform={other}"]
+    error = user.release(projects.make(tmp_path), *arguments, code=2).stderr
+    assert f"builds {other} only on" in error
+    assert "--builder host" in error
+
+
+def test_a_selection_of_nothing_is_an_error(tmp_path):
+    project = make(tmp_path, 'skip = "*"')
+    assert "select nothing" in user.release(project, "--builder=cibuildwheel", code=2).stderr
+
+
+@in_container
+def test_a_release_of_several_variants_passes_the_gate(tmp_path, podman):
+    own = """\
+before-all = "touch /before-all"
+before-build = "test -e /before-all && echo before-build >> /count"
+test-command = "false"
+environment = { CFLAGS = "-DOWN_FLAG", OWN = "own" }
+
+[[tool.cibuildwheel.overrides]]
+select = "cp311-*"
+inherit.environment = "append"
+environment.LATER = "$OWN too"
+"""
+    commands = [
+        'case "$CFLAGS" in *-DOWN_FLAG*-march=*) ;; *) exit 1;; esac',
+        'printf "%s\\n" "$LATER" "$ODD" > src/NAME_/seen.txt',
+        "cat /count >> src/NAME_/seen.txt",
+        "git describe --tags >> src/NAME_/seen.txt",
+        "echo 'int same;' > same.c && cc -c same.c",
+    ]
+    config = f"environment.ODD = {json.dumps(ODD)}"
+    project = make(tmp_path / "a project", own, config, commands=commands, style="linked")
+    replay.commit(project)
+    user.run("git", "tag", "v1.0", cwd=project)
+    platforms = [f"--platform={host.platform()}", "--platform=windows-x86_64"]
+    variables = podman | {"CIBW_SKIP": "*-win*"}
+    output = user.release(project, *platforms, env=variables).stderr
+    assert "windows-x86_64: left out: " in output
+
+    wheel = user.core_wheel(project / "dist")
+    assert "-cp39-abi3-manylinux" in wheel.name
+    seen = members(project, HIGHER)["sample/seen.txt"].decode().splitlines()
+    assert seen == ["own too", ODD, "before-build", "v1.0"]
+    (family,) = json.loads((project / "dist/release.json").read_text())["families"]
+    assert [variant["name"] for variant in family["wheels"]["variants"]] == [BASELINE, HIGHER]
+    assert {cell["variant"] for cell in family["cells"]} == {BASELINE, HIGHER}
+    python = user.install(tmp_path / "user", "--no-index", wheel)
+    chosen = json.loads(user.run(python, "-m", "sample._wheelset", "--json").stdout)["cpu"][
+        "chosen"
+    ]
+    assert user.run(python, "-c", "import sample; print(sample.level())").stdout.strip() == chosen
+
+    logs = project / ".nox/wheelset/logs"
+    assert (
+        "Found previously built wheel" in (logs / f"{step(project, HIGHER).name}.log").read_text()
+    )
+    stats = (project / ".nox/wheelset/ccache").rglob("stats")
+    direct_hits = 22  # the line of ccache's statistics file
+    assert sum(int(path.read_text().split()[direct_hits]) for path in stats) >= 1
+    assert user.release(project, *platforms, env=variables).stderr.count(" ...") == 0
+
+
+@in_container
+def test_cmake_builds_are_reproducible_and_keep_the_projects_settings(tmp_path, podman):
+    pyproject = f"""\
+[build-system]
+requires = ["scikit-build-core"]
+build-backend = "scikit_build_core.build"
+
+[project]
+name = "sample"
+version = "1.0"
+
+[tool.scikit-build]
+wheel.py-api = "py3"
+
+[tool.wheelset]
+cpu = ["{HIGHER}"]
+defines = {{ FROM_DEFINES = true }}
+config-settings."cmake.args" = ["-DFROM_LIST=ON"]
+
+[tool.cibuildwheel]
+build = "cp311-*"
+environment.CMAKE_ARGS = "-DOWN_VARIABLE=ON"
+config-settings."cmake.args" = "-DOWN_SETTING=ON"
+"""
+    cmake = """\
+cmake_minimum_required(VERSION 3.20)
+project(sample C)
+if(NOT (FROM_DEFINES AND FROM_LIST AND OWN_VARIABLE AND OWN_SETTING))
+  message(FATAL_ERROR "a setting was lost")
+endif()
+find_package(Python COMPONENTS Interpreter)
+file(WRITE ${Python_SITELIB}/where.h "const char *where = __FILE__;")
+add_library(sample SHARED kernel.c)
+target_compile_options(sample PRIVATE -g -include ${Python_SITELIB}/where.h)
+install(TARGETS sample DESTINATION sample)
+"""
+    built = []
+    for name in ("one", "other"):
+        own = {"pyproject.toml": pyproject, "CMakeLists.txt": cmake}
+        project = projects.make(tmp_path / name, "ctypes", files=own)
+        build(project, HIGHER, podman)
+        built.append(members(project, HIGHER)["sample/libsample.so"])
+    assert built[0] == built[1]
+    assert b"where.h" in built[0]
+    assert b"/tmp/" not in built[0]
+
+
+@in_container
+def test_a_backend_keeps_the_drivers_library_out_and_gets_its_compiler(tmp_path, podman):
+    own = """\
+before-all = '''
+echo 'void vkCreateInstance(void) {}' > /v.c
+cc -shared -fPIC /v.c -Wl,-soname,libvulkan.so.1 -o /usr/lib/libvulkan.so.1'''
+repair-wheel-command = "touch /repaired && auditwheel repair -w {dest_dir} {wheel}"
+"""
+    commands = [
+        "COMPILE -shared kernel.c -Wl,--no-as-needed -l:libvulkan.so.1 -o src/NAME_/lib/libgpu.so",
+        "printf '#version 450\\nvoid main() {}' > a.comp && glslc a.comp -o src/NAME_/a.spv",
+    ]
+    project = make(tmp_path, own, 'gpu = ["vulkan"]', commands=commands)
+    build(project, "vulkan", podman)
+    names = members(project, "vulkan")
+    assert "sample/a.spv" in names
+    assert not any("libvulkan" in name for name in names)
+    assert re.search(r"\d\.\d", result(project, "vulkan")["toolchain"]["glslc"])
+
+
+@in_container
+def test_what_the_image_cannot_build_is_left_out_or_named(tmp_path, podman):
+    config = f"""\
+gpu = ["rocm", "opencl"]
+backends.opencl.optional = true
+catalogue.backends.rocm = {{ systems = ["linux"], install = "auto", tools = ["no-such-hipcc"] }}
+catalogue.backends.opencl = {{ systems = ["linux"], install = "auto", tools = ["no-such-clc"] }}
+catalogue.platforms.{host.platform()} = {{ os = "linux", arch = "{ARCH}" }}"""
+    own = "environment.CC = 'old-cc'\nbefore-all = 'cp old-cc /usr/bin && chmod +x /usr/bin/old-cc'"
+    old_cc = """#!/bin/sh
+case "$*" in *x86-64-v3*|*dotprod*|*avx2*) echo "error: bad value"; exit 1;; esac
+exec cc "$@"
+"""
+    project = make(tmp_path, own, config, files={"old-cc": old_cc}, plant="#error planted")
+    assert "needs no-such-hipcc" in build(project, "rocm", podman, code=2).stderr
+    build(project, "opencl", podman)
+    assert "needs no-such-clc" in result(project, "opencl")["left_out"]
+    build(project, HIGHER, podman)
+    assert f"cannot build for {HIGHER}: error: bad value" in result(project, HIGHER)["left_out"]
+    assert "#error planted" in build(project, BASELINE, podman, code=1).stderr
+    assert not os.listdir(step(project, BASELINE))
