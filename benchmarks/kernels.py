@@ -67,7 +67,7 @@ def medians(sides: dict[str, Side]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(ROUNDS):
         for name, side in sides.items():
-            time.sleep(ROUND_SECONDS)  # The last side's threads spin for a while after it ends.
+            side.seconds(calls[name])  # Untimed: the last side's threads are still spinning.
             times[name].append(side.seconds(calls[name]))
     return {name: round(statistics.median(values) * 1e6, 1) for name, values in times.items()}
 

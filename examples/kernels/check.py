@@ -38,7 +38,11 @@ def benchmark() -> dict[str, Callable[[], object]]:
         return kernels.to_device(_shaped(values, shape, format))
 
     def finished(operation: Callable[..., object], *arguments: object) -> Callable[[], object]:
-        return lambda: (operation(*arguments), kernels.synchronize())
+        def call() -> None:
+            operation(*arguments)
+            kernels.synchronize()
+
+        return call
 
     weight, scale = filled((4096, 1024), "b"), filled((4096,))
     return {

@@ -44,7 +44,8 @@ static void add_block(struct moments *total, const float *x, i64 count, double o
     total->squares += square + move * (2 * sum + (double)count * move);
 }
 
-static void scale_channel(float *out, const float *x, i64 count, float mean, float gain, float bias) {
+static void scale_channel(float *out, const float *x, i64 count, float mean, float gain,
+                          float bias) {
     i64 i = 0;
     for (; i + VF <= count; i += VF) {
         vf centred = vf_sub(vf_load(x + i), vf_splat(mean));

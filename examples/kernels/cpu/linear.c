@@ -63,7 +63,8 @@ static float quantize_row(int8_t *q, const float *x, i64 depth) {
 
 static void quantize_task(const void *context, i64 row) {
     const struct job *job = context;
-    job->scale[row] = quantize_row(job->q + row * job->depth, job->x + row * job->depth, job->depth);
+    i64 start = row * job->depth;
+    job->scale[row] = quantize_row(job->q + start, job->x + start, job->depth);
 }
 
 void quantize(int8_t *q, float *scale, const float *x, i64 rows, i64 depth) {
@@ -79,7 +80,7 @@ static void prepare_row(const struct job *job, i64 row, int8_t *q) {
     for (i64 i = 0; i < stride; i++) q[i] ^= (int8_t)Q_OFFSET;
 }
 
-/* Lays a panel out as [step][row][STEP], from its rows in a scratch area beside the others. */
+/* Quantises VI rows and copies them into their panel, which is laid out as [step][row][STEP]. */
 static void pack_task(const void *context, i64 task) {
     const struct job *job = context;
     i64 first = task * VI, stride = job->stride;
@@ -97,9 +98,11 @@ INLINE void find_weights(const int8_t *w[TILE_COLS], const struct job *job, i64 
 }
 
 /* Copies the ragged ends of those rows, so that no load passes the end of the array. */
-INLINE void pad_weights(const int8_t *w[TILE_COLS], int8_t ends[TILE_COLS][4 * VI], i64 k, i64 depth) {
+INLINE void pad_weights(const int8_t *w[TILE_COLS], int8_t ends[TILE_COLS][4 * VI], i64 k,
+                        i64 depth) {
     memset(ends, 0, TILE_COLS * 4 * VI);
-    UNROLLED for (int c = 0; c < TILE_COLS; c++) w[c] = memcpy(ends[c], w[c] + k, (size_t)(depth - k));
+    UNROLLED for (int c = 0; c < TILE_COLS; c++)
+        w[c] = memcpy(ends[c], w[c] + k, (size_t)(depth - k));
 }
 
 /* One unpacked row times TILE_COLS rows of weights. */
@@ -228,7 +231,8 @@ static void few_rows_task(const void *context, i64 task) {
 bool linear_i8(float *out, const float *x, const int8_t *weight, const float *weight_scale,
                const float *bias, i64 rows, i64 cols, i64 depth) {
     i64 stride = ceil_div(depth, ROW_ALIGN) * ROW_ALIGN, panels = ceil_div(rows, PANEL);
-    i64 padded = panels * PANEL, tiles = ceil_div(cols, TILE_COLS), blocks = ceil_div(cols, TASK_COLS);
+    i64 padded = panels * PANEL, tiles = ceil_div(cols, TILE_COLS);
+    i64 blocks = ceil_div(cols, TASK_COLS);
     i64 bytes = (1 + 2 * padded) * stride + 4 * (padded + tiles * TILE_COLS);
     int8_t *memory = malloc((size_t)(bytes + ROW_ALIGN));
     if (!memory) return false;

@@ -138,11 +138,13 @@ static PyObject *py_quantize(PyObject *module, PyObject *args) {
 static PyObject *py_linear_i8(PyObject *module, PyObject *args) {
     Py_buffer b[5];
     long long rows, cols, depth;
-    if (!PyArg_ParseTuple(args, "w*y*y*y*y*LLL", b, b + 1, b + 2, b + 3, b + 4, &rows, &cols, &depth))
+    if (!PyArg_ParseTuple(args, "w*y*y*y*y*LLL", b, b + 1, b + 2, b + 3, b + 4, &rows, &cols,
+                          &depth))
         return NULL;
     bool had_memory = true;
     bool fits = holds(b, 4, 1, rows, cols) && holds(b + 1, 4, 1, rows, depth) &&
-                holds(b + 2, 1, 1, cols, depth) && holds(b + 3, 4, 1, 1, cols) && b[4].len == b[3].len;
+                holds(b + 2, 1, 1, cols, depth) && holds(b + 3, 4, 1, 1, cols) &&
+                b[4].len == b[3].len;
     if (fits)
         WITHOUT_GIL(had_memory = linear_i8(b[0].buf, b[1].buf, b[2].buf, b[3].buf, b[4].buf, rows,
                                            cols, depth));

@@ -55,7 +55,8 @@ INLINE vf vf_zip_hi(vf a, vf b) {
 }
 INLINE void vf_store_i8(int8_t *p, vf v) {
     __m256i ints = _mm256_cvtps_epi32(v);
-    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(ints), _mm256_extractf128_si256(ints, 1));
+    __m128i upper = _mm256_extractf128_si256(ints, 1);
+    __m128i words = _mm_packs_epi32(_mm256_castsi256_si128(ints), upper);
     _mm_storel_epi64((__m128i *)p, _mm_packs_epi16(words, words));
 }
 #else

@@ -19,7 +19,8 @@ endfunction()
 # A tier needs a newer glslc than the other shaders, and is left out without one.
 macro(shader_tier name)
   shader_command(${name} ${ARGN} --target-env=vulkan1.2)
-  execute_process(COMMAND ${command} -o ${CMAKE_CURRENT_BINARY_DIR}/trial.spv RESULT_VARIABLE failed)
+  execute_process(COMMAND ${command} -o ${CMAKE_CURRENT_BINARY_DIR}/trial.spv
+    RESULT_VARIABLE failed)
   if(failed)
     message(WARNING "${GLSLC} cannot compile ${name}, so that tier is left out")
   else()

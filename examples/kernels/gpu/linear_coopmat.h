@@ -11,57 +11,60 @@
 #define BY_ROW gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
 
-/* A stage holds 64 bytes of 128 rows of q, then of 128 rows of weights, padded against bank
-   conflicts. One stage is multiplied while the other is filled. */
+/* The stage holds 64 bytes of 128 rows of q, then of 128 rows of weights, padded against bank
+   conflicts. The next stage waits in registers, which beats a second shared one. */
 #define PITCH 5u
-#define STAGE (256u * PITCH)
+#define FETCH(step) \
+    UNROLLED for (uint i = 0u; i < 4u; i++) { \
+        uint row = THREAD / 4u + 32u * i, piece = 4u * (step) + THREAD % 4u; \
+        fetched[i] = q[min(top + row, p.rows - 1u) * pieces + piece]; \
+        fetched[4u + i] = weight[min(left + row, p.cols - 1u) * pieces + piece]; \
+    }
 
 KERNEL(linear_coopmat, LINEAR_ARRAYS(uvec4), LINEAR_SIZES,
-       SHARED(uvec4 stages[2u * STAGE]) SHARED(int finished[4 * 256]))
+       SHARED(uvec4 stage[256u * PITCH]) SHARED(int finished[4 * 256]))
     uint across = (p.cols + 127u) / 128u, top = BLOCK / across * 128u, left = BLOCK % across * 128u;
     uint warp_row = gl_SubgroupID / 2u * 64u, warp_col = gl_SubgroupID % 2u * 64u;
-    uint pieces = p.words / 4u, steps = p.words / 16u;
+    uint pieces = p.words / 4u, steps = pieces / 4u;
 
     Sums sums[4][4];
     UNROLLED for (uint r = 0u; r < 4u; r++)
         UNROLLED for (uint c = 0u; c < 4u; c++) sums[r][c] = Sums(0);
 
-    for (uint next = 0u; next <= steps; next++) {
-        uvec4 fetched[8];
-        uint piece = 4u * min(next, steps - 1u) + THREAD % 4u;
-        UNROLLED for (uint i = 0u; i < 4u; i++) {
-            uint row = THREAD / 4u + 32u * i;
-            fetched[i] = q[min(top + row, p.rows - 1u) * pieces + piece];
-            fetched[4u + i] = weight[min(left + row, p.cols - 1u) * pieces + piece];
-        }
-        if (next > 0u) {
-            UNROLLED for (uint k = 0u; k < 2u; k++) {
-                uint at = (next - 1u) % 2u * STAGE + 2u * k;
-                MatrixB b[4];
+    uvec4 fetched[8];
+    FETCH(0u)
+    [[dont_unroll]] for (uint done = 0u; done < steps; done++) {
+        BARRIER;
+        UNROLLED for (uint i = 0u; i < 8u; i++)
+            stage[(THREAD / 4u + 32u * i) * PITCH + THREAD % 4u] = fetched[i];
+        BARRIER;
+        if (done + 1u < steps) FETCH(done + 1u)
+        UNROLLED for (uint k = 0u; k < 4u; k += 2u) {
+            MatrixB b[4];
+            UNROLLED for (uint c = 0u; c < 4u; c++)
+                coopMatLoad(b[c], stage, k + (128u + warp_col + 16u * c) * PITCH, PITCH, BY_COLUMN);
+            UNROLLED for (uint r = 0u; r < 4u; r++) {
+                MatrixA a;
+                coopMatLoad(a, stage, k + (warp_row + 16u * r) * PITCH, PITCH, BY_ROW);
                 UNROLLED for (uint c = 0u; c < 4u; c++)
-                    coopMatLoad(b[c], stages, at + (128u + warp_col + 16u * c) * PITCH, PITCH, BY_COLUMN);
-                UNROLLED for (uint r = 0u; r < 4u; r++) {
-                    MatrixA a;
-                    coopMatLoad(a, stages, at + (warp_row + 16u * r) * PITCH, PITCH, BY_ROW);
-                    UNROLLED for (uint c = 0u; c < 4u; c++) sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
-                }
+                    sums[r][c] = coopMatMulAdd(a, b[c], sums[r][c]);
             }
         }
-        UNROLLED for (uint i = 0u; i < 8u; i++)
-            stages[next % 2u * STAGE + (THREAD / 4u + 32u * i) * PITCH + THREAD % 4u] = fetched[i];
-        BARRIER;
     }
 
     /* Which thread holds which sum is not specified, so they pass through shared memory. */
-    uint own = 256u * gl_SubgroupID;
-    UNROLLED for (uint r = 0u; r < 4u; r++) {
-        UNROLLED for (uint c = 0u; c < 4u; c++) {
+    uint own = 256u * gl_SubgroupID, lane = gl_SubgroupInvocationID;
+    UNROLLED for (uint c = 0u; c < 4u; c++) {
+        uint col = left + warp_col + 16u * c + lane % 16u;
+        float scale = col_scale[min(col, p.cols - 1u)], shift = bias[min(col, p.cols - 1u)];
+        UNROLLED for (uint r = 0u; r < 4u; r++) {
             coopMatStore(sums[r][c], finished, own, 16u, BY_ROW);
             subgroupBarrier();
             UNROLLED for (uint i = 0u; i < 8u; i++) {
-                uint at = 32u * i + gl_SubgroupInvocationID;
-                uint row = top + warp_row + 16u * r + at / 16u, col = left + warp_col + 16u * c + at % 16u;
-                FINISH(row, col, finished[own + at]);
+                uint at = 32u * i + lane, row = top + warp_row + 16u * r + at / 16u;
+                float gain = row_scale[min(row, p.rows - 1u)] * scale;
+                float value = float(finished[own + at]) * gain + shift;
+                if (row < p.rows && col < p.cols) result[row * p.cols + col] = value;
             }
             subgroupBarrier();
         }

@@ -17,14 +17,15 @@ __device__ inline void load_fragment(uint (&f)[4], uint source) {
                  : "r"(source));
 }
 
-__device__ inline void multiply(int (&sum)[4], const uint (&a)[4], uint b0, uint b1) {
+__device__ inline void multiply(int (&sum)[4], const uint (&a)[4], const uint *b) {
     asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
         "{%0,%1,%2,%3};"
         : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES, SHARED(uint4 memory[STAGES * STAGE_BYTES / 16]))
+KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES,
+       SHARED(uint4 memory[STAGES * STAGE_BYTES / 16]))
     Index across = (p.cols + 127) / 128, top = BLOCK / across * 128, left = BLOCK % across * 128;
     uint lane = THREAD % 32, warp_row = THREAD / 64 * 64, warp_col = THREAD / 32 % 2 * 64;
     uint steps = p.words / 16, stages = __cvta_generic_to_shared(memory);
@@ -38,7 +39,8 @@ KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES, SHARED(uint4 memory[STAGE
     auto fetch = [&](uint step) {
         uint target = stages + step % STAGES * STAGE_BYTES + piece_offset(THREAD / 4, THREAD % 4);
         if (step < steps)
-            UNROLLED for (uint i = 0; i < 8; i++) copy_async(target + i * 32 * 64, sources[i] + 4 * step);
+            UNROLLED for (uint i = 0; i < 8; i++)
+                copy_async(target + i * 32 * 64, sources[i] + 4 * step);
         asm volatile("cp.async.commit_group;");
     };
 
@@ -50,7 +52,8 @@ KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES, SHARED(uint4 memory[STAGE
         uint stage = stages + step % STAGES * STAGE_BYTES, a[2][4][4], b[2][4][4];
         UNROLLED for (uint k = 0; k < 2; k++) {
             uint a_at = piece_offset(warp_row + lane % 16, 2 * k + lane / 16);
-            uint b_at = piece_offset(128 + warp_col + lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2);
+            uint b_row = 128 + warp_col + lane / 16 * 8 + lane % 8;
+            uint b_at = piece_offset(b_row, 2 * k + lane / 8 % 2);
             UNROLLED for (uint i = 0; i < 4; i++) {
                 load_fragment(a[k][i], stage + a_at + i * 16 * 64);
                 load_fragment(b[k][i], stage + b_at + i * 16 * 64);
@@ -60,7 +63,7 @@ KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES, SHARED(uint4 memory[STAGE
         UNROLLED for (uint k = 0; k < 2; k++)
             UNROLLED for (uint r = 0; r < 4; r++)
                 UNROLLED for (uint c = 0; c < 8; c++)
-                    multiply(sums[r][c], a[k][r], b[k][c / 2][c % 2 * 2], b[k][c / 2][c % 2 * 2 + 1]);
+                    multiply(sums[r][c], a[k][r], b[k][c / 2] + c % 2 * 2);
     }
 
     UNROLLED for (uint r = 0; r < 4; r++) {

@@ -35,8 +35,8 @@
     (sum + BYTE(a, 0) * BYTE(b, 0) + BYTE(a, 1) * BYTE(b, 1) + BYTE(a, 2) * BYTE(b, 2) + \
      BYTE(a, 3) * BYTE(b, 3))
 
-/* Every kernel of the linear layer has these arguments and this last step. `words` is the length
-   of a row of q and of weight, a multiple of 16. */
+/* The arguments and the last step of the linear layer. `words` is the length of a row of q and of
+   weight, a multiple of 16. */
 #define LINEAR_ARRAYS(Word) \
     WRITE(0, float, result) READ(1, Word, q) READ(2, Word, weight) READ(3, float, row_scale) \
     READ(4, float, col_scale) READ(5, float, bias)

@@ -22,7 +22,7 @@ KERNEL(normalise,
     REDUCE(ADD, squares);
     float gain = 1.0f / sqrt(max(squares, 0.0f) / CAST(float, p.span_size) + p.eps);
 
-    /* The channel is followed by steps, because a division for each value would be the bottleneck. */
+    /* The channel is followed by steps, since a division for each value would be slow. */
     Index place = span % p.groups * p.span_size + offset + THREAD;
     Index channel = place / p.pixels, pixel = place % p.pixels;
     Index channel_step = THREADS / p.pixels, pixel_step = THREADS % p.pixels;

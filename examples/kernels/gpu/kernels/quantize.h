@@ -14,13 +14,15 @@ KERNEL(quantize, WRITE(0, uint, q) WRITE(1, float, scale) READ(2, float, x),
     }
     REDUCE(max, peak);
     bool finite_row = peak < 0x7f800000u;
-    if (THREAD == 0u) scale[BLOCK] = finite_row ? bits_float(peak) / 127.0f : bits_float(0x7fc00000u);
+    if (THREAD == 0u)
+        scale[BLOCK] = finite_row ? bits_float(peak) / 127.0f : bits_float(0x7fc00000u);
 
     float gain = 127.0f / bits_float(peak);
     for (Index word = THREAD; word < p.words; word += THREADS) {
         uint bytes = 0u;
         UNROLLED for (uint i = 0u; i < 4u; i++) {
-            float value = finite_row && 4u * word + i < p.depth ? x[start + 4u * word + i] * gain : 0.0f;
+            Index at = 4u * word + i;
+            float value = finite_row && at < p.depth ? x[start + at] * gain : 0.0f;
             bytes |= (CAST(uint, CAST(int, round_even(value))) & 255u) << (8u * i);
         }
         q[BLOCK * p.words + word] = bytes;

@@ -9,7 +9,7 @@ import vulkan as vk
 VERSION_1_3 = vk.VK_MAKE_VERSION(1, 3, 0)
 COOPMAT_EXTENSION = "VK_KHR_cooperative_matrix"
 COOPMAT_FEATURES = {"cooperativeMatrix", "shaderInt8", "vulkanMemoryModel"}
-COOPMAT_SHARED_BYTES = 44 * 1024
+COOPMAT_SHARED_BYTES = 24 * 1024
 
 
 class Context:
@@ -26,7 +26,7 @@ class Context:
         self.memory = vk.vkGetPhysicalDeviceMemoryProperties(self.physical)
 
         features = description.features if self._properties.apiVersion >= VERSION_1_3 else set()
-        coopmat = COOPMAT_FEATURES.issubset(features) and self._fits_coopmat_kernel()
+        coopmat = COOPMAT_FEATURES.issubset(features) and self._fits_coopmat_kernel(description)
         dot = "shaderIntegerDotProduct" in features
         self.tiers = ["linear_coopmat"] * coopmat + ["linear_dot"] * dot
 
@@ -50,14 +50,11 @@ class Context:
         self.device = vk.vkCreateDevice(self.physical, info, None)
         self.queue = vk.vkGetDeviceQueue(self.device, self.family, 0)
 
-    def _fits_coopmat_kernel(self) -> bool:
-        subgroup = vk.VkPhysicalDeviceSubgroupProperties()
-        properties = vk.VkPhysicalDeviceProperties2(pNext=subgroup)
-        vk.lib.vkGetPhysicalDeviceProperties2(self.physical, vk.ffi.addressof(properties))
+    def _fits_coopmat_kernel(self, description: Any) -> bool:
         int8, int32 = vk.VK_COMPONENT_TYPE_SINT8_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR
         wanted = 16, 16, 32, int8, int8, int32, int32, vk.VK_SCOPE_SUBGROUP_KHR, 0
         return (
-            subgroup.subgroupSize == 32
+            description.subgroup_sizes == (32,)
             and self.limits.maxComputeSharedMemorySize >= COOPMAT_SHARED_BYTES
             and wanted in self._matrix_shapes()
         )
