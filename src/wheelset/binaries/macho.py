@@ -22,7 +22,7 @@ def parse(path: Path) -> list[lief.MachO.Binary]:
     fat = lief.MachO.parse(path, lief.MachO.ParserConfig.quick)
     with warnings.catch_warnings(action="ignore"):  # LIEF's way to report an unknown type
         types = [(image.header.cpu_type, image.header.file_type) for image in fat or ()]
-    if any(type(value) is int for pair in types for value in pair):
+    if any(not hasattr(value, "name") for pair in types for value in pair):
         raise BadWheelError(f"{path.name} is a corrupt Mach-O file: its type is unknown")
     # Images that are not taken are freed with `fat`.
     images = [image for cpu, _ in types if fat and (image := fat.take(cpu))]
