@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from wheelset import catalogue, files, second_opinion
+from wheelset import catalogue, second_opinion
 from wheelset.loader import cpu
 from wheelset.loader.gpu import probe
 from wheelset.loader.report import describe_device
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     machine["second_opinions"] = {api: opinion.describe() for api, opinion in opinions.items()}
     profile = json.dumps(machine, indent=2)
     if arguments.save:
-        files.write(arguments.save, f"{profile}\n".encode())
+        arguments.save.write_text(f"{profile}\n")
     if arguments.json:
         print(profile)
         return
