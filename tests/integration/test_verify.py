@@ -1,9 +1,11 @@
 import dataclasses
 import json
+import os
 import shutil
 import signal
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -200,6 +202,19 @@ def test_a_wheel_for_a_missing_python_is_untested(verify, wheel, tmp_path):
     cells = verify(path=other)
     assert {cell.status for cell in cells.values()} == {"untested"}
     assert "python3.99 is not on PATH" in cells[V1, "native"].reason
+
+
+def test_a_wheel_for_the_oldest_python_runs_in_that_one(wheel, tmp_path):
+    pythons = [*Path.home().glob(".pyenv/versions/3.9.*/bin"), Path("/usr/bin")]
+    folder = next((each for each in pythons if (each / "python3.9").exists()), None)
+    if folder is None:
+        pytest.skip("needs Python 3.9")
+    other = shutil.copy(wheel, tmp_path / wheel.name.replace("py3-none", "cp39-cp39"))
+    check = tmp_path / "check.py"
+    check.write_text(check_of("assert sys.version_info[1] == 9; return {'a': [sample.total(3)]}"))
+    env = {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
+    result = user.wheelset("verify", other, "--check", check, "--target=native", env=env)
+    assert result.stdout.count("passed") == 2
 
 
 def test_the_tests_import_the_wheel_and_not_the_source_beside_them(verify, tmp_path):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from wheelset.verify.options import Options
 from wheelset.verify.runtimes import Runtime
 from wheelset.verify.subject import Subject
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 TEST_TIME_FACTOR = 10
@@ -26,6 +29,8 @@ _CHILD = f"from {GUEST}.verify.guest.child import main; main()"
 _QEMU_NOISE = ("TCG doesn't support requested feature", "qemu: uncaught target signal")
 # Settings in the user's shell that would change what a run proves.
 _OVERRIDES = ("WHEELSET_", "QEMU_CPU")
+# Compiled GPU kernels are kept with the environment, and not in the user's home.
+_KERNEL_CACHES = ("CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "POCL_CACHE_DIR")
 # These tell a library to assume this machine's CPU, which an emulated one is not.
 _HOST_TUNING = ("OPENBLAS_CORETYPE", "BLIS_ARCH_TYPE", "ATEN_CPU_CAPABILITY", "NPY_ENABLE_CPU_")
 
@@ -136,7 +141,8 @@ class Runner:
         whole = {**self._watched(place, folder, watch=action != "benchmark"), **variables}
         if emulator:
             whole[witness.EMULATED] = "1"
-        return self._run(command, folder, whole, timeout or self.time_limit(place))
+        run = self._run(command, folder, whole, timeout or self.time_limit(place))
+        return _logged(run, action, place)
 
     def test(self, place: Place, command: str) -> Run:
         """Run the project's tests. The witness moves each Python onto the emulator."""
@@ -145,7 +151,8 @@ class Runner:
         project = copy(folder / "project") if copy and "{project}" in command else folder
         words = self.runtime.shell(command, project, folder / "cwd")
         variables = self._watched(place, folder, watch=True)
-        return self._run(words, folder, variables, self.options.timeout * TEST_TIME_FACTOR)
+        run = self._run(words, folder, variables, self.options.timeout * TEST_TIME_FACTOR)
+        return _logged(run, "test", place)
 
     def time_limit(self, place: Place) -> float:
         """On a GPU the loader runs the check too, before it trusts the backend."""
@@ -156,6 +163,10 @@ class Runner:
         dropped = _OVERRIDES + (_HOST_TUNING if place.emulated else ())
         return {
             **{k: v for k, v in self.runtime.variables().items() if not k.startswith(dropped)},
+            **{
+                name: self.runtime.path(self.runtime.root / name.lower()) for name in _KERNEL_CACHES
+            },
+            "PYOPENCL_NO_CACHE": "1",  # it has no variable for its folder
             "WHEELSET_GPU": "none",
             "WHEELSET_CACHE": self.runtime.path(self.scratch / "cache"),
             "WHEELSET_TIMEOUT": str(self.options.timeout),
@@ -199,6 +210,12 @@ class Runner:
         if not result.returncode:
             files.remove(folder)
         return run
+
+
+def _logged(run: Run, what: str, place: Place) -> Run:
+    where = " ".join([place.name, *place.variables.values()])
+    log.debug("%s on %s: exit code %d in %.1f s", what, where, run.result.returncode, run.seconds)
+    return run
 
 
 def _read(path: Path, kind: type[T]) -> T | None:
