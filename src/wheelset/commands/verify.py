@@ -147,17 +147,22 @@ def _verify(subject: Subject, arguments: argparse.Namespace) -> WheelVerdict:
 
 
 def _describe(verdict: WheelVerdict) -> str:
+    from wheelset.verify.result import NO_TARGET
+
     lines = [verdict.wheel]
-    target_width = max(len(cell.target) for cell in verdict.cells)
-    variant_width = max(len(cell.variant) for cell in verdict.cells)
+    cells = [cell for cell in verdict.cells if cell.target != NO_TARGET]
+    target_width = max(len(cell.target) for cell in cells)
+    variant_width = max(len(cell.variant) for cell in cells)
     told = set()
-    for cell in verdict.cells:
+    for cell in cells:
         summary, _, details = cell.reason.partition("\n")
         place = f"{cell.target:<{target_width}}  {cell.variant:<{variant_width}}"
         lines.append(f"  {cell.status:<8}  {place}  {summary}")
         if details and details not in told:
             told.add(details)
             lines.append(textwrap.indent(details, " " * 12))
+    if rest := [cell.variant for cell in verdict.cells if cell.target == NO_TARGET]:
+        lines.append(f"  not run: {' '.join(rest)}")
     return "\n".join(lines)
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging import tags
+from packaging.specifiers import SpecifierSet
 
 from wheelset import files, host, process
 from wheelset.catalogue.targets import Target
@@ -89,9 +90,26 @@ class HostRuntime(Runtime):
 
     def create(self) -> None:
         self._environment.create(self._interpreter)
+        if self._needs_own_pip:
+            process.run([*self.python(), "-m", "ensurepip"], env=clean_variables())
 
     def install(self, *arguments: str | Path) -> None:
-        self._environment.pip("install", *arguments)
+        if self._needs_own_pip:
+            pip = [*self.python(), "-m", "pip", "--disable-pip-version-check", "--no-input"]
+            process.run([*pip, "install", *arguments], env=clean_variables())
+        else:
+            self._environment.pip("install", *arguments)
+
+    @cached_property
+    def _needs_own_pip(self) -> bool:
+        """Whether this Python is too old for wheelset's pip."""
+        if self._interpreter is None:
+            return False
+        from importlib.metadata import metadata
+
+        query = [self._interpreter, "-c", "import sys; print(*sys.version_info[:3], sep='.')"]
+        version = process.run(query, env=clean_variables(), stderr=False).output.strip()
+        return version not in SpecifierSet(metadata("pip")["Requires-Python"])
 
     def emulator(self, target: Target) -> list[str]:
         if target.qemu is None:
