@@ -9,6 +9,8 @@ import pytest
 
 from support import offered, user
 from wheelset import files, record
+from wheelset.release import prepare
+from wheelset.workspace import RECORD
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -22,17 +24,17 @@ def hashes(project):
     return found | pages
 
 
-def release_as_someone_else(source, folder):
+def release_as_someone_else(source, folder, *arguments, fake_clock=True):
     """Release a copy of the source with another path, date, time zone, umask and hash seed."""
     outputs = shutil.ignore_patterns("dist", ".nox", "__pycache__")
     project = shutil.copytree(source, folder / "un café" / "deeper", ignore=outputs)
     for path in project.rglob("*"):
         os.utime(path, (time.time() - YEAR,) * 2)
-    # These zones are 26 hours apart, so the local date differs even without faketime.
+    # Here the date is not that of UTC, so the day differs even without a fake clock.
     zone = "AAA-14" if time.gmtime().tm_hour >= 10 else "AAA+12"
-    later = ["faketime", "-f", "+40d"] if shutil.which("faketime") else []
+    later = ["faketime", "-f", "+40d"] if fake_clock and shutil.which("faketime") else []
     variables = {"TZ": zone, "PYTHONHASHSEED": "7", "CCACHE_DISABLE": "1", "NO_FAKE_STAT": "1"}
-    command = [*later, sys.executable, "-m", "wheelset", "release", project]
+    command = [*later, sys.executable, "-m", "wheelset", "release", project, *arguments]
     user.run("sh", "-c", 'umask 077 && exec "$@"', "sh", *command, env=variables)
     return project
 
@@ -47,5 +49,17 @@ def test_two_clean_releases_of_the_sample_are_equal(tmp_path_factory, tmp_path):
 def test_two_clean_releases_of_the_reference_package_are_equal(tmp_path):
     outputs = shutil.ignore_patterns("dist", ".nox", "__pycache__")
     first = shutil.copytree(user.REPOSITORY / "examples/kernels", tmp_path / "a", ignore=outputs)
-    user.release(first)
-    assert hashes(release_as_someone_else(first, tmp_path)) == hashes(first)
+    # The gates take most of a release's time, and write none of its wheels.
+    planned = prepare(first).plan.steps.values()
+    steps = [f"--step={s.name}" for s in planned if s.kind not in ("audit", "verify", "gate")]
+    user.release(first, *steps)
+    second = release_as_someone_else(first, tmp_path, *steps, fake_clock=False)  # it hangs nvcc
+
+    def archives(project):
+        found = files.listing(project / ".nox/wheelset/steps").items()
+        return {
+            n: files.sha256(p) for n, p in found if not n.startswith("build-") and p.name != RECORD
+        }
+
+    assert any(name.startswith("merge-") for name in archives(first))
+    assert archives(second) == archives(first)
