@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from support import index, offered, replay, user
+from support.drivers import Drivers
 from wheelset import catalogue, host
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
@@ -15,10 +16,10 @@ PLATFORM = host.platform()
 NO_TOOLS = "".join(f"tools.{name}.used-by = []\n" for name in catalogue.builtin().tools)
 CONFIG = """\
 cpu = ["x86-64-v2", "armv8.2-dotprod"]
-gpu = ["vulkan"]
+gpu = ["cuda"]
 targets = ["native"]
-allow-untested = ["vulkan", "armv8.2-dotprod"]
-backends.vulkan.flags = ["-DSAMPLE_GPU"]
+allow-untested = ["cuda", "armv8.2-dotprod"]
+backends.cuda.flags = ["-DSAMPLE_GPU"]
 
 [tool.wheelset.ci]
 builder = "host"
@@ -27,7 +28,7 @@ index = "{index}"
 {more}
 
 [tool.wheelset.catalogue]
-backends.vulkan = {{ systems = ["linux"], install = "always" }}
+backends.cuda = {{ systems = ["linux"], install = "always", requires.architectures = ["sm_90"] }}
 {tools}"""
 
 
@@ -63,25 +64,26 @@ def again(released, tmp_path):
     return replay.Replay(repository, tmp_path, replay.TAG, released.identity, results=results)
 
 
-def test_a_tag_goes_from_the_plan_to_the_index(released, server, tmp_path):
+def test_a_tag_goes_from_the_plan_to_the_index(released, server, tmp_path, monkeypatch):
     assert released.results == dict.fromkeys(
         ["plan", "build", "merge", "verify", "gate", "publish"], "success"
     ), "\n".join(released.logs.values())
-    assert f"build-{PLATFORM}-vulkan" in released.logs["plan"]
+    assert f"build-{PLATFORM}-cuda" in released.logs["plan"]
     assert (
         released.summaries["gate"].strip() in (released.artifacts / "dist/summary.md").read_text()
     )
-    assert "vulkan" in released.summaries["gate"]
+    assert "cuda" in released.summaries["gate"]
     gated = sorted(path.name for path in (released.artifacts / "dist").glob("sample*"))
     assert server.files == gated
     assert len(server.minted) == len(gated)
 
     trust = server.github_variables["SSL_CERT_FILE"]
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", trust)  # if set, it outranks --cert
     options = ["--isolated", f"--cert={trust}", f"--index-url={server.simple}"]
     python = user.install(tmp_path / "user", *options, "sample")
     answer = user.run(python, "-m", "sample._wheelset", "--json").stdout
     assert json.loads(answer)["cpu"]["chosen"] in ("x86-64-v2", "armv8", "armv8.2-dotprod")
-    assert "sample-vulkan" in user.pip(python, "list").stdout
+    assert "sample-cuda" in user.pip(python, "list").stdout
 
 
 def test_a_pull_request_stops_at_the_gate(again):
@@ -132,13 +134,25 @@ def test_a_stale_workflow_stops_at_the_plan(again):
 
 
 @pytest.mark.slow
-def test_a_gpu_runner_without_a_gpu_stops_the_gate(tmp_path, server):
-    more = 'gpu-runners.vulkan = "with-gpu"'
-    repository = make_repository(tmp_path / "repository", server.url, more)
-    no_gpu = {"VK_LOADER_DRIVERS_SELECT": "*lvp*"}
-    run = replay.Replay(repository, tmp_path, replay.TAG, variables=no_gpu).through("publish")
-    assert [run.results[job] for job in ("verify", "gpu", "gate", "publish")] == [
-        *("success", "failure", "failure", "skipped")
-    ]
-    assert "vulkan did not run on a GPU here" in run.summaries["gpu"]
-    assert "the result of gpu-vulkan is missing" in run.summaries["gate"]
+def test_the_gate_needs_the_gpu_runners_result(tmp_path, server):
+    repository = make_repository(tmp_path / "repository", server.url, 'gpu-runners.cuda = "gpu"')
+    drivers = Drivers(tmp_path / "drivers")
+    run = replay.Replay(repository, tmp_path, replay.TAG, variables=drivers.env).through("gate")
+    assert [run.results[job] for job in ("verify", "gpu", "gate")] == ["success", *["failure"] * 2]
+    assert "cuda did not run on a GPU here" in run.summaries["gpu"]
+    assert "the result of gpu-cuda is missing" in run.summaries["gate"]
+
+    drivers.add("cuda")
+    run.run("gpu")
+    run.run("gate")
+    assert run.results["gate"] == "success", run.logs["gpu"] + run.logs["gate"]
+    (family,) = json.loads((run.artifacts / "dist/release.json").read_text())["families"]
+    (cell,) = [cell for cell in family["joined"]["gpu-cuda"] if cell["target"] == "cuda"]
+    assert (cell["status"], cell["hardware"]) == ("passed", True)
+
+    fork = {"github.event.pull_request.head.repo.full_name": "stranger/sample"}
+    run.event = replay.PULL_REQUEST | fork
+    shutil.rmtree(run.artifacts / "result-gpu-cuda")
+    run.run("gpu")
+    run.run("gate")
+    assert (run.results["gpu"], run.results["gate"]) == ("skipped", "success")

@@ -11,7 +11,7 @@ import tomlkit
 from msgspec.structs import replace
 
 from wheelset import files, wheels
-from wheelset.building import options
+from wheelset.building import options, repair
 from wheelset.building.cibuildwheel import engines, hook, own, selection, tools
 from wheelset.environments import clean_variables
 from wheelset.errors import UsageError
@@ -162,12 +162,13 @@ class Invocation:
         # Only musl images install GPU tools by themselves; `tools` serves the others.
         own_tools = self._programs if platform.musl else ()
         packages = {"ccache": _CCACHE, **{p: tools.packages(entries, p) for p in own_tools}}
+        drivers = self._backend.system_libraries if self._backend else ()
         request = {
             "folder": str(self._folder),
             "flags": entries.levels[self._variant.level].flags[platform.compiler],
             "tools": self._programs,
             "packages": packages if self._in_container else {},
-            "excluded": self._backend.system_libraries if self._backend else (),
+            "excluded": (*drivers, *repair._DRIVER_DLLS) if platform.os == "windows" else drivers,
             "fixed_requirements": list(filter(self._has_fixed_requirements, self._identifiers)),
         }
         return msgspec.json.encode(request).decode()
