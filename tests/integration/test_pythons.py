@@ -17,6 +17,14 @@ _NAME = (
     "assert os.path.exists(sysconfig.get_path('include') + '/Python.h'); "
     "print('%d.%d%s' % (*sys.version_info[:2], 't' * ('t' in sys.abiflags)))"
 )
+# The samples must say that they need no GIL. Then a loader that turned it on would be heard.
+_WITHOUT_GIL = """
+#ifdef NAME
+#include <Python.h>
+static PyModuleDef_Slot without_gil[] = {{Py_mod_gil, Py_MOD_GIL_NOT_USED}, {0}};
+#define PyModuleDef_Init(module) ((module)->m_slots = without_gil, PyModuleDef_Init(module))
+#endif
+"""
 
 
 def installed(version):
@@ -42,13 +50,12 @@ def from_conda_forge(version, folder):
 def test_the_loader(version, tmp_path):
     python = installed(version) or from_conda_forge(version, tmp_path / "python")
     assert run(python, "-c", _NAME).stdout.strip() == version
-    if version.endswith("t"):  # the samples do not say that they can do without the GIL
-        script = tmp_path / "without-gil"
-        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -X gil=0 "$@"\n')
-        script.chmod(0o755)
-        python = script
+    env = {"TEST_PYTHON": str(python)}
+    if version.endswith("t"):
+        (tmp_path / "without_gil.h").write_text(_WITHOUT_GIL)
+        env["CFLAGS"] = shlex.join(["-include", str(tmp_path / "without_gil.h")])
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tests'}"]
     tests = REPOSITORY / "tests" / "integration" / "test_loader.py"
-    result = run(*command, tests, env={"TEST_PYTHON": str(python)}, cwd=REPOSITORY)
+    result = run(*command, tests, env=env, cwd=REPOSITORY)
     print(version, result.stdout.splitlines()[-1])
     assert " passed" in result.stdout
