@@ -53,7 +53,7 @@ def test_the_loader(version, tmp_path):
     env = {"TEST_PYTHON": str(python)}
     if version.endswith("t"):
         (tmp_path / "without_gil.h").write_text(_WITHOUT_GIL)
-        env["CFLAGS"] = shlex.join(["-include", str(tmp_path / "without_gil.h")])
+        env["CC"] = shlex.join(["cc", "-include", str(tmp_path / "without_gil.h")])
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tests'}"]
     tests = REPOSITORY / "tests" / "integration" / "test_loader.py"
     result = run(*command, tests, env=env, cwd=REPOSITORY)
