@@ -21,10 +21,13 @@ from wheelset.workflow import sessions
 from wheelset.workspace import Workspace
 
 
-def register(project: str | os.PathLike[str] = ".", *, before: Sequence[str] = ()) -> None:
+def register(
+    project: str | os.PathLike[str] = ".", *, prefix: str = "", before: Sequence[str] = ()
+) -> None:
     """Add the sessions for `project`, a folder relative to the calling noxfile.
 
     `dist/` is made beside the noxfile. `release` also runs the sessions named in `before`.
+    `prefix` goes before each session's name, for a noxfile that has a `release` of its own.
     """
     home = Path(inspect.currentframe().f_back.f_globals["__file__"]).resolve().parent  # type: ignore[union-attr]
     try:
@@ -32,13 +35,15 @@ def register(project: str | os.PathLike[str] = ".", *, before: Sequence[str] = (
     except UsageError as error:
         # The noxfile's other sessions must keep working.
         for name in ("setup", "plan", "workflow", "release"):
-            _session(name, "Report what is wrong with the config.", partial(_raise, error))
+            _session(prefix, name, "Report what is wrong with the config.", partial(_raise, error))
         return
-    _register_release(workspace, before)
-    _register_for_ci(workspace)
+    _register_release(workspace, prefix, before)
+    _register_for_ci(workspace, prefix)
 
 
-def _register_release(workspace: Workspace, before: Sequence[str]) -> None:
+def _register_release(workspace: Workspace, prefix: str, before: Sequence[str]) -> None:
+    add = partial(_session, prefix)
+
     def set_up(_: object) -> None:
         from wheelset import setup
 
@@ -49,25 +54,32 @@ def _register_release(workspace: Workspace, before: Sequence[str]) -> None:
         builder = next(iter(workspace.plan.platforms.values())).builder
         _command("plan", str(workspace.project.root), f"--builder={builder}", *options)
 
-    _session("setup", "Install the compilers and emulators that the release uses.", set_up)
-    _session("plan", "Show what a release would build and test.", show_plan)
-    _session("preflight", "Check that the builds can start.", _call(release.preflight, workspace))
+    add("setup", "Install the compilers and emulators that the release uses.", set_up)
+    add("plan", "Show what a release would build and test.", show_plan)
+    add("preflight", "Check that the builds can start.", _call(release.preflight, workspace))
     for step in workspace.plan.steps.values():
         summary = f"{step.kind.capitalize()} {step.variant} {step.platform}".replace("  ", " ")
         part = sessions.part(workspace.plan, step) if step.kind == "build" else None
-        _session(
+        add(
             step.name,
             f"{summary.strip()}.",
             _call(runner.run_step, workspace, step),
-            requires=step.needs or ["preflight"],
+            requires=[prefix + name for name in step.needs or ["preflight"]],
             # Builds take turns at the compiler cache, and each uses every core by itself.
             parallel=step.kind in ("merge", "audit", "verify"),
-            tags=[f"build-{step.platform}-{part}"] if part else [],
+            tags=[f"{prefix}build-{step.platform}-{part}"] if part else [],
         )
-    _session("release", "Build, merge, audit, verify and gate.", lambda _: None, ["gate", *before])
+    add(
+        "release",
+        "Build, merge, audit, verify and gate.",
+        lambda _: None,
+        [f"{prefix}gate", *before],
+    )
 
 
-def _register_for_ci(workspace: Workspace) -> None:
+def _register_for_ci(workspace: Workspace, prefix: str) -> None:
+    add = partial(_session, prefix)
+
     def publish(options: Sequence[str]) -> None:
         sessions.require_own_release(workspace)
         _command("publish", str(workspace.dist), *options)
@@ -75,19 +87,20 @@ def _register_for_ci(workspace: Workspace) -> None:
     def workflow(options: Sequence[str]) -> None:
         _command("ci", str(workspace.project.root), *options)
 
-    _session("publish", "Upload dist/. Takes the options of `wheelset publish`.", publish)
-    _session("workflow", "Write the release workflow, or `-- --check` it.", workflow)
-    _session("pythons", "Fetch the Pythons for verify.", _call(sessions.install_pythons, workspace))
-    _session("summary", "Show the report as Markdown.", _call(sessions.show_report, workspace))
+    add("publish", "Upload dist/. Takes the options of `wheelset publish`.", publish)
+    add("workflow", "Write the release workflow, or `-- --check` it.", workflow)
+    add("pythons", "Fetch the Pythons for verify.", _call(sessions.install_pythons, workspace))
+    add("summary", "Show the report as Markdown.", _call(sessions.show_report, workspace))
     backends = workspace.project.config.ci.gpu_runners
     for backend in backends:
         action = _call(sessions.verify_on_gpu, workspace, backend)
-        _session(f"gpu-{backend}", f"Verify {backend} on this machine's GPU.", action)
+        add(f"gpu-{backend}", f"Verify {backend} on this machine's GPU.", action)
     if backends:
-        _session("join", "Add the GPU runners' results to dist/.", _call(sessions.join, workspace))
+        add("join", "Add the GPU runners' results to dist/.", _call(sessions.join, workspace))
 
 
 def _session(
+    prefix: str,
     name: str,
     summary: str,
     action: Callable[[Sequence[str]], object],
@@ -108,7 +121,7 @@ def _session(
 
     run.__doc__ = summary
     nox.session(
-        name=name,
+        name=prefix + name,
         venv_backend="none",
         default=False,
         requires=requires,

@@ -30,12 +30,22 @@ index = "{index}"
 [tool.wheelset.catalogue]
 backends.cuda = {{ systems = ["linux"], install = "always", requires.architectures = ["sm_90"] }}
 {tools}"""
+NOXFILE = """\
+import nox
+import wheelset.nox
+
+wheelset.nox.register(prefix="ws-")
+
+@nox.session
+def publish(session):
+    session.error("this is the project's own")
+"""
 
 
 def make_repository(folder, url, more=""):
-    """The project lies below the top of the repository, as bindings often do."""
+    """The project lies below the top of the repository, and has sessions of its own."""
     config = CONFIG.format(platform=PLATFORM, index=url, more=more, tools=NO_TOOLS)
-    offered.make(folder / "python", config=config)
+    offered.make(folder / "python", config=config, files={"noxfile.py": NOXFILE})
     replay.commit(folder)
     user.wheelset("ci", folder / "python")
     replay.commit(folder)

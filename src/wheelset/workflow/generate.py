@@ -47,6 +47,7 @@ def render(layout: Layout) -> str:
         jobs=divided,
         ci=loaded.config.ci,
         actions=ACTIONS,
+        p=layout.prefix,
         home="" if home == "." else f"{home}/",
         requirement=loaded.config.ci.requirement or default,
         needs_history="version" not in loaded.pyproject.get("project", {}),
@@ -64,10 +65,15 @@ def text(value: str) -> str:
     return value if is_plain and not is_keyword else json.dumps(value, ensure_ascii=False)
 
 
+def is_ours(layout: Layout) -> bool:
+    """Whether some version of wheelset wrote the workflow that is there."""
+    return _current(layout).startswith(HEADER.partition(" from")[0])
+
+
 def write(layout: Layout) -> None:
     """Write the workflow, and a noxfile for its jobs if there is none."""
     current, wanted = _current(layout), render(layout)
-    if current and not current.startswith(HEADER[: HEADER.index(" from")]):
+    if current and not is_ours(layout):
         raise UsageError(f"{layout.workflow} was not written by wheelset; move it away first")
     if not layout.noxfile.exists():
         files.write(layout.noxfile, NOXFILE.encode())

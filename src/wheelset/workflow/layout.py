@@ -8,6 +8,11 @@ from pathlib import Path
 from wheelset.errors import UsageError
 
 NOXFILE = "import wheelset.nox\n\nwheelset.nox.register()\n"
+SESSIONS = {
+    *("setup", "plan", "preflight", "sdist", "companions", "gate", "release"),
+    *("publish", "workflow", "pythons", "summary", "join"),
+}
+"""Those of wheelset's sessions whose names a noxfile may have taken already."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,14 @@ class Layout:
         return self.home / "noxfile.py"
 
     @property
+    def prefix(self) -> str:
+        """What stands before the name of each of wheelset's sessions."""
+        prefix = (_registration(self.noxfile) or {}).get("prefix", "")
+        if not re.fullmatch(r"(\w[\w.-]*)?", prefix):
+            raise UsageError(f"{self.noxfile}: `prefix` may hold only letters, digits, '.' and '-'")
+        return prefix
+
+    @property
     def noxfile_installs_its_needs(self) -> bool:
         """Whether it lists its dependencies inline, for nox to install."""
         text = self.noxfile.read_bytes() if self.noxfile.exists() else b""
@@ -43,33 +56,59 @@ def find(given: Path | None) -> Layout:
     project = (given or Path()).resolve()
     if given is None:
         return at(project, _registered(project) or _require_no_other(project))
+    return at(_home(project) or _require_no_other(project), project)
+
+
+def is_registered(project: Path) -> bool:
+    return _home(project) is not None
+
+
+def session_names(noxfile: Path) -> set[str]:
+    """The names that a noxfile's own sessions may have: its functions, and each `name=`."""
+    nodes = _nodes(noxfile)
+    functions = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    given = (node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == "name")
+    return functions | {str(value.value) for value in given if isinstance(value, ast.Constant)}
+
+
+def _home(project: Path) -> Path | None:
     for folder in (project, *project.parents):
         if _registered(folder) == project:
-            return at(folder, project)
+            return folder
         if (folder / ".git").exists():
             break
-    return at(project, _require_no_other(project))
+    return None
 
 
 def _registered(folder: Path) -> Path | None:
-    """The project that a folder's noxfile passes to `register`, read without running the file."""
-    path = folder / "noxfile.py"
-    source = path.read_bytes() if path.is_file() else b""
-    if b"wheelset" not in source:
+    """The project that a folder's noxfile releases."""
+    arguments = _registration(folder / "noxfile.py")
+    return None if arguments is None else (folder / arguments.get("project", ".")).resolve()
+
+
+def _registration(noxfile: Path) -> dict[str, str] | None:
+    """What a noxfile passes to `register`, read without running the file."""
+    if not noxfile.is_file() or b"wheelset" not in noxfile.read_bytes():
         return None
-    try:
-        calls = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
-    except (SyntaxError, ValueError) as error:
-        raise UsageError(f"{path} is not valid Python: {error}") from None
-    for call in calls:
+    for call in (node for node in _nodes(noxfile) if isinstance(node, ast.Call)):
         if ast.unparse(call.func) in ("wheelset.nox.register", "register"):
-            named = [*call.args, *(each.value for each in call.keywords if each.arg == "project")]
-            if not named:
-                return folder
-            if not isinstance(named[0], ast.Constant):
-                raise UsageError(f"{path}: give `register` the project's folder as a plain string")
-            return (folder / str(named[0].value)).resolve()
+            given = {each.arg: each.value for each in call.keywords}
+            if call.args:
+                given["project"] = call.args[0]
+            arguments = {}
+            for name in given.keys() & {"project", "prefix"}:
+                if not isinstance(value := given[name], ast.Constant):
+                    raise UsageError(f"{noxfile}: give `register` its {name} as a plain string")
+                arguments[str(name)] = str(value.value)
+            return arguments
     return None
+
+
+def _nodes(noxfile: Path) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(noxfile.read_bytes())))
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"{noxfile} is not valid Python: {error}") from None
 
 
 def _require_no_other(project: Path) -> Path:

@@ -101,15 +101,10 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
         if variant.level == project.catalogue.baseline(platform.arch):
             raise UsageError(reason)
         return Built(left_out=reason)
-    again = ["nox", "-s", step.name]
-    chosen = f"WHEELSET_BUILDER=cibuildwheel WHEELSET_PLATFORMS={shlex.quote(platform.name)}"
     # cibuildwheel's own last line names the command that failed, but never the cause.
     cause, _, verdict = result.output.rpartition("cibuildwheel: error: ")
     headline = verdict.partition("\n")[0].strip()[:300] if cause else "cibuildwheel failed"
-    raise BuildError(
-        f"variant {variant.name}: {headline}\n{backend.excerpt(cause or verdict)}\n"
-        f"Repeat: {chosen} {shlex.join(again)}"
-    )
+    raise BuildError(f"{headline}\n{backend.excerpt(cause or verdict)}")
 
 
 def _run(

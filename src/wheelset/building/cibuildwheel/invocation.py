@@ -11,7 +11,7 @@ import tomlkit
 from msgspec.structs import replace
 
 from wheelset import files, wheels
-from wheelset.building import options, repair
+from wheelset.building import cache, options, repair
 from wheelset.building.cibuildwheel import engines, hook, own, selection, tools
 from wheelset.environments import clean_variables
 from wheelset.errors import UsageError
@@ -151,7 +151,7 @@ class Invocation:
         return result | {
             "PATH": (";" if platform.os == "windows" else ":").join(folders),
             "CCACHE_DIR": str(self._seen("ccache")),
-            "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
+            **cache.FRESH_SOURCE,
             # Docker writes as root, and the user must be able to delete the cache.
             **({"CCACHE_UMASK": "000"} if self._in_container else {}),
             hook.REQUEST: self._request(),
