@@ -62,7 +62,7 @@ def merged(folder, platform, tag, compiler, commands, files=None):
         run(sys.executable, "-c", "import backend; backend.build_wheel('.')", cwd=source, env=env)
         builds.append(reader.read(variant, user.core_wheel(source)))
     family = Family(workspace.project, plan, builds, folder / "stored")
-    core = folder / family.write(folder, dict.fromkeys(plan.variants, Built())).core
+    core = folder / family.write(folder, dict.fromkeys(plan.variants, Built()), {}).core
     wheels.unpack(core, folder / "site")
     with wheels.open_wheel(core) as archive:
         return folder / "site", manifest.read(archive)
