@@ -2,16 +2,20 @@
 
 import ast
 import codecs
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
 import tomlkit
 
-from wheelset import files
+from wheelset import files, release
 from wheelset.building import preflight
 from wheelset.errors import UsageError
 from wheelset.init.survey import Survey, survey
+from wheelset.workflow import generate, layout
 from wheelset.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 _CHECK = '''\
 """What wheelset runs on every variant and target, and compares with the baseline."""
@@ -28,10 +32,23 @@ def check():
     return {{"loaded": [float(bool({name}.__name__))]}}
 '''
 
-_REGISTER = "import wheelset.nox{comment}\n\nwheelset.nox.register()\n"
+
+def adopt(root: Path) -> list[Path]:
+    """Add what the project lacks. Returns the files that changed."""
+    workspace = release.prepare(root)
+    added = dict(_additions(workspace))
+    for path, text in added.items():
+        _append(path, text)
+    where = layout.find(workspace.project.root)
+    if where.workflow.exists():
+        if not generate.is_ours(where):
+            log.warning("%s is not wheelset's: move it, then run `wheelset ci`", where.workflow)
+        return list(added)
+    generate.write(where)
+    return [*added, where.workflow]
 
 
-def additions(workspace: Workspace) -> Iterator[tuple[Path, str]]:
+def _additions(workspace: Workspace) -> Iterator[tuple[Path, str]]:
     """Each file that is to be made or lengthened, with the text to add."""
     preflight.require_native_code(workspace)
     project = workspace.project
@@ -45,14 +62,19 @@ def additions(workspace: Workspace) -> Iterator[tuple[Path, str]]:
         if not check.exists():
             yield check, _CHECK.format(name=found.import_name)
         yield project.root / "pyproject.toml", _table(found, check.name)
-    noxfile = project.root / "noxfile.py"
+    if not layout.is_registered(project.root):
+        yield project.root / "noxfile.py", _noxfile_lines(project.root / "noxfile.py")
+
+
+def _noxfile_lines(noxfile: Path) -> str:
     if not noxfile.exists():
-        yield noxfile, _REGISTER.format(comment="")
-    elif b"wheelset.nox" not in noxfile.read_bytes():
-        yield noxfile, "\n" + _REGISTER.format(comment="  # noqa: E402")
+        return layout.NOXFILE
+    # Sessions such as `release` and `publish` may be the project's own already.
+    prefix = 'prefix="wheelset-"' if layout.session_names(noxfile) & layout.SESSIONS else ""
+    return f"\nimport wheelset.nox  # noqa: E402\n\nwheelset.nox.register({prefix})\n"
 
 
-def append(path: Path, text: str) -> None:
+def _append(path: Path, text: str) -> None:
     """Add text to a file, in that file's own line endings."""
     before = path.read_bytes() if path.exists() else b""
     if before.removeprefix(codecs.BOM_UTF8):

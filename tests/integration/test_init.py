@@ -1,0 +1,123 @@
+"""`wheelset init`, and shell completion."""
+
+import shutil
+import sys
+import tomllib
+
+import pytest
+
+from support import user
+from wheelset import files
+
+PYPROJECT = """\
+# A comment that must stay.
+[build-system]
+requires = ["scikit-build-core"]  # and this one
+build-backend = "scikit_build_core.build"
+
+[project]
+name = "Whisper.Bindings"
+version = "1"
+optional-dependencies = { testing = ["numpy>=2"] }
+
+[tool.cibuildwheel]
+build = "cp312-manylinux_x86_64"
+test-command = 'pytest "{package}/checks"'
+test-requires = "pytest"
+test-extras = ["testing"]"""
+
+NOXFILE = """\
+import nox
+
+@nox.session(venv_backend="none")
+def release(session):
+    print("the project's own release")
+"""
+
+
+def make(folder, **more):
+    names = [
+        "vendor/ggml/src/ggml.c",
+        "tests/__init__.py",
+        "src/wb/__init__.py",
+        "src/wb/a/__init__.py",
+    ]
+    for name, text in {"pyproject.toml": PYPROJECT, **dict.fromkeys(names, ""), **more}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+    return folder
+
+
+def contents(folder):
+    return {name: path.read_bytes() for name, path in files.listing(folder).items()}
+
+
+@pytest.mark.parametrize(
+    "saved", [PYPROJECT, "\ufeff" + PYPROJECT.replace("\n", "\r\n")], ids=["lf", "bom-crlf"]
+)
+def test_init_reads_the_project_only_appends_and_does_so_once(tmp_path, saved):
+    make(tmp_path, **{"pyproject.toml": saved})
+    user.wheelset("init", tmp_path)
+    after = contents(tmp_path)
+
+    assert after["pyproject.toml"].startswith(saved.encode())
+    assert after["pyproject.toml"].count(b"\r\n") in (0, after["pyproject.toml"].count(b"\n"))
+    assert tomllib.loads(after["pyproject.toml"].decode("utf-8-sig"))["tool"]["wheelset"] == {
+        "preset": "ggml",
+        "check": "check.py",
+        "test": 'pytest "{project}/checks"',
+        "test-requires": ["pytest", "numpy>=2"],
+    }
+    assert b"\nimport wb\n" in after["check.py"]
+    assert {"noxfile.py", ".github/workflows/release.yml"} <= after.keys()
+
+    assert "Nothing to do" in user.wheelset("init", tmp_path).stdout
+    assert contents(tmp_path) == after
+
+
+def test_the_projects_own_sessions_check_and_workflow_are_kept(tmp_path):
+    own = {
+        "noxfile.py": NOXFILE,
+        "check.py": "print('lint')\n",
+        ".github/workflows/release.yml": "on: push\n",
+    }
+    result = user.wheelset("init", make(tmp_path, **own))
+    assert "is not wheelset's" in result.stderr
+    after = contents(tmp_path)
+    assert all(after[name].startswith(text.encode()) for name, text in own.items())
+    assert b'check = "wheelset_check.py"' in after["pyproject.toml"]
+
+    nox = [sys.executable, "-m", "nox"]
+    assert "the project's own release" in user.run(*nox, "-s", "release", cwd=tmp_path).stdout
+    assert (
+        "x86-64"
+        in user.run(
+            *nox,
+            "-s",
+            "wheelset-plan",
+            "--",
+            cwd=tmp_path,
+            env={"WHEELSET_PLATFORMS": "linux-x86_64"},
+        ).stdout
+    )
+    (tmp_path / ".github/workflows/release.yml").unlink()
+    user.wheelset("ci", tmp_path)
+    workflow = (tmp_path / ".github/workflows/release.yml").read_text()
+    assert "--session wheelset-publish" in workflow
+    assert "--session publish" not in workflow
+
+
+def test_a_project_without_native_code_is_left_alone(tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "pure"\n')
+    assert "has no native code" in user.wheelset("init", tmp_path, code=2).stderr
+    assert list(contents(tmp_path)) == ["pyproject.toml"]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("bash"), reason="needs bash 4")
+def test_bash_completes_commands_and_options():
+    script = user.wheelset("completion", "bash").stdout
+    ask = 'COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _shtab_wheelset; echo "${COMPREPLY[@]}"'
+    assert user.run("bash", "-c", script + ask, "-", "wheelset", "rel").stdout == "release\n"
+    assert (
+        user.run("bash", "-c", script + ask, "-", "wheelset", "audit", "--cp").stdout == "--cpu\n"
+    )
