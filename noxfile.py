@@ -86,6 +86,19 @@ def adoption(session: nox.Session) -> None:
     session.run("pytest", "-m", "adoption", "--verbose", *session.posargs)
 
 
+@nox.session(reuse_venv=True, default=False)
+def bench(session: nox.Session) -> None:
+    """Measure beside the peers, and write docs/performance.md; `-- SUITE` picks some."""
+    install(session, "test")
+    if not session.posargs or any("kernels" in word for word in session.posargs):
+        # The kernels are timed as users get them.
+        session.run(sys.executable, "-m", "nox", "-s", "release", external=True)
+        released = map(str, ROOT.glob("dist/wheelset_kernels*-cp3*.whl"))
+        session.install("--no-deps", "--force-reinstall", *released)
+        session.install(*nox.project.dependency_groups(PYPROJECT, "bench"))
+    session.run("python", "benchmarks/run.py", *session.posargs)
+
+
 @nox.session(venv_backend="none", default=False)
 def reference(session: nox.Session) -> None:
     """Write the config's reference page and JSON Schema from its model."""

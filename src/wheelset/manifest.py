@@ -72,6 +72,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The CPU variants, best first; the last is the baseline."""
     backends: list[Backend] = []
     """Most preferred first."""
+    offered: list[str] = []
+    """The distribution of every backend that the metadata names, built for this platform or not."""
     openers: list[str] = []
     """How the package may open libraries by path: `ctypes`, `cffi`."""
     check: str | None = None

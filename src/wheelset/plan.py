@@ -37,8 +37,6 @@ class Variant(msgspec.Struct, frozen=True):
     level: str
     backend: str | None
     options: BuildOptions
-    offers: dict[str, Offer] = {}
-    """For a baseline, whose metadata becomes the core's: the backends of all platforms."""
 
 
 class BackendPlan(msgspec.Struct, frozen=True):
@@ -105,12 +103,8 @@ def make(
     ]
     builder = builder or project.config.builder
     plans = {name: _platform(project, name, builder, name != host) for name in names}
-    offers = _offers(list(plans.values()))
-    for plan in plans.values():
-        baseline = next(iter(plan.variants.values()))
-        plan.variants[baseline.name] = replace(baseline, offers=offers)
     steps = [Step("sdist", "sdist"), *(s for plan in plans.values() for s in _steps(plan))]
-    if offers:
+    if any(plan.backends for plan in plans.values()):
         merges = tuple(step.name for step in steps if step.kind == "merge")
         steps.append(Step("companions", "companions", merges))
     steps.append(Step("gate", "gate", tuple(s.name for s in steps if s.kind != "build")))
@@ -155,6 +149,9 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
             continue
         if backend in platform.lacks:
             left_out[backend] = f"there is no {backend} toolkit for {name}"
+            continue
+        if cross:
+            left_out[backend] = f"a cross build has no {backend} toolchain; build on {name} itself"
             continue
         backends[backend] = _backend(project, backend)
         own = config.backends.get(backend, BackendOptions()).cpu

@@ -131,6 +131,9 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
             gpu_runners=names.keyed("ci.gpu-runners", config.ci.gpu_runners, backend),
         ),
     )
+    for name, options in config.backends.items():
+        problems = options.requires.problems(name)
+        names.problems += [f"tool.wheelset.backends.{name}.requires: {each}" for each in problems]
     if config.check and not (root / config.check).is_file():
         files = sorted(path.name for path in root.glob("*.py")) or ["(no Python file here)"]
         names.problems.append(f"tool.wheelset.check: {model.unknown('file', config.check, files)}")

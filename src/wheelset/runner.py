@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import shlex
 import time
 from functools import cache
 from pathlib import Path
@@ -90,7 +91,7 @@ def _execute(
         try:
             result = action.execute(workspace, step, out)
         except WheelsetError as error:
-            raise type(error)(f"{step.name}: {error}\nLog: {workspace.log(step.name)}") from None
+            raise type(error)(_explained(workspace, step, error)) from None
     failures: list[str] = getattr(result, "failures", [])
     record = Record(
         project=workspace.plan.project,
@@ -105,6 +106,18 @@ def _execute(
     if not failures:
         files.remove(scratch)
     return failures
+
+
+def _explained(workspace: Workspace, step: Step, error: WheelsetError) -> str:
+    subject = f"{step.name}: variant {step.variant}" if step.variant else step.name
+    again = ["wheelset", "release", str(workspace.project.root), "--step", step.name]
+    if workspace.home != workspace.project.root:
+        again = ["nox", "-s", step.name]
+    platform = workspace.plan.platforms.get(step.platform)
+    if platform and (platform.cross or platform.builder != "host"):
+        names = ",".join(workspace.plan.platforms)
+        again[:0] = [f"WHEELSET_PLATFORMS={names}", f"WHEELSET_BUILDER={platform.builder}"]
+    return f"{subject}: {error}\nRepeat: {shlex.join(again)}\nLog: {workspace.log(step.name)}"
 
 
 @cache

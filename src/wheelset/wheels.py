@@ -74,6 +74,16 @@ def dist_info(archive: zipfile.ZipFile) -> str:
     raise BadWheelError(f"{archive.filename} is not a wheel: it has no .dist-info/WHEEL")
 
 
+def abi(filename: str) -> str:
+    """The Python and ABI tags of a wheel's name."""
+    return "-".join(filename.split("-")[-3:-1])
+
+
+def record_hash(digest: bytes) -> str:
+    """A SHA-256 digest as RECORD has it."""
+    return f"sha256={base64.urlsafe_b64encode(digest).rstrip(b'=').decode()}"
+
+
 def installed_name(member: str) -> str:
     """Where a member lands, relative to site-packages. Scripts and data keep their `.data` path."""
     folder, _, rest = member.partition("/")
@@ -132,5 +142,4 @@ def _add(archive: zipfile.ZipFile, name: str, content: Content) -> tuple[str, st
         while chunk := source.read(_CHUNK):
             digest.update(chunk)
             out.write(chunk)
-    encoded = base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
-    return name, f"sha256={encoded}", member.file_size
+    return name, record_hash(digest.digest()), member.file_size

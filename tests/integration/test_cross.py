@@ -37,7 +37,7 @@ def kernels(folder, **config):
     ignored = shutil.ignore_patterns(".*", "dist", "__pycache__")
     project = shutil.copytree(REPOSITORY / "examples/kernels", folder / "kernels", ignore=ignored)
     document = tomlkit.parse((project / "pyproject.toml").read_text())
-    document["tool"]["wheelset"].update(config, gpu=[])
+    document["tool"]["wheelset"].update(config)
     (project / "pyproject.toml").write_text(tomlkit.dumps(document))
     return project
 
@@ -70,8 +70,7 @@ def test_the_reference_package_on_arm(tmp_path):
         "qemu:a64fx": "armv8",
         "qemu:max": "armv8.6-i8mm",
     }
-    test = "pytest {project}/tests -k 'not forked'"  # QEMU cannot start a thread after that fork
-    family = release(kernels(tmp_path, targets=list(expected), test=test), "linux-aarch64")
+    family = release(kernels(tmp_path, targets=list(expected)), "linux-aarch64")
     assert dict(passed(family)) == expected
     assert {c["variant"] for c in family["cells"] if "test" in c["reason"]} == {*expected.values()}
     assert re.search(r"manylinux_2_\d+_aarch64", family["wheels"]["core"])
@@ -145,6 +144,14 @@ def test_a_build_that_ignores_the_cross_compiler_fails(tmp_path):
     project = projects.make(tmp_path, commands=[command])
     said = user.release(project, "--platform", "linux-aarch64", code=1).stderr
     assert "is not a module for linux-aarch64 (elf, x86_64)" in said
+
+
+@needs("linux-aarch64")
+def test_a_gpu_backend_is_left_out_with_a_reason(tmp_path):
+    config = 'cpu = ["armv8"]\ngpu = ["vulkan"]\ntargets = ["qemu:cortex-a53"]'
+    family = release(projects.make(tmp_path, config=config), "linux-aarch64")
+    assert "no vulkan toolchain" in family["wheels"]["left_out"]["vulkan"]
+    assert passed(family) == [("qemu:cortex-a53", "armv8")]  # so pip asked for no backend wheel
 
 
 @needs("windows-x86_64")

@@ -40,7 +40,7 @@ def edit(path, old, new):
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = projects.make(
-        tmp_path_factory.mktemp("released") / "my project é", "linked", config=CONFIG
+        tmp_path_factory.mktemp("released") / "my $project é", "linked", config=CONFIG
     )
     before = snapshot(folder)
     release(folder)
@@ -122,7 +122,7 @@ def test_a_failed_build_is_explained_and_leaves_the_last_release(project):
     edit(project / "kernel.c", "double sum", "\n#ifdef __SSE4_2__\nnonsense;\n#endif\ndouble sum")
     error = release(project, code=1).stderr
     assert re.search(r"kernel\.c:\d+:\d+: error: .*nonsense", error)
-    assert "variant x86-64-v2" in error
+    assert "variant x86-64-v2:" in error
     assert f"Repeat: wheelset release {project} --step build-linux-x86_64-x86-64-v2" in error
     assert snapshot(project / "dist") == before
 
@@ -194,6 +194,27 @@ def test_bad_input_stops_before_any_build(tmp_path, change, env, message):
             path.unlink()
     assert message in release(folder, code=2, env=env).stderr
     assert not (folder / ".nox/wheelset/steps").exists()
+
+
+def test_a_check_that_users_could_not_run_on_their_gpus_is_refused(tmp_path):
+    config = CONFIG + '\ngpu = ["opencl"]\ntest-requires = ["Py-Test>=1"]'
+    folder = projects.make(tmp_path, config=config, files={"check.py": "import py_test.x\n"})
+    assert "imports py-test, which users do not have" in release(folder, code=2).stderr
+
+
+def test_an_optional_backend_without_its_toolchain_is_left_out_and_never_sought(tmp_path):
+    config = f"""{CONFIG}
+        gpu = ["vulkan"]
+        backends.vulkan.optional = true
+        catalogue.backends.vulkan = {{ systems = ["linux"], install = "always", tools = ["none"] }}
+    """
+    folder = projects.make(tmp_path, config=config)
+    assert "vulkan is left out: the vulkan backend needs none" in release(folder).stdout
+    assert (
+        "sample-vulkan" not in (folder / ".nox/wheelset/logs/verify-linux-x86_64.log").read_text()
+    )
+    python = user.install(tmp_path / "env", "--no-index", "--find-links", folder / "dist", "sample")
+    assert run(python, "-c", "import sample; print(sample.level())").stdout == "x86-64-v2\n"
 
 
 def test_without_an_emulator_its_targets_are_untested(tmp_path):

@@ -30,6 +30,7 @@ def variants(folder, table, platform="linux-x86_64", **options):
         ("timeout = -1", "tool.wheelset.timeout: Expected `float` > 0"),
         ('exempt = [{file = "a.so"}]', "exempt[0]: the key 'reason' is missing"),
         ("backends.cuda.requires.memmory = 1", "backends.cuda.requires: unknown key 'memmory'"),
+        ('backends.vulkan.requires.features = ["shaderInt9"]', "unknown feature 'shaderInt9'"),
         ("variants.avx2 = {}\nvariants.x86-64-v3 = {}", "two entries mean 'x86-64-v3'"),
         ('source-root = "src"', "must be the project or a folder above it"),
         ("cpu = [", "is not valid TOML"),

@@ -38,10 +38,11 @@ def loaded(tmp_path):
 def cores(loaded, platforms=PLATFORMS):
     path = loaded.root / "METADATA"
     path.write_text(OWN)
-    for platform in plan.make(loaded, platforms[0], platforms, "cibuildwheel").platforms.values():
-        baseline = next(iter(platform.variants.values()))
-        build = SimpleNamespace(variant=baseline, dist_info="i", paths={"i/METADATA": path})
-        yield metadata.core_metadata(build)
+    build = SimpleNamespace(dist_info="i", paths={"i/METADATA": path})
+    for host in platforms:  # each merge may run on another kind of machine
+        yield metadata.core_metadata(
+            build, plan.make(loaded, host, platforms, "cibuildwheel").offers
+        )
 
 
 def test_every_platform_has_the_same_valid_metadata(loaded):

@@ -87,8 +87,8 @@ def test_calls_from_many_threads():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_child_computes_after_its_parent_did():
-    run_python(
+def test_a_forked_child_computes_after_its_parent_did(capfd):
+    code = (
         "import array, os, wheelset_kernels as kernels\n"
         "kernels.set_threads(4)\n"
         "x = memoryview(array.array('f', range(2**18))).cast('B').cast('f', (512, 512))\n"
@@ -97,6 +97,12 @@ def test_a_forked_child_computes_after_its_parent_did():
         "    os._exit(kernels.transpose_copy(x) != expected)\n"
         "assert os.wait()[1] == 0"
     )
+    try:
+        run_python(code)
+    except subprocess.CalledProcessError:
+        if "qemu_plugin_vcpu_init" in capfd.readouterr().err:
+            pytest.skip("QEMU aborts when the child of a threaded process starts a thread")
+        raise
 
 
 def test_the_cpu_needs_no_numpy():

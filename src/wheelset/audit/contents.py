@@ -1,10 +1,10 @@
 """Holding a wheel's files against its tags, its RECORD, its manifest and the plan."""
 
-import base64
 import csv
 import re
 from collections.abc import Iterator, Mapping
 
+from wheelset import wheels
 from wheelset.artifacts import WheelFamily
 from wheelset.audit.result import Finding
 from wheelset.binaries import Binary
@@ -56,10 +56,9 @@ def record(name: str, text: str, hashes: Mapping[str, str]) -> Iterator[Finding]
     """`hashes` has the SHA-256 of each member but the RECORD at `name`."""
     listed = {row[0]: row[1] for row in csv.reader(text.splitlines()) if row[1:] and row[0] != name}
     for member, digest in hashes.items():
-        encoded = base64.urlsafe_b64encode(bytes.fromhex(digest)).rstrip(b"=").decode()
         if member not in listed:
             yield _wrong(member, "is not in RECORD")
-        elif listed[member] != f"sha256={encoded}":
+        elif listed[member] != wheels.record_hash(bytes.fromhex(digest)):
             yield _wrong(member, "does not have the hash that RECORD gives")
     for member in sorted(listed.keys() - hashes.keys()):
         yield _wrong(member, "is in RECORD, but not in the wheel")

@@ -18,6 +18,7 @@ _ONE_FEATURE = (
     r"-m(?:s?sse[34]|avx|fma|f16c|bmi|lzcnt|popcnt|movbe|aes|pclmul|sha|adx|amx|cx16|gfni)"
 )
 _FLAG = re.compile(rf"(?<![\w-])(?:{_WHOLE_CPU}|{_ONE_FEATURE}[\w.-]*)")
+_NOT_SETTING = ("#", "//", "message(", "check_c")  # comments, and CMake that only tells or asks
 _MAX_LINES = 8
 _MAX_BYTES = 1 << 20
 
@@ -46,5 +47,5 @@ def _flags(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, int, list[st
         path = root / name
         if path.is_file() and path.stat().st_size <= _MAX_BYTES:
             for number, line in enumerate(path.read_text("utf-8", "replace").split("\n"), 1):
-                if not line.lstrip().startswith(("#", "//")) and (flags := _FLAG.findall(line)):
+                if not line.lstrip().startswith(_NOT_SETTING) and (flags := _FLAG.findall(line)):
                     yield name, number, flags

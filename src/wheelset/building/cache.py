@@ -7,6 +7,9 @@ from pathlib import Path
 from wheelset import files, host
 from wheelset.building.toolchain import Toolchain
 
+# The private copy is always new, and nothing edits it during a build.
+FRESH_SOURCE = {"CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime"}
+
 
 def variables(work: Path, toolchain: Toolchain, search_path: str) -> dict[str, str]:
     """What to set for a cached build, PATH included. Without ccache, PATH alone."""
@@ -23,11 +26,12 @@ def variables(work: Path, toolchain: Toolchain, search_path: str) -> dict[str, s
     launchers = {f"CMAKE_{language}_COMPILER_LAUNCHER": ccache for language in ("C", "CXX", "CUDA")}
     defaults = {
         **launchers,
-        "CCACHE_DIR": str(work / "ccache"),
+        # ccache expands variables in its settings once, and has no way to quote a `$` in a path.
+        "WHEELSET_WORK": str(work),
+        "CCACHE_DIR": "${WHEELSET_WORK}/ccache",
         # A wrapper script can stay the same while the compiler behind it changes.
-        "CCACHE_EXTRAFILES": str(folder / "identity"),
-        # The private copy is always new, and nothing edits it during a build.
-        "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
+        "CCACHE_EXTRAFILES": f"${{WHEELSET_WORK}}/{folder.name}/identity",
+        **FRESH_SOURCE,
     }
     (folder / "identity").write_text(compilers.identity())
     unset = {name: value for name, value in defaults.items() if name not in os.environ}

@@ -1,5 +1,11 @@
 """Finding out, before any build, whether this machine can do the plan's builds."""
 
+import ast
+import re
+from collections.abc import Iterable
+
+from packaging.utils import canonicalize_name
+
 from wheelset.building import toolchain
 from wheelset.errors import UsageError
 from wheelset.workspace import Workspace
@@ -15,6 +21,7 @@ _NATIVE_HINTS = ("cmake", "meson", "cython", "mypyc", "cffi", "pythran", "scikit
 def check(workspace: Workspace) -> None:
     """Raise with every reason why a build could not start."""
     require_native_code(workspace)
+    _require_portable_check(workspace)
     if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
         from wheelset.building import cibuildwheel
 
@@ -45,3 +52,29 @@ def require_native_code(workspace: Workspace) -> None:
             "wheel serves every CPU. If the code is in a submodule, check that out; if it is "
             "above this folder, set `source-root`."
         )
+
+
+def _require_portable_check(workspace: Workspace) -> None:
+    """With GPU backends the check runs on users' machines, and they would all lose their GPU."""
+    project, config = workspace.project, workspace.project.config
+    described = project.pyproject.get("project", {})
+    knows_dependencies = described and "dependencies" not in described.get("dynamic", [])
+    if not (config.check and workspace.plan.backends and knows_dependencies):
+        return
+    path = project.root / config.check
+    try:
+        statements = ast.parse(path.read_bytes()).body
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"{path} is not valid Python: {error}") from None
+    imported = [name.name for s in statements if isinstance(s, ast.Import) for name in s.names]
+    imported += [s.module or "" for s in statements if isinstance(s, ast.ImportFrom)]
+    only_here = _names(config.test_requires) - _names(described.get("dependencies", []))
+    if strays := _names(name.partition(".")[0] for name in imported) & only_here:
+        raise UsageError(
+            f"{path} imports {min(strays)}, which users do not have, and it must run on their "
+            "GPUs. Let it import only the package and the package's dependencies."
+        )
+
+
+def _names(requirements: Iterable[str]) -> set[str]:
+    return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requirements}

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import sys
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from wheelset.building import backend, cache, cibuildwheel, options, runpaths, t
 from wheelset.building.repair import repair
 from wheelset.building.toolchain import Toolchain
 from wheelset.cross import building as cross
-from wheelset.errors import BuildError, UsageError
+from wheelset.errors import UsageError
 from wheelset.plan import PlatformPlan, Step, Variant
 from wheelset.workspace import Workspace
 
@@ -52,20 +51,12 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
         if variant.level == entries.baseline(platform.arch):
             raise UsageError(reason)
         return Built(left_out=reason)
-    try:
-        versions = _build(workspace, step, tools, out)
-    except BuildError as error:
-        again = ["wheelset", "release", str(workspace.project.root), "--step", step.name]
-        if workspace.home != workspace.project.root:
-            again = ["nox", "-s", step.name]
-        raise BuildError(f"variant {variant.name}: {error}\nRepeat: {shlex.join(again)}") from None
+    versions = _build(workspace, step, tools, out)
     return Built(wheels=list(files.listing(out)), toolchain=tools.versions() | versions)
 
 
 def _toolchain(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain | str:
     """The variant's toolchain, or the reason to leave the variant out."""
-    if platform.cross and variant.backend:
-        return f"a cross build has no {variant.backend} toolchain; build on {platform.name} itself"
     try:
         return toolchain.find(workspace, platform, variant)
     except UsageError as error:

@@ -11,7 +11,7 @@ from wheelset.errors import BuildError
 from wheelset.merge import freezing, hooks, layers, metadata
 from wheelset.merge.builds import Build, is_importable
 from wheelset.merge.relocate import link_by_install_name
-from wheelset.plan import PlatformPlan
+from wheelset.plan import Offer, PlatformPlan
 from wheelset.project import Project
 from wheelset.wheels import Content
 
@@ -96,13 +96,15 @@ class Family:
         native = watched.intersection(self._baseline.binaries).union(moved)
         return layers.describe(self._baseline, copies | stored, native)
 
-    def write(self, out: Path, built: Mapping[str, Built]) -> WheelFamily:
+    def write(
+        self, out: Path, built: Mapping[str, Built], offers: Mapping[str, Offer]
+    ) -> WheelFamily:
         backends = {n: b for n, b in self._platform.backends.items() if n in self._stores}
         contents = self._core_contents()
-        described = self._manifest()
+        described = self._manifest(offers)
         contents[f"{self._core.folder}/manifest.py"] = described.source()
         info = self._baseline.dist_info
-        contents[f"{info}/METADATA"] = metadata.core_metadata(self._baseline, backends)
+        contents[f"{info}/METADATA"] = metadata.core_metadata(self._baseline, offers)
         # The core cannot be installed where a backend that it depends on cannot.
         always = [name for name, backend in backends.items() if backend.install == "always"]
         together = [build for name in (None, *always) for build in self._shipped(name)]
@@ -150,7 +152,7 @@ class Family:
         wanted = self._project.config.check and len(self._stores) > 1
         return f"{self._core.folder}/project/check.py" if wanted else None
 
-    def _manifest(self) -> manifest.Manifest:
+    def _manifest(self, offers: Mapping[str, Offer]) -> manifest.Manifest:
         entries, arch = self._project.catalogue, self._platform.arch
         identity = files.digest(
             [
@@ -195,6 +197,7 @@ class Family:
             common=self._common,
             variants=variants(None),
             backends=backends,
+            offered=[self._core.companion(name).name for name in offers],
             openers=["ctypes", *(["cffi"] if metadata.depends_on(self._baseline, "cffi") else [])],
             check=self._check,
             tolerance=self._project.config.tolerance,

@@ -1,7 +1,7 @@
 """Tags and `.dist-info` files for the core wheel and the wheels that go with it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
@@ -15,7 +15,7 @@ from wheelset import __version__, wheels
 from wheelset.merge import requirements
 from wheelset.merge.builds import Build
 from wheelset.merge.names import Distribution as Distribution
-from wheelset.plan import BackendPlan
+from wheelset.plan import BackendPlan, Offer
 from wheelset.wheels import Content
 
 LOADER_PYTHON = ">=3.9"
@@ -54,7 +54,7 @@ def read(wheel: Path) -> RawMetadata:
         return parse_email(archive.read(f"{wheels.dist_info(archive)}/METADATA"))[0]
 
 
-def core_metadata(build: Build, _shipped: object = None) -> bytes:
+def core_metadata(build: Build, offers: Mapping[str, Offer]) -> bytes:
     """The project's own metadata, untouched but for what the loader and the backends add.
 
     The additions come from the plan, whatever this platform shipped, as uv reads one wheel and
@@ -62,7 +62,7 @@ def core_metadata(build: Build, _shipped: object = None) -> bytes:
     """
     original = build.paths[f"{build.dist_info}/METADATA"].read_bytes()
     fields, _ = parse_email(original)
-    core, offers = distribution(build), build.variant.offers
+    core = distribution(build)
     own_extras = set(map(canonicalize_name, fields.get("provides_extra", [])))
     extras = [name for name in (*offers, "all", "auto") if name not in own_extras]
     lines = [

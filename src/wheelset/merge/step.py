@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from wheelset import files
+from wheelset import files, wheels
 from wheelset.artifacts import Built, Merged
 from wheelset.errors import BuildError
 from wheelset.merge.builds import Reader
@@ -32,24 +32,20 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Merged:
     not_built = {name: each.left_out for name, each in built.items() if each.left_out}
 
     families = []
-    for abi in map(_abi, next(iter(built.values())).wheels):
+    for abi in map(wheels.abi, next(iter(built.values())).wheels):
         scratch = files.empty_folder(workspace.scratch(step.name) / "family")
         reader = Reader(scratch / "builds")
         builds = []
         for name in (name for name in built if name not in not_built):
-            wheel = next((wheel for wheel in built[name].wheels if _abi(wheel) == abi), None)
+            wheel = next((wheel for wheel in built[name].wheels if wheels.abi(wheel) == abi), None)
             if wheel is None:
                 raise BuildError(f"{steps[name]} made no wheel for {abi}, but the baseline did")
             builds.append(
                 reader.read(platform.variants[name], workspace.folder(steps[name]) / wheel)
             )
-        family = Family(workspace.project, platform, builds, scratch / "stored").write(out, built)
+        merged = Family(workspace.project, platform, builds, scratch / "stored")
+        family = merged.write(out, built, workspace.plan.offers)
         families.append(replace(family, left_out=not_built | family.left_out))
         for name, reason in families[-1].left_out.items():
             log.info("%s: dropped %s: %s", step.name, name, reason)
     return Merged(families)
-
-
-def _abi(wheel: str) -> str:
-    """The Python and ABI tags of a wheel's name."""
-    return "-".join(wheel.split("-")[-3:-1])

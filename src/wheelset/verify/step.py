@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from wheelset import wheels
 from wheelset.artifacts import Merged
 from wheelset.loader import cpu
 from wheelset.plan import Step
@@ -63,7 +64,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
     verdicts = []
     for family in workspace.result(merge, Merged).families:
         subject = Subject.read(workspace.folder(merge) / family.core)
-        abi = "-".join(family.core.split("-")[-3:-1])
+        abi = wheels.abi(family.core)
         environment = workspace.work / "environments" / f"{step.name}-{abi}"
         verdicts.append(matrix.verify(subject, options, environment, scratch / abi))
     return Verified(verdicts)

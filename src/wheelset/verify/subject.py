@@ -113,8 +113,7 @@ class Subject:
 
     def dependencies(self, wheel: Wheel) -> list[str]:
         """What a wheel needs from an index: never a wheel of its own release."""
-        distributions = [b.distribution for b in self.manifest.backends] if self.manifest else []
-        own = {self.core.name, *map(canonicalize_name, distributions)}
+        own = {self.core.name, *(self.manifest.offered if self.manifest else ())}
         return [str(r) for r in wheel.requires if canonicalize_name(r.name) not in own]
 
     @cached_property

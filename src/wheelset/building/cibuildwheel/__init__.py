@@ -6,7 +6,6 @@ as the CPU levels. That also makes auditwheel's tag true of every file in the re
 
 import logging
 import os
-import shlex
 from importlib import metadata
 from pathlib import Path
 

@@ -1,7 +1,12 @@
 """Which of cibuildwheel's builds belong to a platform. Any machine can tell, for any platform."""
 
+import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
+
+import tomlkit
 
 from wheelset import process
 from wheelset.building.cibuildwheel import own
@@ -34,7 +39,12 @@ def identifiers(
     base = {k: v for k, v in clean_variables().items() if with_variables or "CIBW_" not in k}
     words, variables = command(platform, base)
     words.append("--print-build-identifiers")
-    result = process.run(words, cwd=project.root, env=variables, check=False)
+    with tempfile.TemporaryDirectory() as folder:
+        # These three decide the selection. cibuildwheel would reject a byte-order mark.
+        Path(folder, "pyproject.toml").write_text(tomlkit.dumps(project.pyproject), "utf-8")
+        for path in filter(Path.exists, (project.root / "setup.cfg", project.root / "setup.py")):
+            shutil.copy(path, folder)
+        result = process.run(words, cwd=Path(folder), env=variables, check=False)
     if result.returncode:
         raise UsageError(f"{project.root}: {result.tail().strip()}")
     return [line for line in result.output.splitlines() if "-" in line and " " not in line]
