@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 from glob import glob
 
-from wheelset import cross, files, host, process
+from wheelset import conda, cross, host, process
 from wheelset.catalogue.tools import Tool
 from wheelset.cross import wine
 from wheelset.environments import Environment
@@ -15,7 +15,6 @@ from wheelset.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_CONDA_CLIENT = "py-rattler==0.30.*"
 _MANAGERS = {
     "apt": ["apt-get", "install", "--yes", "--no-install-recommends"],
     "dnf": ["dnf", "install", "--assumeyes"],
@@ -79,14 +78,10 @@ def _install_python(platform: str, target: cross.Target) -> None:
     folder = cross.python_folder(platform)
     if not folder.is_dir():
         log.info("setup: fetching Python %s for %s from conda-forge", folder.name, platform)
-        client = Environment(host.tools_folder() / "conda-client")
-        if not client.python.exists():
-            client.create()
-        client.pip("install", _CONDA_CLIENT)
-        partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
-        script = cross.INPUTS / "fetch_python.py"
-        process.run([client.python, "-I", script, target.conda, folder.name, partial])
-        partial.rename(folder)
+        # From 3.13 there is also a free-threaded build, which this is not.
+        major, minor = folder.name.split(".")
+        build = "*_cpython" if int(minor) < 13 else f"*_cp{major}{minor}"
+        conda.fetch(target.conda, [f"python {folder.name}.* {build}"], folder)
     log.info("setup: Python for %s: ready", platform)
 
 

@@ -15,5 +15,6 @@ class Tool(Model, frozen=True, kw_only=True):
     programs: Annotated[tuple[str, ...], doc("It is present if all these are on PATH...")] = ()
     files: Annotated[tuple[str, ...], doc("...and each of these globs matches.")] = ()
     packages: Annotated[
-        dict[str, tuple[str, ...]], doc("Its packages for `apt`, `dnf`, `brew` and `pip`.")
+        dict[str, tuple[str, ...]],
+        doc("Packages for `apt`, `dnf`, `apk`, `brew`, `pip` and `conda`."),
     ] = {}

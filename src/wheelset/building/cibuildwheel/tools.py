@@ -1,20 +1,16 @@
 """GPU compilers that the build's image lacks: fetched here once, and mounted into the container."""
 
-import asyncio
 import logging
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from wheelset import files, host, process
+from wheelset import conda, files, host, process
 from wheelset.catalogue import Catalogue
-from wheelset.errors import BuildError
 from wheelset.plan import PlatformPlan
 
 log = logging.getLogger(__name__)
 
-# Builds that do not depend on this machine's distribution, where the catalogue names none.
-_PORTABLE = {"glslc": {"conda": ("shaderc",), "apk": ("shaderc",)}}
 _DONE = "fetched"
 
 
@@ -25,7 +21,7 @@ def folder(platform: PlatformPlan) -> Path:
 def packages(entries: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
     """What provides a program, by package manager."""
     listed = (tool.packages for tool in entries.tools.values() if program in tool.programs)
-    return _PORTABLE.get(program, {}) | next(listed, {})
+    return next(listed, {})
 
 
 def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> list[Path]:
@@ -67,27 +63,6 @@ def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path
 
 
 def from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path) -> None:
-    import rattler
-
     # Windows on Arm runs x64 programs, of which there are many more.
-    subdir, system = "win-64", {"__win": "10"}
-    if platform.os == "linux":
-        subdir = "linux-64" if platform.arch == "x86_64" else "linux-aarch64"
-        system = {"__unix": "0", "__linux": "4.18", "__glibc": "2.17"}
-    build = rattler.BuildString("0")
-    virtual = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), build)
-        for name, version in system.items()
-    ]
-
-    async def install() -> None:
-        subdirs = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
-        records = await rattler.solve(
-            ["conda-forge"], specs, platforms=subdirs, virtual_packages=virtual
-        )
-        await rattler.install(records, prefix, platform=subdirs[0], show_progress=False)
-
-    try:
-        asyncio.run(install())
-    except Exception as error:  # rattler's errors have no common base
-        raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
+    linux = "linux-64" if platform.arch == "x86_64" else "linux-aarch64"
+    conda.fetch(linux if platform.os == "linux" else "win-64", specs, prefix)
