@@ -4,7 +4,7 @@
 
 Prints one JSON row per comparison. The audit is timed as a user runs it: a fresh process that
 unpacks the wheel too. objdump gets the binaries already unpacked, and its output is thrown away.
-Times are the best of three, taken in turns. The wheels come from PyPI; memory needs Linux.
+Times are medians of three, taken in turns. The wheels come from PyPI; memory needs Linux.
 """
 
 import argparse
@@ -14,9 +14,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
+
+from measure import WHEELSET, Usage, compare, in_turns, median, row, usage
 
 from wheelset import binaries, wheels
 
@@ -41,19 +42,18 @@ def start_audit(wheel: Path) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
-def compare(wheel: Path, objdump: str) -> tuple[float, float]:
-    ours, theirs = [], []
+def timed(wheel: Path, objdump: str) -> tuple[Usage, Usage]:
     with tempfile.TemporaryDirectory() as folder:
         native = [p for p in wheels.unpack(wheel, Path(folder)).values() if binaries.read(p)]
-        for _ in range(RUNS):
-            started = time.perf_counter()
-            result = json.loads(start_audit(wheel).communicate()[0])
-            ours.append(time.perf_counter() - started)
-            assert result["binaries"] == len(native), "the two did not read the same files"
-            started = time.perf_counter()
-            subprocess.run([objdump, "-d", *native], check=True, stdout=subprocess.DEVNULL)
-            theirs.append(time.perf_counter() - started)
-    return min(ours), min(theirs)
+        result = json.loads(start_audit(wheel).communicate()[0])
+        assert result["binaries"] == len(native), "the two did not read the same files"
+        # These wheels dispatch by themselves, so the audit has findings and exits with 1.
+        sides = [
+            lambda: usage("sh", "-c", '"$@" || test $? = 1', "-", *WHEELSET, "audit", wheel),
+            lambda: usage("sh", "-c", '"$@" >/dev/null', "-", objdump, "-d", *native),
+        ]
+        ours, theirs = map(median, in_turns(sides, RUNS))
+    return ours, theirs
 
 
 def resident(pid: int) -> int:
@@ -74,32 +74,24 @@ def peak_memory(wheel: Path) -> int:
         peak = max(peak, resident(audit.pid))
 
 
-def row(work: str, peer: str, ours: float, theirs: float, unit: str) -> None:
-    figures = {"ours": round(ours, 2), "theirs": round(theirs, 2)}
-    print(json.dumps({"work": work, "peer": peer, **figures, "unit": unit}), flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--wheels", type=Path, help="keep the downloads in this folder")
     parser.add_argument("--no-memory", action="store_true", help="leave out the 600 MB download")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        # An installed wheelset has its bytecode compiled; a checkout may not.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(temporary, "bytecode"))
         folder = arguments.wheels or Path(temporary)
-        for arch in ("x86_64", "aarch64"):
+        for arch, target in (("x86_64", 4), ("aarch64", 2)):
             if not (objdump := shutil.which(f"{arch}-linux-gnu-objdump")):
                 print(f"skipped {arch}: {arch}-linux-gnu-objdump is missing", file=sys.stderr)
                 continue
             for name, version in TIMED:
-                times = compare(download(name, version, arch, folder), objdump)
-                row(f"audit {name} {version}, {arch}", "objdump -d", *times, "s")
+                times = timed(download(name, version, arch, folder), objdump)
+                compare(f"Audit {name} {version}, {arch}", "`objdump -d`", *times, target)
         if sys.platform == "linux" and not arguments.no_memory:
             wheel = download(*LARGE, "x86_64", folder)
-            work = f"audit {' '.join(LARGE)} ({wheel.stat().st_size // 10**6} MB), peak memory"
-            row(work, "the limit", peak_memory(wheel) / 1e6, MEMORY_LIMIT_MB, "MB")
+            work = f"Audit {' '.join(LARGE)} ({wheel.stat().st_size // 10**6} MB), peak memory"
+            row(work, "the limit", peak_memory(wheel) / 1e6, MEMORY_LIMIT_MB, "MB", 1)
 
 
 if __name__ == "__main__":

@@ -8,21 +8,18 @@ inside. It needs only the standard library, so it runs on a GPU machine without 
 
 import compileall
 import importlib.util
-import json
-import os
 import shutil
-import statistics
-import subprocess
 import sys
 import tempfile
 import tomllib
 from pathlib import Path
 
-REPOSITORY = Path(__file__).resolve().parents[1]
+from measure import REPOSITORY, milliseconds_inside, row
+
 sys.path.insert(0, str(REPOSITORY / "src"))
 
-from wheelset.loader import cpu  # noqa: E402
-from wheelset.loader.gpu import probe, rules  # noqa: E402
+from wheelset.loader import cpu
+from wheelset.loader.gpu import probe, rules
 
 PEERS = {
     "cupy": "import cupy; r = cupy.cuda.runtime\n"
@@ -66,20 +63,6 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     compileall.compile_dir(site / folder, quiet=1)
 
 
-def milliseconds(code: str, site: Path, variables: dict[str, str]) -> float:
-    timed = (
-        f"import sys, time; sys.path.append({str(site)!r}); start = time.perf_counter()\n{code}\n"
-        "print((time.perf_counter() - start) * 1000)"
-    )
-    command = [sys.executable, "-c", timed]
-    return float(subprocess.check_output(command, env=os.environ | variables).split()[-1])
-
-
-def row(work: str, peer: str, ours: float, theirs: float) -> None:
-    times = {"ours": round(ours, 2), "theirs": round(theirs, 2)}
-    print(json.dumps({"work": work, "peer": peer, **times, "unit": "ms"}))
-
-
 def main(runs: int = 11) -> None:
     reports = probe.machine()
     with_devices = [api for api, report in reports.items() if report.get("devices")]
@@ -98,17 +81,17 @@ def main(runs: int = 11) -> None:
         variables = {"WHEELSET_CACHE": str(Path(scratch, "cache")), "WHEELSET_GPU": forced}
 
         def medians(codes: list[str], count: int) -> list[float]:
-            rounds = [[milliseconds(c, site, variables) for c in codes] for _ in range(count + 1)]
-            return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+            setup = f"sys.path.append({str(site)!r})"
+            return milliseconds_inside(sys.executable, codes, count, setup, variables)
 
         # Apart, as whatever runs just after a heavy import finds the processor's caches cold.
         cached, cpu_only = medians([CACHED, CPU_ONLY], 3 * runs)
         first, *theirs = medians([FIRST_PROBE, *(PEERS[peer] for peer in peers)], runs)
 
-    row(f"Import with a cached GPU choice{note}", "the CPU choice alone", cached, cpu_only)
+    row(f"What a cached GPU choice adds{note}", "the limit", cached - cpu_only, 3, "ms", 1)
     for peer, time in zip(peers, theirs, strict=True):
-        row(f"Import with a cached GPU choice{note}", peer, cached, time)
-        row("First probe of all GPU APIs", peer, first, time)
+        row(f"Import with a cached GPU choice{note}", peer, cached, time, "ms", 50)
+        row("First probe of all GPU APIs", peer, first, time, "ms", 2 if peer == "cupy" else None)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,11 @@ are named on stderr. Both sides allocate their result, and GPU data stays on the
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +20,7 @@ from typing import Any
 import numpy as np
 import torch
 import wheelset_kernels as kernels
+from measure import row
 
 Call = Callable[[], object]
 Shapes = dict[str, list[tuple[int, ...]]]
@@ -36,6 +36,7 @@ GPU_SHAPES: Shapes = {
     "transpose_copy": [(1000, 1003), (8192, 8192), (524273, 64)],
     "linear_i8": [(77, 3072, 768), (1024,) * 3, (4096,) * 3],
 }
+LARGE = [*GPU_SHAPES["group_norm"][1:], *GPU_SHAPES["transpose_copy"][1:], (4096,) * 3]
 GROUPS = 32
 ROUNDS = 9
 ROUND_SECONDS = 0.02
@@ -116,7 +117,16 @@ def peers(op: str, arrays: list[Any], device: str) -> dict[str, Side]:
     }
 
 
-def rows(device: str, shapes: Shapes, operations: list[str]) -> Iterator[dict[str, object]]:
+def target(op: str, shape: tuple[int, ...], backend: str) -> float | None:
+    """Return how many times as fast as its peer a case should be."""
+    if backend == "cpu":
+        return 2 if op == "transpose_copy" else 1
+    if shape not in LARGE or backend not in ("cuda", "vulkan"):
+        return None
+    return 0.5 if backend == "vulkan" else {"group_norm": 3, "transpose_copy": 2}.get(op, 0.5)
+
+
+def rows(device: str, shapes: Shapes, operations: list[str]) -> None:
     """Measure each shape beside its fastest peer, and the other GPU backends beside CUDA."""
     others = [name for name in kernels.backends()[:-1] if name != "cuda" and device == "cuda"]
     for op in operations:
@@ -126,13 +136,9 @@ def rows(device: str, shapes: Shapes, operations: list[str]) -> Iterator[dict[st
             times = medians({name: ours(op, arrays, name) for name in (device, *others)} | rivals)
             pairs = [(device, min(rivals, key=times.__getitem__))] + [(o, device) for o in others]
             for backend, peer in pairs:
-                yield {
-                    "work": f"{op} {'x'.join(map(str, shape))}, {backend}",
-                    "peer": "our cuda backend" if peer == "cuda" else peer,
-                    "ours": times[backend],
-                    "theirs": times[peer],
-                    "unit": "us",
-                }
+                work = f"`{op}` {'x'.join(map(str, shape))}, {backend}"
+                label = "our cuda backend" if peer == "cuda" else peer
+                row(work, label, times[backend], times[peer], "us", target(op, shape, backend))
 
 
 def main() -> None:
@@ -150,8 +156,7 @@ def main() -> None:
             print("GPU rows not measured: they need the CUDA backend and torch", file=sys.stderr)
             continue
         shapes = GPU_SHAPES if device == "cuda" else CPU_SHAPES
-        for row in rows(device, shapes, options.operation or list(shapes)):
-            print(json.dumps(row), flush=True)
+        rows(device, shapes, options.operation or list(shapes))
 
 
 if __name__ == "__main__":

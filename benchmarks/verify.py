@@ -24,6 +24,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from measure import row
+
 from wheelset import catalogue, host
 from wheelset.loader import cpu
 from wheelset.verify import runtimes, targets
@@ -85,13 +87,11 @@ def compare(wheel: Path, check: Path, runs: int) -> None:
     }
     by_hand(wheel, check, ["native"], 1)  # fills pip's cache
     rounds = [{who: measure(work) for who, work in works.items()} for _ in range(runs)]
-    for index, unit in enumerate(("s", "CPU s")):
-        medians = {who: round(statistics.median(r[who][index] for r in rounds), 2) for who in works}
-        ours = medians.pop("wheelset")
-        for peer, theirs in medians.items():
-            work = f"verify {wheel.name.partition('-')[0]} on {len(names)} CPU targets"
-            row = {"work": work, "peer": peer, "ours": ours, "theirs": theirs, "unit": unit}
-            print(json.dumps(row), flush=True)
+    medians = {who: [statistics.median(r[who][i] for r in rounds) for i in (0, 1)] for who in works}
+    ours = medians.pop("wheelset")
+    work = f"Verify {wheel.name.partition('-')[0]} on {len(names)} CPU targets"
+    for peer, theirs in medians.items():
+        row(work, peer, ours[0], theirs[0], "s", 2, f"{ours[1]:.3g} s CPU; peer {theirs[1]:.3g} s")
 
 
 def main() -> None:
