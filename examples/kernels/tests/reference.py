@@ -47,6 +47,8 @@ def assert_linear(rng, rows, cols, depth, *, place=np.asarray):
     x, q, scale = quantisable(rng, rows, depth)
     weight = rng.integers(-128, 128, (cols, depth), dtype=np.int8)
     weight_scale, bias = floats(rng, cols) / 100, floats(rng, cols)
-    expected = q.astype(np.float64) @ weight.T * scale[:, None] * weight_scale + bias
+    # Integers keep this off OpenBLAS, which can hang when several threads call it.
+    sums = np.einsum("rd,cd->rc", q.astype(np.int32), weight.astype(np.int32))
+    expected = sums * scale[:, None] * weight_scale + bias
     result = host(kernels.linear_i8(*map(place, (x, weight, weight_scale, bias))))
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
