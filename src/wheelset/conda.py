@@ -17,6 +17,13 @@ _SYSTEMS = {
 }
 
 
+def subdir(system: str, arch: str) -> str:
+    """Where the programs for Linux or Windows are. Windows on Arm runs the many more for x64."""
+    if system == "windows":
+        return "win-64"
+    return "linux-64" if arch == "x86_64" else "linux-aarch64"
+
+
 def fetch(subdir: str, specs: Sequence[str], folder: Path) -> None:
     """Make `folder` hold the packages and all that they need. It is whole, or not there.
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 from collections.abc import Iterable
 from glob import glob
@@ -10,7 +11,8 @@ from wheelset import conda, cross, host, process
 from wheelset.catalogue.tools import Tool
 from wheelset.cross import wine
 from wheelset.environments import Environment
-from wheelset.errors import UsageError
+from wheelset.errors import BuildError, UsageError
+from wheelset.loader import cpu
 from wheelset.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -46,14 +48,23 @@ def install_tools(tools: dict[str, Tool]) -> None:
     ]:
         _install_packages(manager, packages)
     for name, tool in missing.items():
-        if "pip" in tool.packages and not _is_present(tool):
-            _install_from_pypi(name, tool)
+        if tool.packages.keys() & {"pip", "conda"} and not _is_present(tool):
+            try:
+                _install_privately(name, tool)
+            except BuildError as error:  # the release says what it leaves out for want of it
+                log.warning("setup: %s: %s", name, error)
     for name, tool in tools.items():
         log.info("setup: %s: %s", name, "ready" if _is_present(tool) else "install it yourself")
 
 
 def _is_present(tool: Tool) -> bool:
-    return all(map(host.which, tool.programs)) and all(map(glob, tool.files))
+    paths = [host.which(program) or "" for program in tool.programs]
+    if not (all(paths) and all(map(glob, tool.files))):
+        return False
+    if not tool.version:
+        return True
+    found = re.search(r"\d+(\.\d+)+", process.run([paths[0], "--version"], check=False).output)
+    return found is not None and tuple(map(int, found[0].split("."))) >= tool.version
 
 
 def _install_packages(manager: str, packages: Iterable[str]) -> None:
@@ -85,14 +96,19 @@ def _install_python(platform: str, target: cross.Target) -> None:
     log.info("setup: Python for %s: ready", platform)
 
 
-def _install_from_pypi(name: str, tool: Tool) -> None:
-    """For a program that its makers publish as a wheel."""
-    log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
-    environment = Environment(host.tools_folder() / name)
-    environment.create()
-    environment.pip("install", *tool.packages["pip"])
+def _install_privately(name: str, tool: Tool) -> None:
+    """From its makers' wheel or from conda-forge, into wheelset's own folder."""
+    folder = host.tools_folder() / name
+    if "pip" in tool.packages:
+        log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
+        environment = Environment(folder)
+        environment.create()
+        environment.pip("install", *tool.packages["pip"])
+    elif cpu.system() == "linux":
+        log.info("setup: fetching %s from conda-forge", " ".join(tool.packages["conda"]))
+        conda.fetch(conda.subdir("linux", cpu.architecture()), tool.packages["conda"], folder)
     for program in tool.programs:
-        for path in environment.root.rglob(program):
+        for path in folder.rglob(program):
             if not (path.is_file() and os.access(path, os.X_OK)):
                 continue
             # A script, not a link: compilers find their other parts from their own path.

@@ -70,6 +70,26 @@ def test_a_device_is_timed_and_an_absent_one_costs_no_download(dist, tmp_path):
     assert "no driver is installed" in cells["opencl"]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("use", "status"), [("each.path('sample/kernel.bin')", "passed"), ("each.name", "untested")]
+)
+def test_kernels_that_only_the_driver_opens_count_once_asked_for(tmp_path, use, status):
+    config = """cpu = ["x86-64", "armv8"]
+        gpu = ["vulkan"]
+        backends.vulkan.environment.KERNEL = "yes"
+        catalogue.backends.vulkan = { systems = ["linux"], install = "always" }
+    """
+    check = f"""from sample import _wheelset\ndef check():
+        return {{"used": [all({use} for each in _wheelset.backends()) + 0.0]}}"""
+    commands = ['test -z "$KERNEL" || echo code > src/sample/kernel.bin']
+    folder = projects.make(
+        tmp_path / "p", config=config, commands=commands, files={"check.py": check}
+    )
+    env = Drivers(tmp_path).add("vulkan").env
+    cells = verify(user.merge(folder), "--target=vulkan", code=None, env=env)
+    assert cells["vulkan"]["status"] == status, cells["vulkan"]["reason"]
+
+
 def test_a_missing_backend_wheel_is_not_sought_on_an_index(dist, tmp_path):
     alone = shutil.copy(user.core_wheel(dist), tmp_path)
     cell = verify(alone, "--target=vulkan", code=1)["vulkan"]

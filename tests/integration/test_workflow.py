@@ -7,9 +7,8 @@ import pytest
 import yaml
 
 from support import projects, replay, user
-from wheelset import __version__, host
-from wheelset.building.cibuildwheel import tools
-from wheelset.release import prepare
+from wheelset import __version__, conda, host
+from wheelset.loader import cpu
 
 WORKFLOW = ".github/workflows/release.yml"
 ODD = "a ${{ secrets.TOKEN }} 'b' \"c\" $(d) #e: }}"
@@ -22,8 +21,8 @@ def actionlint(request):
     if not (shutil.which("actionlint") and shutil.which("shellcheck")):
         prefix = request.config.cache.mkdir("actionlint")
         if not (prefix / "bin/actionlint").exists():
-            platform = prepare(user.REPOSITORY / "examples/kernels").plan.platforms[host.platform()]
-            tools.from_conda_forge(platform, ["actionlint", "shellcheck"], prefix)
+            where = conda.subdir(cpu.system(), cpu.architecture())
+            conda.fetch(where, ["actionlint", "shellcheck"], prefix)
         return {"PATH": os.pathsep.join([str(prefix / "bin"), *os.get_exec_path()])}
     return {}
 

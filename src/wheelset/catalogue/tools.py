@@ -13,7 +13,10 @@ class Tool(Model, frozen=True, kw_only=True):
         doc("`always`, or systems, backends, builders and `cross:PLATFORM`s of the plan."),
     ]
     programs: Annotated[tuple[str, ...], doc("It is present if all these are on PATH...")] = ()
-    files: Annotated[tuple[str, ...], doc("...and each of these globs matches.")] = ()
+    files: Annotated[tuple[str, ...], doc("...each of these globs matches...")] = ()
+    version: Annotated[
+        tuple[int, ...], doc("...and the first program's `--version` is at least this.")
+    ] = ()
     packages: Annotated[
         dict[str, tuple[str, ...]],
         doc("Packages for `apt`, `dnf`, `apk`, `brew`, `pip` and `conda`."),

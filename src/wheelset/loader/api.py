@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import active
 
 TYPE_CHECKING = False
@@ -51,7 +53,9 @@ class Backend:
 
         For a file that the build did not make, nothing is there.
         """
-        return self._files.locate(original)
+        path = self._files.locate(original)
+        sys.audit("wheelset.path", path)  # verify cannot see a driver open the file
+        return path
 
     def __repr__(self) -> str:
         return f"<Backend {self.name}: {self.devices}>"

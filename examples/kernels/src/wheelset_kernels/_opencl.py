@@ -24,7 +24,7 @@ class Gpu(Device):
 
     def __init__(self, backend: Any) -> None:
         super().__init__(backend.name)
-        self._device = _all_devices()[backend.devices[0].index]
+        self._device = _find(backend.devices[0])
         self.max_bytes = self._device.max_mem_alloc_size
         self._queue = cl.CommandQueue(cl.Context([self._device]))
         self._pool = MemoryPool(ImmediateAllocator(self._queue))
@@ -91,12 +91,18 @@ class Gpu(Device):
         self._queue.finish()
 
 
-def _all_devices() -> list[Any]:
+def _find(wanted: Any) -> Any:
+    """pyopencl has its own ICD loader, which may number the devices unlike the system's."""
     devices = []
     for platform in cl.get_platforms():
         with suppress(cl.Error):  # A platform without devices says so with an error.
             devices += platform.get_devices()
-    return devices
+    namesakes = [
+        i for i, device in enumerate(devices) if device.name.strip() == wanted.name.strip()
+    ]
+    if not namesakes:
+        raise RuntimeError(f"pyopencl does not see {wanted.name}")
+    return devices[wanted.index if wanted.index in namesakes else namesakes[0]]
 
 
 @contextmanager

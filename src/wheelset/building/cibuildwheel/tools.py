@@ -43,8 +43,10 @@ def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -
         source = next((name for name in ("pip", "conda") if name in sources), None)
         if source and not (prefix / _DONE).exists():
             log.info("fetching %s (%s)", program, " ".join(sources[source]))
-            install = _from_pypi if source == "pip" else from_conda_forge
-            install(platform, sources[source], files.empty_folder(prefix))
+            if source == "pip":
+                _from_pypi(platform, sources[source], files.empty_folder(prefix))
+            else:
+                conda.fetch(conda.subdir(platform.os, platform.arch), sources[source], prefix)
             (prefix / _DONE).touch()
             fetched = True
     return fetched
@@ -60,9 +62,3 @@ def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path
         systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
         command += [f"--platform={system}_{platform.arch}" for system in systems]
     process.run([*command, "--", *requirements])
-
-
-def from_conda_forge(platform: PlatformPlan, specs: Sequence[str], prefix: Path) -> None:
-    # Windows on Arm runs x64 programs, of which there are many more.
-    linux = "linux-64" if platform.arch == "x86_64" else "linux-aarch64"
-    conda.fetch(linux if platform.os == "linux" else "win-64", specs, prefix)

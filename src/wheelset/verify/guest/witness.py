@@ -57,7 +57,7 @@ class _Installed:
 
 
 def _notice(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open":
+    if event in ("open", "wheelset.path"):
         if isinstance(arguments[0], str) and "_wheelset_" in arguments[0]:
             _opened.add(arguments[0])
     elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn") and orders["emulator"]:
