@@ -2,14 +2,13 @@
 
 import codecs
 import os
-import shutil
 import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 
-from wheelset import files, host, process
+from wheelset import files, host, mirror, process
 from wheelset.project import Project
 
 _LITTER = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuild"}
@@ -47,34 +46,28 @@ class Source:
         """Changes with any file's name, content or executable bit, and with what git tells."""
         tags = self._git(self.root, "describe", "--tags", "--always") if self._has_history else ""
         commit = self.commit if self._has_history else None
-        return files.digest([commit, tags, {p: _identify(self.root / p) for p in self.paths}])
+        return files.digest([commit, tags, ascii(self._identities)])  # names need not be UTF-8
+
+    @cached_property
+    def _identities(self) -> dict[str, str]:
+        return {path: _identify(self.root / path) for path in self.paths}
 
     def copy_to(self, folder: Path) -> Path:
-        """Make `folder` a fresh copy. Returns the project's folder inside it."""
-        files.empty_folder(folder)
+        """Make `folder` an exact copy. Returns the project's folder inside it."""
+        mirror.update(self.root, self._identities, folder)
         if self._has_history:
             # Versions from git need its history. A clone, so that no build can write to the real.
-            clone = ["git", "clone", "-q", "--shared", "--no-checkout", str(self.root), str(folder)]
-            process.run(clone)
+            clone = folder.with_name(f"{folder.name}.clone")
+            files.remove(clone)
+            process.run(["git", "clone", "-q", "--shared", "--no-checkout", self.root, clone])
+            (clone / ".git").rename(folder / ".git")
+            clone.rmdir()
             process.run(["git", "reset", "-q", "--no-refresh", str(self.commit)], cwd=folder)
-        for parent in {(folder / path).parent for path in self.paths}:
-            parent.mkdir(parents=True, exist_ok=True)
-        for path in self.paths:
-            self._copy(self.root / path, folder / path)
         project = folder / self._project.root.relative_to(self.root)
         pyproject = project / "pyproject.toml"
         if (content := pyproject.read_bytes()).startswith(codecs.BOM_UTF8):
             files.write(pyproject, content.removeprefix(codecs.BOM_UTF8))  # backends reject it
         return project
-
-    def _copy(self, source: Path, target: Path) -> None:
-        if source.is_symlink() and source.resolve().is_relative_to(self.root):
-            target.symlink_to(os.path.relpath(source.resolve(), source.parent))
-        elif source.is_dir():  # a link that leaves the source is replaced by what it points to
-            shutil.copytree(source, target, ignore_dangling_symlinks=True)
-        elif source.exists():
-            shutil.copyfile(source, target)
-            target.chmod(0o755 if source.stat().st_mode & stat.S_IXUSR else 0o644)
 
     @property
     def _has_history(self) -> bool:
@@ -129,8 +122,11 @@ class Source:
         return "" if result.returncode else result.output
 
 
-def _identify(path: Path) -> object:
-    link = os.readlink(path) if path.is_symlink() else None
+def _identify(path: Path) -> str:
+    link = ascii(os.readlink(path)) if path.is_symlink() else ""
     if path.is_dir():
-        return link, {name: files.sha256(file) for name, file in files.listing(path).items()}
-    return link, path.exists() and (files.sha256(path), bool(path.stat().st_mode & stat.S_IXUSR))
+        inside = {ascii(name): files.sha256(file) for name, file in files.listing(path).items()}
+        return link + files.digest(inside)
+    if not path.exists():
+        return link
+    return f"{link}{files.sha256(path)} {path.stat().st_mode & stat.S_IXUSR}"

@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelset import files, host
 from wheelset.building.toolchain import Toolchain
 
-# The private copy is always new, and nothing edits it during a build.
+# The private copy may be very new, but nothing edits it during a build.
 FRESH_SOURCE = {"CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime"}
 
 

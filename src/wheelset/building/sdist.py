@@ -39,6 +39,6 @@ def _normalise(source: Path, target: Path) -> None:
     ):
         for member in original:
             mode = 0o755 if member.mode & 0o100 else 0o644
-            plain = member.replace(mtime=date, mode=mode, uid=0, gid=0, uname="", gname="")
-            plain.pax_headers = {}
-            copy.addfile(plain, original.extractfile(member) if member.isfile() else None)
+            member.mtime, member.mode, member.pax_headers = date, mode, {}
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            copy.addfile(member, original.extractfile(member) if member.isfile() else None)
