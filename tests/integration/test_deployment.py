@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 import zipfile
 
 import pytest
@@ -80,6 +81,22 @@ def test_libraries_that_look_for_each_other_in_the_build_tree(tmp_path):
         (bundled,) = (name for name in wheel.namelist() if ".libs/" in name)
         assert bundled.startswith("sample.libs/libextra-")
         assert not [name for name in wheel.namelist() if os.fsencode(tmp_path) in wheel.read(name)]
+
+
+def test_a_library_with_no_path_to_its_sibling_and_a_pkg_config_file(tmp_path):
+    link = "-Lsrc/sample/lib -Wl,--no-as-needed -lsample"
+    prefix = f"prefix={tempfile.gettempdir()}/tmp1234/wheel/platlib\n"
+    python = installed(
+        tmp_path,
+        "ctypes",
+        commands=[f"$CC -shared -xc /dev/null {link} -o src/sample/libmore.so"],
+        files={"src/sample/lib/sample.pc": prefix},
+    )
+    script = "import ctypes, sample; more = ctypes.CDLL(sample.__path__[0] + '/libmore.so')"
+    script += "; print(ctypes.cast(more.level, ctypes.CFUNCTYPE(ctypes.c_char_p))().decode())"
+    assert run(python, "-c", script).stdout == "x86-64-v2\n"
+    (described,) = (tmp_path / "env").glob("lib/*/*/sample/lib/sample.pc")
+    assert described.read_text() == "prefix=${pcfiledir}/../..\n"
 
 
 @pytest.mark.slow

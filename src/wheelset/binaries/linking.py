@@ -19,7 +19,7 @@ def links(binaries: Mapping[str, Binary]) -> dict[str, dict[str, str | None]]:
     """For each binary, the wheel's own file that satisfies each needed name, or None.
 
     A file that the search paths reach wins. Failing that, any file with that SONAME or name will
-    do, because packages preload their libraries.
+    do, best one in the same folder, because packages preload their libraries.
     """
     libraries = {p: b for p, b in binaries.items() if not b.executable and not b.gpu}
     by_path = {_key(binary, path): path for path, binary in libraries.items()}
@@ -36,7 +36,9 @@ def links(binaries: Mapping[str, Binary]) -> dict[str, dict[str, str | None]]:
                 return found
         if name.startswith(_MACOS_OWN):
             return None
-        return by_name.get(_key(binary, posixpath.basename(name)))
+        base = posixpath.basename(name)
+        beside = by_path.get(_key(binary, posixpath.join(posixpath.dirname(path), base)))
+        return beside or by_name.get(_key(binary, base))
 
     return {p: {name: find(p, b, name) for name in b.needed} for p, b in binaries.items()}
 

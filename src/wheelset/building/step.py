@@ -85,10 +85,13 @@ def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dic
         found = {name: binary for name, path in paths.items() if (binary := binaries.read(path))}
         if not found:
             raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
-        if folders := runpaths.mend(paths, found, workspace.work):
+        mended = runpaths.mend(paths, found, workspace.work)
+        if mended.changed:
             wheels.pack(wheel, paths)
-            # Repair must still find, and bundle, any library there that the wheel lacks.
-            variant = _with_variable(variant, "AUDITWHEEL_LD_LIBRARY_PATH", ":".join(folders))
+        if mended.folders:
+            variant = _with_variable(
+                variant, "AUDITWHEEL_LD_LIBRARY_PATH", ":".join(mended.folders)
+            )
         repair(wheel, out, platform, variant)
     return versions
 
