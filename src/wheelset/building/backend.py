@@ -1,8 +1,10 @@
 """Calling the project's PEP 517 backend on a private copy, with shared build requirements."""
 
+import logging
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib import metadata
@@ -16,6 +18,8 @@ from wheelset.building.options import Settings
 from wheelset.environments import Environment, clean_variables
 from wheelset.errors import BuildError, UsageError
 from wheelset.workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 Distribution = Literal["wheel", "sdist"]
 
@@ -46,11 +50,15 @@ class Backend:
         self, kind: Distribution, out: Path, variables: Mapping[str, str], settings: Settings
     ) -> Path:
         self._variables = variables
-        try:
-            self._install_requirements(kind, settings)
-            return Path(self._builder.build(kind, out, settings))
-        except build.BuildBackendException as error:
-            raise BuildError(str(error.exception)) from None
+        with warnings.catch_warnings(record=True) as raised:  # the backend's, passed on to us
+            try:
+                self._install_requirements(kind, settings)
+                return Path(self._builder.build(kind, out, settings))
+            except build.BuildBackendException as error:
+                raise BuildError(str(error.exception)) from None
+            finally:
+                for warning in raised:
+                    log.debug("warning: %s", warning.message)
 
     def requirement_versions(self) -> dict[str, str]:
         sites = [str(path) for path in self.environment.root.glob("[lL]ib/**/site-packages")]

@@ -10,7 +10,7 @@ from wheelset import cross, files, host, process, wheels
 from wheelset.plan import PlatformPlan, Variant
 
 # Part of the GPU's driver, so they are on each machine that has a use for them.
-_DRIVER_DLLS = ("nvcuda.dll", "vulkan-1.dll", "opencl.dll", "amdhip64*.dll")
+DRIVER_DLLS = ("nvcuda.dll", "vulkan-1.dll", "opencl.dll", "amdhip64*.dll")
 _CXX_RUNTIME = {"linux": "libstdc++.so.6", "windows": "libstdc++-6.dll"}
 
 
@@ -50,7 +50,7 @@ def _delvewheel(
 ) -> Path:
     # The wheel's own DLLs stay as they are, so that only those that differ make up a variant.
     arguments = ["delvewheel", "repair", "--ignore-existing", "--analyze-existing"]
-    arguments += ["--exclude", os.pathsep.join([*_DRIVER_DLLS, *system])]
+    arguments += ["--exclude", os.pathsep.join([*DRIVER_DLLS, *system])]
     if platform.cross:
         arguments += ["--add-path", _runtime_folders(platform)]
     return _run(arguments, wheel, folder, variant)

@@ -50,7 +50,7 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         artifacts=evidence.artifacts,
         families=families,
         problems=evidence.problems + (slow if config.min_speedup else []),
-        notes=[] if config.min_speedup else slow,
+        notes=evidence.notes + ([] if config.min_speedup else slow),
         allow_untested=list(config.allow_untested),
     )
     return release, evidence.sources
@@ -60,6 +60,7 @@ class _Evidence:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.problems: list[str] = []
+        self.notes: list[str] = []
         self.artifacts: list[Artifact] = []
         self.sources: dict[str, Path] = {}
 
@@ -83,7 +84,10 @@ class _Evidence:
 
     def families(self, platform: PlatformPlan) -> Iterator[FamilyRecord]:
         merge = f"merge-{platform.name}"
-        merged = self.result(merge, Merged) or Merged([])
+        found = self.result(merge, Merged)
+        merged = found or Merged([])
+        if found and not merged.families:
+            self.notes.append(f"{platform.name} is left out: the project builds nothing for it")
         audited = self.result(f"audit-{platform.name}", Audited)
         verified = self.result(f"verify-{platform.name}", Verified)
         for wheels in merged.families:

@@ -168,7 +168,7 @@ class Invocation:
             "flags": entries.levels[self._variant.level].flags[platform.compiler],
             "tools": self._programs,
             "packages": packages if self._in_container else {},
-            "excluded": (*drivers, *repair._DRIVER_DLLS) if platform.os == "windows" else drivers,
+            "excluded": (*drivers, *repair.DRIVER_DLLS) if platform.os == "windows" else drivers,
             "fixed_requirements": list(filter(self._has_fixed_requirements, self._identifiers)),
         }
         return msgspec.json.encode(request).decode()
