@@ -4,6 +4,8 @@ The projects and their caches stay in `.nox/adoption` (or ADOPTION_FOLDER), besi
 """
 
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,3 +63,20 @@ def test_hard_coded_flags_stop_the_release_and_are_shown():
     assert "python/CMakeLists.txt:44" in error
     assert "-mavx" in error
     assert not (root / "dist").exists()
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_tool_works_installed_away_from_its_checkout(origin, tmp_path):
+    requirement = f"git+{user.REPOSITORY.as_uri()}"
+    if origin == "wheel":
+        user.run(sys.executable, "-m", "build", "--outdir", tmp_path, user.REPOSITORY)
+        requirement = user.core_wheel(tmp_path, "wheelset")
+    python = user.install(tmp_path / "tool", requirement)
+    root = sdists.adopt("soxr", FOLDER)
+    shutil.rmtree(root / ".nox/wheelset/steps", ignore_errors=True)
+    user.run(python.with_name("nox"), "-s", "release", cwd=root)
+
+    (family,) = record.read(root / "dist").families
+    passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
+    assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"
+    assert passed["qemu:core2duo"] == "x86-64"

@@ -1,0 +1,81 @@
+"""The reference package as users install it, on the CPUs that crash other packages."""
+
+import json
+import shutil
+
+import pytest
+
+from support import user
+from support.user import needs_qemu, run
+from wheelset import catalogue
+
+pytestmark = [pytest.mark.compiler, user.needs_linux]
+
+SOURCE = user.REPOSITORY / "examples" / "kernels"
+# The check compares each result with plain Python, and raises if one differs.
+COMPUTE = f"""
+import json, runpy, sys, wheelset_kernels
+assert runpy.run_path({str(SOURCE / "check.py")!r})["check"]() and "numpy" not in sys.modules
+print(json.dumps([line.split()[-1] for line in open("/proc/self/maps") if "/_cpu." in line]))
+"""
+
+
+def copy(folder):
+    return shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("dist", ".nox"))
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reference")
+    config = copy(folder / "kernels") / "pyproject.toml"
+    config.write_text(config.read_text().replace("\ngpu = ", "\n# gpu = "))
+    wheel = user.core_wheel(user.merge(config.parent), "wheelset-kernels")
+    return user.install(folder / "env", "--no-index", wheel)
+
+
+def level_that_ran(*command):
+    explained = run(*command, "-m", "wheelset_kernels._wheelset", "--json").stdout
+    level = json.loads(explained)["cpu"]["chosen"]
+    (mapped,) = set(json.loads(run(*command, "-c", COMPUTE).stdout))
+    is_baseline = catalogue.builtin().levels[level].base is None
+    assert "/variants/" not in mapped if is_baseline else f"/variants/{level}/" in mapped
+    return level
+
+
+@needs_qemu
+@pytest.mark.emulator
+@pytest.mark.parametrize(
+    ("model", "level"),
+    [
+        ("core2duo", "x86-64"),
+        ("Nehalem", "x86-64-v2"),
+        ("Haswell,-xsave", "x86-64-v2"),
+        ("Opteron_G4", "x86-64-v2-avx"),  # AVX without FMA3, as on an AMD FX-6100
+        ("Haswell,-fma", "x86-64-v2-avx"),
+        ("Haswell", "x86-64-v3"),
+    ],
+)
+def test_each_cpu_gets_its_level_and_right_results(python, model, level):
+    assert level_that_ran("qemu-x86_64", "-cpu", model, python) == level
+
+
+@user.needs_x86
+def test_this_machine_gets_its_best_by_the_kernels_own_account(python):
+    with open("/proc/cpuinfo") as info:
+        flags = next(line for line in info if line.startswith("flags")).split()
+    best = {
+        "x86-64-v4-vnni": "avx512_vnni",
+        "x86-64-v4": "avx512vl",
+        "x86-64-v3-vnni": "avx_vnni",
+        "x86-64-v3": "avx2",
+        "x86-64-v2-avx": "avx",
+        "x86-64-v2": "sse4_2",
+        "x86-64": "sse2",
+    }
+    assert level_that_ran(python) == next(level for level, flag in best.items() if flag in flags)
+
+
+def test_a_plain_pip_install_works_without_wheelset(tmp_path):
+    python = user.install(tmp_path / "env", copy(tmp_path / "kernels"))
+    (mapped,) = set(json.loads(run(python, "-c", COMPUTE).stdout))
+    assert "_wheelset" not in mapped
