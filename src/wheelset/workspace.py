@@ -59,6 +59,11 @@ class Workspace:
     def work(self) -> Path:
         return self.home / ".nox" / "wheelset"
 
+    @property
+    def source_copy(self) -> Path:
+        """Where builds see the source. Hold the lock `compiler` to use it."""
+        return self.work / "source"
+
     @cached_property
     def source(self) -> Source:
         return Source(self.project, outputs=(self.dist, self.home / ".nox"))

@@ -31,7 +31,7 @@ class Backend:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self.source = workspace.source.copy_to(workspace.work / "source")
+        self.source = workspace.source.copy_to(workspace.source_copy)
         self.build_folder = files.empty_folder(workspace.work / "objects")
         self.environment = Environment(workspace.work / "requirements")
         self._variables: Mapping[str, str] = {}

@@ -42,7 +42,7 @@ def variables(
         for name in ("CFLAGS", "CXXFLAGS"):
             extend(name, list(options.flags), optimise)
         extend("FFLAGS", [flag for flag in options.flags if flag.startswith("-m")])
-    if options.defines and not _is_meson(project):
+    if options.defines and not is_meson(project):
         extend("CMAKE_ARGS", _defines(options, "ON", "OFF"))
     return result
 
@@ -51,12 +51,12 @@ def settings(project: Project, options: BuildOptions, build_folder: str | None =
     """`build_folder` replaces a backend's random one, which would defeat the compiler cache."""
     result: Settings = {}
     if build_folder and (
-        _is_meson(project) or project.build_backend.startswith("scikit_build_core")
+        is_meson(project) or project.build_backend.startswith("scikit_build_core")
     ):
         result["build-dir"] = build_folder
     for key, value in options.config_settings.items():
         result[key] = value if isinstance(value, str) else list(value)
-    if options.defines and _is_meson(project):
+    if options.defines and is_meson(project):
         own = result.get("setup-args", [])
         result["setup-args"] = _defines(options, "true", "false") + (
             [own] if isinstance(own, str) else own
@@ -76,7 +76,7 @@ def relevant_variables(source: Source) -> dict[str, str]:
     }
 
 
-def _is_meson(project: Project) -> bool:
+def is_meson(project: Project) -> bool:
     return project.build_backend == "mesonpy"
 
 

@@ -109,7 +109,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
 def _run(
     workspace: Workspace, step: Step, invocation: Invocation, out: Path
 ) -> tuple[process.Result, list[_Finding]]:
-    root = workspace.work / "source"
+    root = workspace.source_copy
     package = workspace.source.copy_to(root)
     _detach_history(root)
     command, variables = invocation.prepare(workspace.scratch(step.name))

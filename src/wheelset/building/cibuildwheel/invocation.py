@@ -38,7 +38,7 @@ class Invocation:
             "tools": tools.folder(platform),
         }
         self._folder: PurePath = workspace.work / "cibuildwheel"
-        self._source: PurePath = workspace.work / "source"
+        self._source: PurePath = workspace.source_copy
         if self._in_container:
             self._folder, self._source = PurePosixPath("/tmp/wheelset"), PurePosixPath("/project")
         objects = str(self._folder / "objects")
