@@ -217,6 +217,15 @@ def test_an_optional_backend_without_its_toolchain_is_left_out_and_never_sought(
     assert run(python, "-c", "import sample; print(sample.level())").stdout == "x86-64-v2\n"
 
 
+def test_the_projects_tests_never_write_to_its_source(tmp_path):
+    config = CONFIG + '\ntest = "pytest --pyargs sample"\ntest-requires = ["pytest"]'
+    tests = {"src/sample/test_it.py": "def test_it(): pass\n", "pytest.ini": "[pytest]\n"}
+    folder = projects.make(tmp_path, config=config, files=tests)
+    before = snapshot(folder)
+    release(folder)
+    assert snapshot(folder, without=("dist/", ".nox/")) == before
+
+
 def test_without_an_emulator_its_targets_are_untested(tmp_path):
     tools = tmp_path / "bin"
     tools.mkdir()

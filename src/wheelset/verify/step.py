@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelset import wheels
+from wheelset import files, wheels
 from wheelset.artifacts import Merged
 from wheelset.loader import cpu
 from wheelset.plan import Step
@@ -44,6 +44,8 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
 
     config, platform = workspace.project.config, workspace.plan.platforms[step.platform]
     scratch = workspace.scratch(step.name)
+    # pytest looks upwards for its settings, and would take the real project for its own folder.
+    files.write(workspace.work / "pytest.ini", b"[pytest]\n")
     check = None
     if config.check:
         check = workspace.source.copy_to(scratch / "source") / config.check
