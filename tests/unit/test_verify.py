@@ -126,6 +126,7 @@ MANIFEST = Manifest(
     features={}, levels={"base": [], "fast": ["avx"]}, aliases={}, common=Layer(),
     variants=[Variant("fast", "fast", Layer({"p/libk.so": FAST})),
               Variant("base", "base", Layer())],
+    offered=["p-cuda"],
     backends=[
         Backend("cuda", "p-cuda", "_wheelset_p_cuda", "_wheelset_p_cuda/stamp", "always",
                 Requirements(), [Variant("cuda", "base", Layer({"p/libk.so": GPU}))]),

@@ -28,6 +28,7 @@ def upload(path: Path, index: Index) -> None:
     # Secrets reach uv only by inheritance. It reads a path as a glob, so it gets a bare name.
     variables = {k: v for k, v in os.environ.items() if k not in _OVERRIDDEN and v}
     variables["UV_HTTP_RETRIES"] = "0"
+    variables["UV_NO_WRAP"] = "1"  # a secret that was folded across lines would not be found
     result = process.run([*command, path.name], cwd=path.parent, env=variables, check=False)
     if result.returncode == 0:
         return

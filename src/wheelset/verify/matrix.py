@@ -134,8 +134,8 @@ class _Matrix:
         ready = sorted((t for t in trials if not t.verdict), key=lambda t: t.place.emulated)
         if self._subject.manifest is None:
             return next(iter(ready), None)
-        if ready and ready[0].variant == self._baseline:
-            return ready[0]
+        if own := [t for t in ready if t.variant == self._baseline]:
+            return own[0]
         natively = self._forced(Place("native", Target()), self._baseline, frozenset())
         return next(iter(ready), None) if natively.verdict else natively
 
