@@ -47,7 +47,7 @@ def figure(value: float) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Work | Peer | wheelset | Peer | Ratio | Target |", "|---|---|--:|--:|--:|---|"]
+    lines = ["| Work | Peer | wheelset | Theirs | Ratio | Target |", "|---|---|--:|--:|--:|---|"]
     for row in rows:
         work = row["work"] + (f"<br><sub>{row['detail']}</sub>" if row["detail"] else "")
         ours, theirs = (f"{figure(row[side])} {row['unit']}" for side in ("ours", "theirs"))
