@@ -2,9 +2,10 @@
 
 import codecs
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
+from fnmatch import fnmatch, translate
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,18 @@ _LITTER = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuil
 _GENERATED_MARKERS = {"CACHEDIR.TAG", "CMakeCache.txt", "meson-private", "pyvenv.cfg"}
 # setuptools would take the objects in these for up to date, and compile nothing.
 _SETUPTOOLS_OUTPUT = ("lib.*", "temp.*", "bdist.*")
+_BUILD_FILES = (
+    *("CMakeLists.txt", "*.cmake", "CMakePresets.json", "meson.build", "meson.options"),
+    *("setup.py", "setup.cfg", "pyproject.toml", "*build*.py", "*backend.py", "*build*.sh"),
+    *("[Mm]akefile*", "GNUmakefile", "*.mk", "configure.ac", "*.bazel", "*.vcxproj"),
+    *("build.rs", "config.toml"),
+)
+_BUILD_FILE = re.compile("|".join(map(translate, _BUILD_FILES)))
+
+
+def is_build_file(path: str) -> bool:
+    """Whether a file, by its name, tells how to build."""
+    return bool(_BUILD_FILE.match(path.rpartition("/")[2]))
 
 
 class Source:

@@ -1,12 +1,14 @@
-"""Reading wheels safely, and writing them reproducibly."""
+"""Reading wheels safely, and writing them and sdists reproducibly."""
 
 import base64
 import csv
+import gzip
 import hashlib
 import io
 import os
 import shutil
 import stat
+import tarfile
 import time
 import zipfile
 import zlib
@@ -114,6 +116,16 @@ def unpack(path: Path, folder: Path) -> dict[str, Path]:
 def source_date() -> int:
     """The time that everything in a release is stamped with."""
     return max(int(os.environ.get("SOURCE_DATE_EPOCH") or 0), _FIRST_ZIP_DAY)
+
+
+@contextmanager
+def write_sdist(path: Path) -> Iterator[tarfile.TarFile]:
+    """A .tar.gz that does not record when it was compressed."""
+    with (
+        gzip.GzipFile(path, "wb", compresslevel=6, mtime=source_date()) as compressed,
+        tarfile.open(fileobj=compressed, mode="w|") as archive,
+    ):
+        yield archive
 
 
 def pack(path: Path, contents: Mapping[str, Content]) -> None:

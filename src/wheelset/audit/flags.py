@@ -4,13 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from wheelset.audit.rules import matches_file
+from wheelset.source import is_build_file
 
-_BUILD_FILES = (
-    *("CMakeLists.txt", "*.cmake", "CMakePresets.json", "meson.build", "meson.options"),
-    *("setup.py", "setup.cfg", "pyproject.toml", "*build*.py", "*build*.sh", "build.rs"),
-    *("[Mm]akefile*", "GNUmakefile", "*.mk", "configure.ac", "config.toml", "*.bazel", "*.vcxproj"),
-)
 _WHOLE_CPU = (
     r"-m(?:arch|cpu)=(?!x86-64(?!-v)|armv8-a(?!\+))[\w.+-]+|[/-]arch:\w+|-xHost|target-cpu="
 )
@@ -43,7 +38,7 @@ def hints(root: Path, paths: Iterable[str], features: set[str]) -> list[str]:
 
 
 def _flags(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, int, list[str]]]:
-    for name in (name for name in paths if matches_file(name, _BUILD_FILES)):
+    for name in filter(is_build_file, paths):
         path = root / name
         if path.is_file() and path.stat().st_size <= _MAX_BYTES:
             for number, line in enumerate(path.read_text("utf-8", "replace").split("\n"), 1):

@@ -9,7 +9,7 @@ from wheelset import wheels
 from wheelset.catalogue.cpu import Compiler
 from wheelset.config import BuildOptions
 from wheelset.project import Project
-from wheelset.source import Source
+from wheelset.source import Source, is_build_file
 
 Settings = dict[str, str | list[str]]
 
@@ -18,10 +18,6 @@ _TOOL_VARIABLE = re.compile(
     r"|CPATH|\w+_TARGET|(CMAKE|SKBUILD|MESON|SETUPTOOLS|AUDITWHEEL|CARGO|HIP|ROCM|VULKAN|CIBW)_\w+"
 )
 _SHELL_VARIABLES = {"_", "PWD", "OLDPWD", "SHLVL", "PATH"}
-_BUILD_FILES = (
-    *("CMakeLists.txt", ".cmake", "meson.build", "Makefile", "build.rs"),
-    *("pyproject.toml", "setup.py", "setup.cfg", "build.py", "backend.py"),
-)
 
 
 def variables(
@@ -67,7 +63,7 @@ def settings(project: Project, options: BuildOptions, build_folder: str | None =
 def relevant_variables(source: Source) -> dict[str, str]:
     """The user's variables that may change a build: the tools' own, and any the project names."""
     named = set()
-    for path in (source.root / p for p in source.paths if p.endswith(_BUILD_FILES)):
+    for path in (source.root / p for p in filter(is_build_file, source.paths)):
         if path.is_file():
             named.update(re.findall(r"\w+", path.read_text(errors="replace")))
     named -= _SHELL_VARIABLES

@@ -1,6 +1,5 @@
 """The sdist step: the project's ordinary source distribution, with reproducible bytes."""
 
-import gzip
 import os
 import tarfile
 from pathlib import Path
@@ -50,11 +49,7 @@ def _commit(copy: Path) -> None:
 def _normalise(source: Path, target: Path) -> None:
     """Copy an archive without its times and owners, which not every backend leaves out."""
     date = wheels.source_date()
-    with (
-        tarfile.open(source) as original,
-        gzip.GzipFile(target, "wb", compresslevel=6, mtime=date) as compressed,
-        tarfile.open(fileobj=compressed, mode="w|") as copy,
-    ):
+    with tarfile.open(source) as original, wheels.write_sdist(target) as copy:
         for member in original:
             mode = 0o755 if member.mode & 0o100 else 0o644
             member.mtime, member.mode, member.pax_headers = date, mode, {}

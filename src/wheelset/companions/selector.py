@@ -5,7 +5,6 @@ made by `wheelset.selector` as the sdist's build backend. Installers that build 
 wheel that asks for nothing.
 """
 
-import gzip
 import io
 import tarfile
 from collections.abc import Mapping, Sequence
@@ -72,10 +71,7 @@ def write(
 
 def _write_sdist(out: Path, own: Distribution, members: Mapping[str, bytes]) -> str:
     stem, date = f"{own.identifier}-{own.version}", wheels.source_date()
-    with (
-        gzip.GzipFile(out / f"{stem}.tar.gz", "wb", mtime=date) as compressed,
-        tarfile.open(fileobj=compressed, mode="w|") as archive,
-    ):
+    with wheels.write_sdist(out / f"{stem}.tar.gz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(f"{stem}/{name}")
             member.size, member.mtime = len(content), date
