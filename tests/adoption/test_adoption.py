@@ -25,8 +25,8 @@ HARD_CODED = "fht-cpu"
 def table():
     rows = []
     yield rows
-    head = "| Project | Config lines | Variants | Wheel | Separate wheels | Best speed-up |\n"
-    (FOLDER / "results.md").write_text(head + "|---|--:|--:|--:|--:|---|\n" + "".join(rows))
+    head = "| Project | Config lines | Variants | Wheel | Best speed-up |\n"
+    (FOLDER / "results.md").write_text(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
 
 
 @pytest.mark.parametrize("name", [name for name in sdists.VERSIONS if name != HARD_CODED])
@@ -49,11 +49,10 @@ def test_it_releases_from_config_alone(name, table):
         for variant in family.timings
         for benchmark, gain in family.speedups(variant, "x86-64").items()
     ]
-    apart = sum(path.stat().st_size for path in root.glob(".nox/wheelset/steps/build-*/*.whl"))
     size = (root / "dist" / family.wheels.core).stat().st_size
     table.append(
         f"| {name} {release.version} | {lines} | {len(family.wheels.variants)} | {view.size(size)} "
-        f"| {view.size(apart)} | {'{:.2f}x ({}, `{}`)'.format(*max(gains))} |\n"
+        f"| {'{:.2f}x ({}, `{}`)'.format(*max(gains))} |\n"
     )
 
 
