@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -82,7 +83,7 @@ def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
 def _compiler(language: str, setting: str) -> tuple[str, ...]:
     name, *arguments = shlex.split(setting)
     if path := host.which(name):
-        return (path, *arguments)
+        return (os.path.abspath(path), *arguments)
     installed = sorted(
         {
             path.name
@@ -99,7 +100,9 @@ def _compiler(language: str, setting: str) -> tuple[str, ...]:
 
 
 def _ask(command: list[str]) -> process.Result:
-    return process.run(command, env=os.environ | {"PATH": host.search_path()}, check=False)
+    variables = os.environ | {"PATH": host.search_path()}
+    with tempfile.TemporaryDirectory() as folder:  # zig leaves an object file wherever it runs
+        return process.run(command, cwd=Path(folder), env=variables, check=False)
 
 
 @cache
