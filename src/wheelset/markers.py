@@ -3,16 +3,11 @@
 from collections.abc import Set
 
 from wheelset.catalogue.cpu import Arch
-from wheelset.catalogue.platforms import System
+from wheelset.catalogue.platforms import System, machine
 
 Place = tuple[System, Arch]
 
 _SYS_PLATFORM = {"linux": "linux", "windows": "win32", "macos": "darwin"}
-_MACHINE = {
-    ("windows", "x86_64"): "AMD64",
-    ("windows", "aarch64"): "ARM64",
-    ("macos", "aarch64"): "arm64",
-}
 
 
 def select(wanted: Set[Place], among: Set[Place]) -> str:
@@ -24,6 +19,6 @@ def select(wanted: Set[Place], among: Set[Place]) -> str:
     for system, arch in sorted(wanted):
         term = f'sys_platform == "{_SYS_PLATFORM[system]}"'
         if system in mixed:
-            term += f' and platform_machine == "{_MACHINE.get((system, arch), arch)}"'
+            term += f' and platform_machine == "{machine(system, arch)}"'
         terms[term] = f"({term})"
     return " or ".join(terms.values() if len(terms) > 1 else terms)

@@ -161,15 +161,8 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
             label = backend if level == levels[0] else f"{backend}-{level}"
             variants.append(_variant(project, compiler, label, level, backend))
 
-    def fits(target_name: str) -> bool:
-        target = entries.targets.get(target_name)
-        if target is None:  # a QEMU model that only the config names
-            return platform.os == "linux"
-        return (
-            (target.qemu is None or platform.os == "linux")
-            and (target.level is None or entries.levels[target.level].arch == platform.arch)
-            and (target.backend is None or target.backend in backends)
-        )
+    def fits(target: str) -> bool:
+        return entries.suits(target, platform.arch, platform.os == "linux", backends)
 
     return PlatformPlan(
         name=name,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheelset import cross, files, host, process, wheels
+from wheelset.catalogue.platforms import machine
 from wheelset.plan import PlatformPlan, Variant
 
 # Part of the GPU's driver, so they are on each machine that has a use for them.
@@ -61,7 +62,7 @@ def _delocate(
 ) -> Path:
     if platform.cross:
         return wheel  # delocate needs Apple's tools, and no library for macOS is here to copy
-    architecture = platform.arch.replace("aarch64", "arm64")
+    architecture = machine(platform.os, platform.arch)
     arguments = ["delocate.cmd.delocate_wheel", "--require-archs", architecture]
     arguments += [f"--exclude={pattern}" for pattern in system]
     return _run(arguments, wheel, folder, variant)

@@ -1,6 +1,6 @@
 """The catalogue: the hardware facts in `variants/`, and a project's additions to them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Annotated, Any
 
@@ -50,6 +50,17 @@ class Catalogue(Model, frozen=True, kw_only=True):
         return self.levels[higher].arch == self.levels[lower].arch and set(
             self.level_features(lower)
         ) <= set(self.level_features(higher))
+
+    def suits(self, name: str, arch: str, is_linux: bool, backends: Collection[str]) -> bool:
+        """Whether a target is meant for wheels of this architecture, system and backends."""
+        target = self.targets.get(name)
+        if target is None:  # a QEMU model that only the user names
+            return is_linux
+        return (
+            (target.qemu is None or is_linux)
+            and (target.level is None or self.levels[target.level].arch == arch)
+            and (target.backend is None or target.backend in backends)
+        )
 
     def extended(self, extra: "Catalogue") -> "Catalogue":
         """This catalogue with a project's own entries."""

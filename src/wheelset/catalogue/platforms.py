@@ -28,3 +28,13 @@ class Platform(Model, frozen=True, kw_only=True):
         None
     )
     container: Annotated[Container | None, doc("The workflow verifies it in this.")] = None
+
+
+def machine(system: System, arch: Arch) -> str:
+    """An architecture as that system spells it, in `platform.machine()` and to build tools."""
+    spellings = {
+        ("windows", "x86_64"): "AMD64",
+        ("windows", "aarch64"): "ARM64",
+        ("macos", "aarch64"): "arm64",
+    }
+    return spellings.get((system, arch), arch)

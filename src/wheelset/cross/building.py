@@ -10,11 +10,11 @@ from packaging.tags import parse_tag
 
 from wheelset import binaries, cross, files, wheels
 from wheelset.building.options import Settings
+from wheelset.catalogue.platforms import machine
 from wheelset.errors import BuildError, UsageError
 from wheelset.plan import PlatformPlan
 from wheelset.project import Project
 
-_PROCESSORS = {("windows", "x86_64"): "AMD64", ("macos", "aarch64"): "arm64"}
 _FORMATS = {"linux": "elf", "windows": "pe", "macos": "macho"}
 # These take their idea of the operating system from the Python that runs them.
 _LINUX_ONLY = ("setuptools", "mesonpy")
@@ -58,7 +58,7 @@ def variables(work: Path, platform: PlatformPlan, current: Mapping[str, str]) ->
         "_PYTHON_HOST_PLATFORM": target.tag,
         "SETUPTOOLS_EXT_SUFFIX": target.extension_suffix,
         "CMAKE_TOOLCHAIN_FILE": str(cross.INPUTS / f"{platform.os}.cmake"),
-        "WHEELSET_CROSS_PROCESSOR": _PROCESSORS.get((platform.os, platform.arch), platform.arch),
+        "WHEELSET_CROSS_PROCESSOR": machine(platform.os, platform.arch),
         "WHEELSET_CROSS_SYSROOT": target.sysroot,
         "WHEELSET_CROSS_PYTHON": str(python),
         "WHEELSET_CROSS_INCLUDE": str(include),

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from wheelset import model, process
 from wheelset.catalogue import Catalogue
-from wheelset.catalogue.targets import Target
 from wheelset.errors import UsageError
 from wheelset.loader import cpu
 from wheelset.verify import runtimes
@@ -17,15 +16,7 @@ def suited(entries: Catalogue, subject: Subject) -> list[str]:
     arch = subject.arch or cpu.architecture()
     is_linux = any("linux" in t.platform or t.platform == "any" for t in subject.core.tags)
     backends = [backend.name for backend in subject.manifest.backends] if subject.manifest else []
-
-    def suits(target: Target) -> bool:
-        return (
-            (target.qemu is None or is_linux)
-            and (target.level is None or entries.levels[target.level].arch == arch)
-            and (target.backend is None or target.backend in backends)
-        )
-
-    return [name for name, target in entries.targets.items() if suits(target)]
+    return [name for name in entries.targets if entries.suits(name, arch, is_linux, backends)]
 
 
 def resolve(entries: Catalogue, names: Iterable[str]) -> list[str]:

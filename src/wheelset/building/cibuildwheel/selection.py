@@ -10,21 +10,16 @@ import tomlkit
 
 from wheelset import process
 from wheelset.building.cibuildwheel import own
+from wheelset.catalogue.platforms import machine
 from wheelset.environments import clean_variables
 from wheelset.errors import UsageError
 from wheelset.plan import PlatformPlan
 from wheelset.project import Project
 
-_ARCHITECTURES = {
-    ("windows", "x86_64"): "AMD64",
-    ("windows", "aarch64"): "ARM64",
-    ("macos", "aarch64"): "arm64",
-}
-
 
 def command(platform: PlatformPlan, base: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
     """A command and its variables that narrow the project's selection to one platform."""
-    arch = _ARCHITECTURES.get((platform.os, platform.arch), platform.arch)
+    arch = machine(platform.os, platform.arch)
     variables = {**base, "PYTHONIOENCODING": "utf-8"}
     own.append(variables, "skip", "", "*-manylinux_*" if platform.musl else "*-musllinux_*")
     # -P: the project's folder may hold a `build.py`, or another name that cibuildwheel imports.
