@@ -48,7 +48,9 @@ def from_conda_forge(version, folder):
 
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14t"])
 def test_the_loader(version, tmp_path):
-    python = installed(version) or from_conda_forge(version, tmp_path / "python")
+    found = installed(version) or from_conda_forge(version, tmp_path / "python")
+    # A version manager's shim is a script, which QEMU cannot run.
+    python = run(found, "-c", "import sys; print(sys.executable)").stdout.strip()
     assert run(python, "-c", _NAME).stdout.strip() == version
     env = {"TEST_PYTHON": str(python)}
     if version.endswith("t"):
