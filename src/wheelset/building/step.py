@@ -1,6 +1,5 @@
 """The build step for one variant."""
 
-import logging
 import os
 import sys
 from pathlib import Path
@@ -16,8 +15,6 @@ from wheelset.cross import building as cross
 from wheelset.errors import UsageError
 from wheelset.plan import PlatformPlan, Step, Variant
 from wheelset.workspace import Workspace
-
-log = logging.getLogger(__name__)
 
 
 def inputs(workspace: Workspace, step: Step) -> object:
@@ -47,10 +44,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
         return Built(left_out=tools)
     entries = workspace.project.catalogue
     if refusal := tools.refusal(entries.levels[variant.level].flags[platform.compiler]):
-        reason = f"the compiler cannot build for {variant.level}: {refusal}"
-        if variant.level == entries.baseline(platform.arch):
-            raise UsageError(reason)
-        return Built(left_out=reason)
+        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, refusal))
     versions = _build(workspace, step, tools, out)
     return Built(wheels=list(files.listing(out)), toolchain=tools.versions() | versions)
 

@@ -42,6 +42,14 @@ class Toolchain:
         return (errors or [result.tail(1)])[0] if result.returncode else None
 
 
+def unbuildable(workspace: Workspace, platform: PlatformPlan, level: str, refusal: str) -> str:
+    """The reason to leave out a level whose flags the compiler refuses. Raises for the baseline."""
+    reason = f"the compiler cannot build for {level}: {refusal}"
+    if level == workspace.project.catalogue.baseline(platform.arch):
+        raise UsageError(reason)
+    return reason
+
+
 def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain:
     """The programs that a variant's build needs. Raises if one is missing."""
     if platform.cross:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import tempfile
 import textwrap
 from pathlib import Path
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from wheelset.verify.result import Verified, WheelVerdict
     from wheelset.verify.subject import Subject
 
-log = logging.getLogger(__name__)
 
 EXAMPLES = """\
 examples:

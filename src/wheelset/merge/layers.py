@@ -1,6 +1,5 @@
 """Working out what each variant changes, and storing each changed file once."""
 
-import logging
 import posixpath
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -8,8 +7,6 @@ from pathlib import Path
 from wheelset.manifest import Layer
 from wheelset.merge.builds import Build, is_importable
 from wheelset.merge.relocate import place, relocate
-
-log = logging.getLogger(__name__)
 
 
 def changed(build: Build, reference: Build) -> list[str]:

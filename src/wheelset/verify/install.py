@@ -1,7 +1,6 @@
 """Filling the test environment. It is kept, so that a second run installs only what changed."""
 
 import compileall
-import logging
 import shlex
 import site
 import sys
@@ -14,8 +13,6 @@ from wheelset.errors import BadWheelError, BuildError, UsageError
 from wheelset.verify.options import Options
 from wheelset.verify.runtimes import Runtime, Unavailable
 from wheelset.verify.subject import Subject
-
-log = logging.getLogger(__name__)
 
 GUEST = "_wheelset_verify"
 

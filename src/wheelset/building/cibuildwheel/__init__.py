@@ -13,7 +13,7 @@ import msgspec
 
 from wheelset import files, host, process
 from wheelset.artifacts import Built
-from wheelset.building import backend, options
+from wheelset.building import backend, options, toolchain
 from wheelset.building.cibuildwheel import engines, hook, selection, tools
 from wheelset.building.cibuildwheel.invocation import Invocation
 from wheelset.building.cibuildwheel.own import OwnSettings
@@ -95,11 +95,8 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
         if not platform.backends[variant.backend or ""].optional:
             raise UsageError(reason)
         return Built(left_out=reason)
-    if findings and findings[-1].refusal:
-        reason = f"the compiler cannot build for {variant.level}: {findings[-1].refusal}"
-        if variant.level == project.catalogue.baseline(platform.arch):
-            raise UsageError(reason)
-        return Built(left_out=reason)
+    if findings and (refusal := findings[-1].refusal):
+        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, refusal))
     # cibuildwheel's own last line names the command that failed, but never the cause.
     cause, _, verdict = result.output.rpartition("cibuildwheel: error: ")
     headline = verdict.partition("\n")[0].strip()[:300] if cause else "cibuildwheel failed"
