@@ -1,5 +1,6 @@
 # /// script
 # dependencies = [
+#   "abi3info>=2025.11",
 #   "auditwheel>=6.8; sys_platform == 'linux'",
 #   "bracex>=2.5",
 #   "build>=1.3",
@@ -102,7 +103,7 @@ def bench(session: nox.Session) -> None:
 @nox.session(venv_backend="none", default=False)
 def reference(session: nox.Session) -> None:
     """Write the config's reference page and JSON Schema from its model."""
-    from wheelset import schema
+    from wheelset.planning import schema
 
     (ROOT / "docs" / "configuration.md").write_text(schema.reference(), encoding="utf-8")
     (ROOT / "docs" / "wheelset.schema.json").write_bytes(schema.as_json())
@@ -117,8 +118,9 @@ def container(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and mypy on the source."""
+    """Run ruff on all code, and mypy and import-linter on the source."""
     install(session, "lint")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", "--no-cache")

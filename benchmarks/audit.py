@@ -19,7 +19,7 @@ from pathlib import Path
 
 from measure import WHEELSET, Usage, compare, in_turns, median, row, usage
 
-from wheelset import binaries, wheels
+from wheelset.formats import binaries, wheels
 
 TIMED = [("scipy", "1.17.1"), ("pandas", "3.1.2")]
 LARGE = ("tensorflow", "2.20.0")

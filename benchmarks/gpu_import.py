@@ -18,8 +18,8 @@ from measure import REPOSITORY, milliseconds_inside, row
 
 sys.path.insert(0, str(REPOSITORY / "src"))
 
-from wheelset.loader import cpu
-from wheelset.loader.gpu import probe, rules
+from wheelset.shipped.loader import cpu
+from wheelset.shipped.loader.gpu import probe, rules
 
 PEERS = {
     "cupy": "import cupy; r = cupy.cuda.runtime\n"
@@ -35,7 +35,7 @@ CPU_ONLY = "from _wheelset_cpu import active"
 def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     """The loader as a wheel carries it, for a package with these backends and no code."""
     folder = f"_wheelset_{name}"
-    shutil.copytree(REPOSITORY / "src/wheelset/loader", site / folder)
+    shutil.copytree(REPOSITORY / "src/wheelset/shipped/loader", site / folder)
     features = tomllib.loads((REPOSITORY / "variants/features.toml").read_text())["features"]
     layer = {"files": {}, "modules": {}, "needs": {}}
     variants = [{"name": "baseline", "level": "baseline", "layer": layer}]

@@ -12,7 +12,7 @@ from measure import REPOSITORY, WHEELSET, Usage, row, usage
 sys.path.insert(0, str(REPOSITORY / "tests"))
 
 from support import projects
-from wheelset import release
+from wheelset.pipeline import release
 
 LEVEL = """
 [tool.wheelset.catalogue.levels.level{0}]

@@ -22,9 +22,9 @@ from measure import REPOSITORY, WHEELSET, Usage, compare, in_turns, median, row,
 sys.path.insert(0, str(REPOSITORY / "tests"))
 
 from support import sdists, user
-from wheelset import release
-from wheelset.building import options
-from wheelset.config import BuildOptions
+from wheelset.pipeline import release
+from wheelset.planning.config import BuildOptions
+from wheelset.steps.building import options
 
 EDITS = {
     "ggml-python": ["vendor/ggml/src/ggml-alloc.c", "vendor/ggml/src/ggml-cpu/vec.cpp"],

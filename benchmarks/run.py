@@ -18,7 +18,7 @@ from typing import Any
 
 from measure import REPOSITORY
 
-from wheelset import host
+from wheelset.system import host
 
 PAGE = REPOSITORY / "docs" / "performance.md"
 SUITES = {

@@ -26,10 +26,11 @@ from pathlib import Path
 
 from measure import row
 
-from wheelset import catalogue, host
-from wheelset.loader import cpu
-from wheelset.verify import runtimes, targets
-from wheelset.verify.subject import Subject
+from wheelset.planning import catalogue
+from wheelset.shipped.loader import cpu
+from wheelset.steps.verify import runtimes, targets
+from wheelset.steps.verify.subject import Subject
+from wheelset.system import host
 
 RUNS = 3
 REQUIREMENT = "fht-cpu==1.0.1"

@@ -1,4 +1,4 @@
-/* The source of src/wheelset/loader/cpuid.bin. A test checks that the two agree.
+/* The source of src/wheelset/shipped/loader/cpuid.bin. A test checks that the two agree.
  *
  * void probe(uint32_t registers[4]): runs one instruction with eax and ecx from the array, and
  * stores eax, ebx, ecx and edx in it. XGETBV faults unless CPUID reports OSXSAVE.

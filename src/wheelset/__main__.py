@@ -1,3 +1,3 @@
-from wheelset.cli import main
+from wheelset.cli.main import main
 
 raise SystemExit(main())

@@ -15,10 +15,12 @@ from pathlib import Path
 
 import nox
 
-from wheelset import cli, console, release, runner
-from wheelset.errors import UsageError, WheelsetError
-from wheelset.workflow import sessions
-from wheelset.workspace import Workspace
+from wheelset.ci import sessions
+from wheelset.cli import main as cli
+from wheelset.pipeline import release, runner
+from wheelset.system import console
+from wheelset.system.errors import UsageError, WheelsetError
+from wheelset.workspace.state import Workspace
 
 
 def register(
@@ -45,9 +47,9 @@ def _register_release(workspace: Workspace, prefix: str, before: Sequence[str]) 
     add = partial(_session, prefix)
 
     def set_up(_: object) -> None:
-        from wheelset import setup
+        from wheelset.pipeline import provision
 
-        setup.install(workspace)
+        provision.install(workspace)
 
     def show_plan(_: object) -> None:
         options = [f"--platform={name}" for name in workspace.plan.platforms]

@@ -12,8 +12,8 @@ import pytest
 
 from support import sdists, user
 from support.user import needs_linux, needs_qemu
-from wheelset import record
-from wheelset.report import view
+from wheelset.formats import release_json
+from wheelset.steps.gate.report import view
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
 
@@ -36,7 +36,7 @@ def test_it_releases_from_config_alone(name, table):
     root = sdists.adopt(name, FOLDER)
     user.release(root, timeout=7200)
 
-    release = record.read(root / "dist")
+    release = release_json.read(root / "dist")
     (family,) = release.families
     assert not release.unproven
     passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
@@ -75,7 +75,7 @@ def test_the_tool_works_installed_away_from_its_checkout(origin, tmp_path):
     shutil.rmtree(root / ".nox/wheelset/steps", ignore_errors=True)
     user.run(python.with_name("nox"), "-s", "release", cwd=root)
 
-    (family,) = record.read(root / "dist").families
+    (family,) = release_json.read(root / "dist").families
     passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
     assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"
     assert passed["qemu:core2duo"] == "x86-64"

@@ -12,10 +12,12 @@ import msgspec
 import pytest
 
 from support.user import run, wheelset
-from wheelset import binaries, catalogue, wheels
-from wheelset.audit import aarch64, explain, standalone
-from wheelset.audit.result import WheelAudit
-from wheelset.errors import BadWheelError, UsageError
+from wheelset.formats import binaries, wheels
+from wheelset.formats.decoders import aarch64, explain
+from wheelset.formats.results.audit import WheelAudit
+from wheelset.planning import catalogue
+from wheelset.steps.audit import standalone
+from wheelset.system.errors import BadWheelError, UsageError
 
 pytestmark = pytest.mark.compiler
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from support.user import run
-from wheelset.audit import standalone
-from wheelset.config import Exemption
+from wheelset.planning.config import Exemption
+from wheelset.steps.audit import standalone
 
 pytestmark = pytest.mark.slow
 

@@ -7,11 +7,11 @@ import pytest
 
 from support import projects, user
 from support.user import needs_linux, needs_x86, release, wheelset
-from wheelset import wheels
-from wheelset.audit import standalone
-from wheelset.audit.result import Audited
-from wheelset.errors import UsageError
-from wheelset.release import prepare
+from wheelset.formats import wheels
+from wheelset.formats.results.audit import Audited
+from wheelset.pipeline.release import prepare
+from wheelset.steps.audit import standalone
+from wheelset.system.errors import UsageError
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 
@@ -112,9 +112,10 @@ def test_contents_that_differ_from_the_manifest(merged, tmp_path):
 
 
 def test_contents_that_differ_from_the_plan(merged):
-    from wheelset import manifest, plan, project
-    from wheelset.artifacts import Merged
-    from wheelset.audit import contents
+    from wheelset.formats import manifest
+    from wheelset.formats.results.build import Merged
+    from wheelset.planning import plan, project
+    from wheelset.steps.audit import contents
 
     root = next(parent for parent in merged.parents if (parent / "pyproject.toml").exists())
     (family,) = prepare(root).result("merge-linux-x86_64", Merged).families

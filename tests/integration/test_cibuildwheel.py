@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 from support import projects, replay, user
-from wheelset import files, host
+from wheelset.system import files, host
 
 CONTAINER = user.REPOSITORY / "build" / "container"
 ARCH = host.platform().partition("-")[2]

@@ -10,8 +10,7 @@ import tomlkit
 
 from support import projects, user
 from support.user import REPOSITORY, needs_linux, needs_x86, run
-from wheelset import cross
-from wheelset.cross import wine
+from wheelset.workspace import cross, wine
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 

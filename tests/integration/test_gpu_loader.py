@@ -14,7 +14,7 @@ import tomlkit
 
 from support import projects, user
 from support.drivers import Drivers
-from wheelset.loader.gpu.drivers import find as find_drivers
+from wheelset.shipped.loader.gpu.drivers import find as find_drivers
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 

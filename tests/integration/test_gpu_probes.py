@@ -11,9 +11,9 @@ import pytest
 
 from support import user
 from support.drivers import CUDA_HEADER, GIB, Drivers
-from wheelset import second_opinion
-from wheelset.loader.gpu import probe, trial
-from wheelset.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
+from wheelset.shipped.loader.gpu import probe, trial
+from wheelset.shipped.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
+from wheelset.steps.verify import cross_check
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -154,7 +154,7 @@ def test_the_dlls_that_a_windows_library_needs_are_read(tmp_path):
 @pytest.mark.parametrize("api", ["vulkan", "opencl"])
 def test_second_opinion_agrees_on_real_drivers_and_sees_a_planted_fault(api):
     reports = probe.machine([api])
-    (opinion,) = second_opinion.gather(sys.executable, reports)
+    (opinion,) = cross_check.gather(sys.executable, reports)
     if opinion.skipped or not reports[api].get("devices"):
         pytest.skip(f"needs a device with {api}, and {opinion.library}")
     assert opinion.disagreements == ()
@@ -163,7 +163,7 @@ def test_second_opinion_agrees_on_real_drivers_and_sees_a_planted_fault(api):
     limit = {"vulkan": "maxComputeWorkGroupSize", "opencl": "CL_DEVICE_MAX_WORK_ITEM_SIZES"}[api]
     device["limits"][limit][2] += 1
     device["extensions"].pop()
-    (opinion,) = second_opinion.gather(sys.executable, reports)
+    (opinion,) = cross_check.gather(sys.executable, reports)
     assert len(opinion.disagreements) == 2 and limit in opinion.describe()
 
 

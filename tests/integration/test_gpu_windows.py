@@ -7,9 +7,10 @@ import pytest
 
 from support import user
 from support.drivers import Drivers
-from wheelset import cross, manifest, resources
-from wheelset.catalogue.gpu import Requirements
-from wheelset.cross import wine
+from wheelset.formats import manifest
+from wheelset.planning.catalogue.gpu import Requirements
+from wheelset.system import resources
+from wheelset.workspace import cross, wine
 
 PYTHON = cross.python_folder("windows-x86_64")
 

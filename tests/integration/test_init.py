@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from support import user
-from wheelset import files
+from wheelset.system import files
 
 PYPROJECT = """\
 # A comment that must stay.

@@ -16,8 +16,7 @@ from uv import find_uv_bin
 from support import index, offered, projects, user
 from support.drivers import Drivers
 from support.user import run
-from wheelset import record
-from wheelset.merge import metadata
+from wheelset.formats import metadata, release_json
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -345,7 +344,10 @@ def test_a_backend_that_was_left_out_fails_no_install(fresh, tmp_path):
 
 def test_a_project_without_backends_is_one_distribution_with_silent_extras(fresh, tmp_path):
     user.release(projects.make(tmp_path, config='cpu = ["x86-64", "armv8"]\ntargets = ["native"]'))
-    assert {each.role for each in record.read(tmp_path / "dist").artifacts} == {"core", "sdist"}
+    assert {each.role for each in release_json.read(tmp_path / "dist").artifacts} == {
+        "core",
+        "sdist",
+    }
     machine = fresh("pip")
     result = machine.pip("install", "--no-index", "-f", tmp_path / "dist", "sample[auto,all]")
     assert (machine.installed, result.stderr) == ({"sample"}, "")

@@ -10,7 +10,7 @@ import pytest
 
 from support import projects, user
 from support.user import needs_linux, needs_qemu, needs_x86, run
-from wheelset import resources
+from wheelset.system import resources
 
 pytestmark = [pytest.mark.compiler, needs_linux]
 

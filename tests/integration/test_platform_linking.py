@@ -16,15 +16,17 @@ import pytest
 
 from support import projects, user
 from support.user import needs_linux, needs_x86, run
-from wheelset import binaries, cross, host, manifest, wheels
-from wheelset.artifacts import Built
-from wheelset.errors import BuildError
-from wheelset.loader import native
-from wheelset.loader.redirect import Redirect
-from wheelset.merge import macho
-from wheelset.merge.builds import Reader
-from wheelset.merge.family import Family
-from wheelset.release import prepare
+from wheelset.formats import binaries, manifest, wheels
+from wheelset.formats.binaries import macho_edit
+from wheelset.formats.results.build import Built
+from wheelset.pipeline.release import prepare
+from wheelset.shipped.loader import native
+from wheelset.shipped.loader.redirect import Redirect
+from wheelset.steps.merge.builds import Reader
+from wheelset.steps.merge.family import Family
+from wheelset.system import host
+from wheelset.system.errors import BuildError
+from wheelset.workspace import cross
 
 pytestmark = [pytest.mark.compiler, needs_linux]
 needs_musl = pytest.mark.skipif(not shutil.which("musl-gcc"), reason="needs musl-gcc")
@@ -154,5 +156,5 @@ def test_macos_files_ask_for_the_chosen_copy_by_install_name_and_stay_signed(tmp
 
     before = (site / inner).read_bytes()
     with pytest.raises(BuildError, match="headerpad_max_install_names"):
-        macho.edit(site / inner, own_name="x" * 70_000, needed={}, search_paths=[])
+        macho_edit.edit(site / inner, own_name="x" * 70_000, needed={}, search_paths=[])
     assert (site / inner).read_bytes() == before

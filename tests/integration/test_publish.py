@@ -11,7 +11,9 @@ import pytest
 from msgspec.structs import replace
 
 from support import index, offered, user
-from wheelset import cli, files, process, record, wheels
+from wheelset.cli import main as cli
+from wheelset.formats import release_json, wheels
+from wheelset.system import files, process
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -39,7 +41,7 @@ def server(tmp_path):
 @pytest.fixture
 def pauses(monkeypatch):
     taken = []
-    monkeypatch.setattr("wheelset.publish.retry.sleep", taken.append)
+    monkeypatch.setattr("wheelset.steps.publish.retry.sleep", taken.append)
     return taken
 
 
@@ -61,7 +63,7 @@ def publish(dist, server, pauses, monkeypatch, capsys):
 
 
 def names(dist, *roles):
-    return {each.filename for each in record.read(dist).artifacts if each.role in roles}
+    return {each.filename for each in release_json.read(dist).artifacts if each.role in roles}
 
 
 def assert_consistent(server, dist):
@@ -82,7 +84,9 @@ def assert_complete(server, dist):
 
 
 def edit_record(dist, **changes):
-    (dist / record.FILENAME).write_bytes(msgspec.json.encode(replace(record.read(dist), **changes)))
+    (dist / release_json.FILENAME).write_bytes(
+        msgspec.json.encode(replace(release_json.read(dist), **changes))
+    )
 
 
 def replace_core(dist, name=None, members=None):
@@ -92,8 +96,8 @@ def replace_core(dist, name=None, members=None):
     core.unlink()
     path = dist / (name or core.name)
     wheels.pack(path, contents)
-    new = record.Artifact(path.name, "core", files.sha256(path), path.stat().st_size)
-    artifacts = [new if each.role == "core" else each for each in record.read(dist).artifacts]
+    new = release_json.Artifact(path.name, "core", files.sha256(path), path.stat().st_size)
+    artifacts = [new if each.role == "core" else each for each in release_json.read(dist).artifacts]
     edit_record(dist, artifacts=artifacts)
 
 
@@ -234,7 +238,7 @@ def test_an_unfit_release_is_refused_before_any_upload(publish, server, dist, pl
 
 
 def test_a_folder_without_a_release_is_wrong_usage(publish, dist):
-    (dist / record.FILENAME).unlink()
+    (dist / release_json.FILENAME).unlink()
     assert "make a release first" in publish(code=2)
 
 

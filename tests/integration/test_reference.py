@@ -7,7 +7,7 @@ import pytest
 
 from support import user
 from support.user import needs_qemu, run
-from wheelset import catalogue
+from wheelset.planning import catalogue
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 

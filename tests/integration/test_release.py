@@ -14,7 +14,7 @@ import pytest
 
 from support import projects, user
 from support.user import needs_linux, needs_x86, release, run
-from wheelset import files
+from wheelset.system import files
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 

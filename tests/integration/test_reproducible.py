@@ -8,9 +8,10 @@ import time
 import pytest
 
 from support import offered, user
-from wheelset import files, record
-from wheelset.release import prepare
-from wheelset.workspace import RECORD
+from wheelset.formats import release_json
+from wheelset.pipeline.release import prepare
+from wheelset.system import files
+from wheelset.workspace.state import RECORD
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -19,7 +20,9 @@ YEAR = 365 * 24 * 3600
 
 def hashes(project):
     dist = project / "dist"
-    found = {each.path: files.sha256(dist / each.path) for each in record.read(dist).artifacts}
+    found = {
+        each.path: files.sha256(dist / each.path) for each in release_json.read(dist).artifacts
+    }
     pages = {name: files.sha256(path) for name, path in files.listing(dist / "simple").items()}
     return found | pages
 

@@ -9,7 +9,7 @@ import pytest
 
 from support import user
 from support.user import REPOSITORY, needs_qemu, run
-from wheelset import record
+from wheelset.formats import release_json
 
 pytestmark = [pytest.mark.compiler, pytest.mark.emulator, needs_qemu]
 
@@ -34,7 +34,7 @@ def test_a_new_user_follows_the_tutorial(tmp_path):
 
     assert "not x86-64: " in output
     assert output.endswith("14\n")
-    release = record.read(folder / "dist")
+    release = release_json.read(folder / "dist")
     assert not release.failures + release.unproven
     assert "total" in release.families[0].timings["x86-64"]
     run("wheelset", "ci", "--check", cwd=folder, env=variables)

@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 
 from support import projects, user
-from wheelset import catalogue, files, host, wheels
-from wheelset.catalogue import Catalogue
-from wheelset.catalogue.targets import Target
-from wheelset.loader import cpu
-from wheelset.verify import matrix
-from wheelset.verify.options import Options
-from wheelset.verify.subject import Subject
+from wheelset.formats import wheels
+from wheelset.planning import catalogue
+from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.targets import Target
+from wheelset.shipped.loader import cpu
+from wheelset.steps.verify import matrix
+from wheelset.steps.verify.options import Options
+from wheelset.steps.verify.subject import Subject
+from wheelset.system import files, host
 
 pytestmark = [pytest.mark.compiler, user.needs_linux, user.needs_x86]
 emulated = [pytest.mark.emulator, user.needs_qemu]

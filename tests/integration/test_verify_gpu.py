@@ -7,7 +7,7 @@ import pytest
 
 from support import projects, user
 from support.drivers import Drivers
-from wheelset.loader.gpu import probe
+from wheelset.shipped.loader.gpu import probe
 
 pytestmark = [pytest.mark.compiler, pytest.mark.gpu, user.needs_linux]
 

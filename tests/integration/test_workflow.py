@@ -7,8 +7,9 @@ import pytest
 import yaml
 
 from support import projects, replay, user
-from wheelset import __version__, conda, host
-from wheelset.loader import cpu
+from wheelset import __version__
+from wheelset.shipped.loader import cpu
+from wheelset.system import conda, host
 
 WORKFLOW = ".github/workflows/release.yml"
 ODD = "a ${{ secrets.TOKEN }} 'b' \"c\" $(d) #e: }}"

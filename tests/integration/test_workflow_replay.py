@@ -7,7 +7,8 @@ import pytest
 
 from support import index, offered, replay, user
 from support.drivers import Drivers
-from wheelset import catalogue, host
+from wheelset.planning import catalogue
+from wheelset.system import host
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 

@@ -48,7 +48,7 @@ def release(project, *arguments, **options):
 
 def merge(project, **options):
     """Build and merge, without the gates. Returns the folder that has the wheels."""
-    from wheelset.release import prepare
+    from wheelset.pipeline.release import prepare
 
     workspace = prepare(Path(project))
     steps = [s.name for s in workspace.plan.steps.values() if s.kind in ("build", "merge")]

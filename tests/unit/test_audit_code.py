@@ -5,13 +5,14 @@ import struct
 
 import pytest
 
-from wheelset import catalogue
-from wheelset.audit import explain, instructions, isa
-from wheelset.audit.policy import Policy
-from wheelset.audit.scan import Scanner
-from wheelset.binaries import Code
-from wheelset.binaries.model import Section, Symbol
-from wheelset.config import Exemption
+from wheelset.formats.binaries import Code
+from wheelset.formats.binaries.model import Section, Symbol
+from wheelset.formats.decoders import explain, isa
+from wheelset.planning import catalogue
+from wheelset.planning.config import Exemption
+from wheelset.steps.audit import instructions
+from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.scan import Scanner
 
 BASE = 0x1000
 RET, AVX, SHLX = "c3", "c5fc58c0", "c4e271f7c0"
@@ -175,7 +176,7 @@ def test_msvc_guards(judge, levels, second_caller, expected):
 
 
 def test_the_catalogue_names_only_sets_that_the_decoders_know():
-    from wheelset.audit import aarch64, x86_64
+    from wheelset.formats.decoders import aarch64, x86_64
 
     known = {
         "x86_64": {*x86_64._SET_NAMES.values(), "SAHF"},

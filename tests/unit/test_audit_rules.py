@@ -2,12 +2,12 @@
 
 import pytest
 
-from wheelset import binaries
-from wheelset.audit import contents, flags, libraries
-from wheelset.audit.policy import Policy
-from wheelset.audit.result import Finding, lines
-from wheelset.binaries import Binary
-from wheelset.config import Exemption
+from wheelset.formats import binaries
+from wheelset.formats.binaries import Binary
+from wheelset.formats.results.audit import Finding, lines
+from wheelset.planning.config import Exemption
+from wheelset.steps.audit import contents, flags, libraries
+from wheelset.steps.audit.policy import Policy
 
 
 def library(kind="elf", arch="x86_64", **fields):

@@ -3,8 +3,9 @@ import json
 import msgspec
 import pytest
 
-from wheelset import catalogue, cli, plan, project
-from wheelset.errors import UsageError
+from wheelset.cli import main as cli
+from wheelset.planning import catalogue, plan, project
+from wheelset.system.errors import UsageError
 
 
 def load(folder, table, header="[tool.wheelset]"):

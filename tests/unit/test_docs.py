@@ -9,8 +9,9 @@ import jsonschema
 import pytest
 
 from support.user import REPOSITORY
-from wheelset import cli, model, schema
-from wheelset.config import Config
+from wheelset.cli import main as cli
+from wheelset.planning import schema, validation
+from wheelset.planning.config import Config
 
 PAGES = [
     *REPOSITORY.glob("*.md"),
@@ -46,7 +47,7 @@ def test_commands_and_configs_are_valid(page):
         assert all(arguments.run for arguments in parse_commands(text))
     for text in blocks(page, "toml"):
         table = tomllib.loads(text).get("tool", {}).get("wheelset", {})
-        assert isinstance(model.convert(table, Config, "tool.wheelset"), Config)
+        assert isinstance(validation.convert(table, Config, "tool.wheelset"), Config)
         jsonschema.validate(table, schema.make())
 
 

@@ -8,10 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from support.user import REPOSITORY
-from wheelset import catalogue, files, gate, project, record, release, report
-from wheelset.errors import GateError, UsageError
-from wheelset.gate import speed
-from wheelset.verify.result import Cell, Verified, WheelVerdict
+from wheelset.formats import release_json
+from wheelset.formats.results.verify import Cell, Verified, WheelVerdict
+from wheelset.pipeline import release
+from wheelset.planning import catalogue, project
+from wheelset.steps import gate
+from wheelset.steps.gate import report, speed
+from wheelset.system import files
+from wheelset.system.errors import GateError, UsageError
 
 STORED = REPOSITORY / "tests" / "stored"
 HOSTILE = "<script>alert(1)</script> | [x](y) ![z](w)\n# @all"
@@ -20,7 +24,7 @@ HOSTILE = "<script>alert(1)</script> | [x](y) ![z](w)\n# @all"
 @pytest.fixture
 def released():
     """A real release of the reference package, on a machine without a GPU."""
-    return record.read(STORED / "format-1")
+    return release_json.read(STORED / "format-1")
 
 
 def with_cells(whole, change):
@@ -46,7 +50,7 @@ def test_a_newer_or_damaged_record_is_refused(tmp_path):
     for text, message in (('{"format": 2}', "upgrade wheelset"), ('{"format": 1', "damaged")):
         (tmp_path / "release.json").write_text(text)
         with pytest.raises(UsageError, match=message):
-            record.read(tmp_path)
+            release_json.read(tmp_path)
 
 
 def test_a_variant_that_ran_nowhere_is_marked_unless_the_config_names_it(released):
@@ -102,10 +106,10 @@ def test_results_join_by_wheel_hash(released, tmp_path):
     with pytest.raises(GateError, match="is about another"):
         join("passed", "0" * 64)
     join("untested", digest)
-    assert record.read(workspace.dist).unproven
+    assert release_json.read(workspace.dist).unproven
     with pytest.raises(GateError, match=r"cuda on cuda \(far\): why"):
         join("failed", digest)
-    assert record.read(workspace.dist).failures  # so publishing is refused
+    assert release_json.read(workspace.dist).failures  # so publishing is refused
     join("passed", digest)
-    joined = record.read(workspace.dist)
+    joined = release_json.read(workspace.dist)
     assert not joined.failures + joined.unproven

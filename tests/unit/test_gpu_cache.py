@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelset.loader.gpu import cache, drivers
+from wheelset.shipped.loader.gpu import cache, drivers
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

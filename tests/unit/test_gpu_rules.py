@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelset import catalogue, model
-from wheelset.catalogue.gpu import Requirements
-from wheelset.errors import UsageError
-from wheelset.loader.gpu import rules, selection
+from wheelset.planning import catalogue, validation
+from wheelset.planning.catalogue.gpu import Requirements
+from wheelset.shipped.loader.gpu import rules, selection
+from wheelset.system.errors import UsageError
 
 DEFAULTS = [
     {"name": name, "requires": msgspec.to_builtins(entry.requires)}
@@ -29,7 +29,7 @@ def device(kind="discrete", index=0, **more):
 
 def lacks(requires, found):
     """The shortfalls against requirements as a config gives them and the manifest stores them."""
-    stored = msgspec.to_builtins(model.convert(requires, Requirements, "requires"))
+    stored = msgspec.to_builtins(validation.convert(requires, Requirements, "requires"))
     return list(rules.shortfalls(stored, found))
 
 
@@ -140,7 +140,7 @@ def test_a_backend_takes_its_best_variant_that_the_cpu_runs():
 )
 def test_malformed_requirements_are_config_errors(requires):
     with pytest.raises(UsageError):
-        model.convert(requires, Requirements, "requires")
+        validation.convert(requires, Requirements, "requires")
 
 
 def test_requirements_that_no_device_could_meet_are_pointed_out():

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from wheelset.merge.hooks import Entry, hooked
+from wheelset.steps.merge.hooks import Entry, hooked
 
 
 @pytest.mark.parametrize(

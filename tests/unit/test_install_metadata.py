@@ -9,11 +9,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from support import projects
-from wheelset import plan, project
-from wheelset.gate import dependencies
-from wheelset.merge import metadata, requirements
-from wheelset.merge.names import Distribution
-from wheelset.record import Artifact
+from wheelset.formats import metadata, requirements
+from wheelset.formats.names import Distribution
+from wheelset.formats.release_json import Artifact
+from wheelset.planning import plan, project
+from wheelset.steps.gate import dependencies
 
 OWN = """\
 Metadata-Version: 2.4
@@ -36,12 +36,9 @@ def loaded(tmp_path):
 
 
 def cores(loaded, platforms=PLATFORMS):
-    path = loaded.root / "METADATA"
-    path.write_text(OWN)
-    build = SimpleNamespace(dist_info="i", paths={"i/METADATA": path})
     for host in platforms:  # each merge may run on another kind of machine
         yield metadata.core_metadata(
-            build, plan.make(loaded, host, platforms, "cibuildwheel").offers
+            OWN.encode(), plan.make(loaded, host, platforms, "cibuildwheel").offers
         )
 
 

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from wheelset import files, mirror
+from wheelset.system import files
+from wheelset.workspace import mirror
 
 
 def contents(folder):

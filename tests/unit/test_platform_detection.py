@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from wheelset import catalogue
-from wheelset.loader import cpu, native
+from wheelset.planning import catalogue
+from wheelset.shipped.loader import cpu, native
 
 ENTRIES = catalogue.builtin()
 RULES = msgspec.to_builtins(ENTRIES.features)

@@ -2,11 +2,11 @@
 
 import pytest
 
-from wheelset.errors import UsageError
-from wheelset.merge import metadata
-from wheelset.merge.names import Distribution
-from wheelset.publish import checks
-from wheelset.publish.index import Index
+from wheelset.formats import metadata
+from wheelset.formats.names import Distribution
+from wheelset.steps.publish import checks
+from wheelset.steps.publish.index import Index
+from wheelset.system.errors import UsageError
 
 
 @pytest.mark.parametrize(

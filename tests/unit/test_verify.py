@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelset import catalogue, wheels
-from wheelset.catalogue.gpu import Requirements
-from wheelset.errors import BadWheelError
-from wheelset.loader import compare
-from wheelset.manifest import Backend, Layer, Manifest, Variant
-from wheelset.verify import copies, opinion, runtimes, syscalls
-from wheelset.verify.runs import Trace
-from wheelset.verify.subject import Subject
+from wheelset.formats import wheels
+from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
+from wheelset.planning import catalogue
+from wheelset.planning.catalogue.gpu import Requirements
+from wheelset.shipped.loader import compare
+from wheelset.steps.verify import copies, opinion, runtimes, syscalls
+from wheelset.steps.verify.runs import Trace
+from wheelset.steps.verify.subject import Subject
+from wheelset.system.errors import BadWheelError
 
 finite = st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1)
 

@@ -2,8 +2,8 @@ import zipfile
 
 import pytest
 
-from wheelset import wheels
-from wheelset.errors import BadWheelError
+from wheelset.formats import wheels
+from wheelset.system.errors import BadWheelError
 
 INFO = {"a-1.dist-info/WHEEL": b"Wheel-Version: 1.0\n"}
 

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import projects, replay
-from wheelset import plan, project
-from wheelset.building.cibuildwheel import own
-from wheelset.workflow import generate, layout
+from wheelset.ci import noxfile
+from wheelset.ci.github import generate
+from wheelset.planning import plan, project
+from wheelset.steps.building.cibuildwheel import own
 
 PIECES = ["${{", "}}", "'", '"', "\\", " #", ": ", ",", "no", "1.0", "é", "😀", "-", " ", "a"]
 
@@ -25,9 +26,9 @@ def test_the_noxfile_says_which_project_the_workflow_releases(tmp_path, monkeypa
     (tmp_path / ".git").mkdir()
     (tmp_path / "noxfile.py").write_text(f"import wheelset.nox\nwheelset.nox.{call}\n")
     monkeypatch.chdir(tmp_path)
-    expected = layout.Layout(tmp_path, tmp_path, tmp_path / "a/b")
-    assert layout.find(None) == layout.find(tmp_path / "a/b") == expected
-    assert layout.find(tmp_path / "a/c").home == tmp_path / "a/c"
+    expected = noxfile.Layout(tmp_path, tmp_path, tmp_path / "a/b")
+    assert noxfile.find(None) == noxfile.find(tmp_path / "a/b") == expected
+    assert noxfile.find(tmp_path / "a/c").home == tmp_path / "a/c"
 
 
 def test_the_most_specific_of_the_projects_settings_wins(tmp_path, monkeypatch):

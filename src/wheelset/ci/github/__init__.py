@@ -1,0 +1,1 @@
+"""The workflow as GitHub Actions reads it."""

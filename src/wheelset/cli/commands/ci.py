@@ -1,0 +1,37 @@
+"""`wheelset ci`."""
+
+import argparse
+from pathlib import Path
+
+EXAMPLES = """\
+examples:
+  wheelset ci
+  wheelset ci --check
+  wheelset ci bindings/python"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "project",
+        nargs="?",
+        type=Path,
+        metavar="PROJECT",
+        help="the folder with pyproject.toml (default: the one that ./noxfile.py releases)",
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="write nothing; fail if the workflow is stale"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from wheelset.ci import noxfile
+    from wheelset.ci.github import generate
+    from wheelset.system import console
+
+    console.start()
+    found = noxfile.find(arguments.project)
+    if arguments.check:
+        generate.check(found)
+    else:
+        generate.write(found)
+    print(f"{found.workflow} is up to date")

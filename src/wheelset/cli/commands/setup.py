@@ -1,0 +1,25 @@
+"""`wheelset setup`."""
+
+import argparse
+
+from wheelset.cli.commands import add_plan_options, add_project
+
+EXAMPLES = """\
+examples:
+  wheelset setup
+  wheelset setup --platform linux-aarch64"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_project(parser)
+    add_plan_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from wheelset.pipeline import provision, release
+    from wheelset.system import console
+
+    console.start()
+    provision.install(
+        release.prepare(arguments.project, None, arguments.platform, arguments.builder)
+    )

@@ -1,0 +1,178 @@
+"""`wheelset verify`."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelset.system.errors import GateError, UsageError
+
+if TYPE_CHECKING:
+    from wheelset.formats.results.verify import Verified, WheelVerdict
+    from wheelset.steps.verify.subject import Subject
+
+
+EXAMPLES = """\
+examples:
+  wheelset verify some_package-1.0-cp312-cp312-manylinux_2_28_x86_64.whl --check check.py
+  wheelset verify WHEEL --check check.py --target qemu:Opteron_G4 --target qemu:Haswell,-fma
+  wheelset verify dist --target cuda --use-installed --output results.json"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("wheel", type=Path, metavar="WHEEL", help="any wheel, or a release's dist folder")
+    add(
+        "--check",
+        type=Path,
+        metavar="FILE",
+        help="a Python file whose check() returns {name: [numbers]} "
+        "(default: the one in the wheel, or else only import the package)",
+    )
+    add(
+        "--target",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a target of the catalogue, or qemu:MODEL; may be repeated (default: all that suit)",
+    )
+    add("--test", metavar="COMMAND", help="a test command; {project} is a copy of this folder")
+    add(
+        "--requires",
+        action="append",
+        default=[],
+        metavar="PACKAGE",
+        help="a package that the check or the tests need; may be repeated",
+    )
+    add(
+        "--tolerance",
+        action="append",
+        default=[],
+        type=_tolerance,
+        metavar="NAME=NMSE",
+        help="the largest error for a name or glob of the check; may be repeated",
+    )
+    add(
+        "--timeout",
+        type=_seconds,
+        default=60,
+        metavar="SECONDS",
+        help="for one run of the check; the tests get ten times as long (default: 60)",
+    )
+    add(
+        "--find-links",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="look for dependencies here too; may be repeated",
+    )
+    add(
+        "--use-installed",
+        action="store_true",
+        help="take dependencies from this Python's packages, and ask no index",
+    )
+    add("--output", type=Path, metavar="FILE", help="save the results, for `release --join`")
+    add("--json", action="store_true", help="print the results as JSON")
+
+
+def _tolerance(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        if name and float(value) >= 0:
+            return name, float(value)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=1e-5")
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1e6:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return float(text)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from wheelset.formats.results.verify import Verified
+    from wheelset.steps.verify.subject import read_all
+    from wheelset.system import console, files
+
+    console.start()
+    if arguments.check and not arguments.check.is_file():
+        raise UsageError(f"--check: {arguments.check} is not a file")
+    if arguments.output and arguments.output.is_dir():
+        raise UsageError(f"--output: {arguments.output} is a folder; name a file")
+    subjects = read_all(arguments.wheel)
+    verified = Verified([_verify(subject, arguments) for subject in subjects])
+    if arguments.output:
+        files.write(arguments.output, files.to_json(verified))
+    if arguments.json:
+        print(files.to_json(verified).decode(), end="")
+    else:
+        print("\n\n".join(map(_describe, verified.wheels)))
+    _conclude(verified, are_named=bool(arguments.target))
+
+
+def _verify(subject: Subject, arguments: argparse.Namespace) -> WheelVerdict:
+    from wheelset.planning import catalogue
+    from wheelset.shipped.loader import cpu
+    from wheelset.steps.verify import matrix, standalone, targets
+    from wheelset.steps.verify.options import Options
+    from wheelset.system import console
+
+    entries, manifest = catalogue.builtin(), subject.manifest
+    names = targets.resolve(entries, arguments.target) or targets.suited(entries, subject)
+    targets.refuse_unknown_models(entries, names, subject.arch or cpu.architecture())
+    with tempfile.TemporaryDirectory(prefix="wheelset-", ignore_cleanup_errors=True) as folder:
+        work = Path(folder).resolve()
+        check = arguments.check or standalone.stored_check(subject, work)
+        options = Options(
+            catalogue=entries,
+            targets=names,
+            timeout=arguments.timeout,
+            check=check and check.resolve(),
+            tolerance=(manifest.tolerance if manifest else {}) | dict(arguments.tolerance),
+            test=arguments.test,
+            copy_project=standalone.copy_current_folder,
+            requires=arguments.requires,
+            find_links=arguments.find_links,
+            use_installed=arguments.use_installed,
+            every_variant=not arguments.target,
+        )
+        with console.step(f"verify {subject.core.path.name}", work / "log"):
+            return matrix.verify(subject, options, work / "environment", work / "runs")
+
+
+def _describe(verdict: WheelVerdict) -> str:
+    from wheelset.formats.results.verify import NO_TARGET
+
+    lines = [verdict.wheel]
+    cells = [cell for cell in verdict.cells if cell.target != NO_TARGET]
+    target_width = max(len(cell.target) for cell in cells)
+    variant_width = max(len(cell.variant) for cell in cells)
+    told = set()
+    for cell in cells:
+        summary, _, details = cell.reason.partition("\n")
+        place = f"{cell.target:<{target_width}}  {cell.variant:<{variant_width}}"
+        lines.append(f"  {cell.status:<8}  {place}  {summary}")
+        if details and details not in told:
+            told.add(details)
+            lines.append(textwrap.indent(details, " " * 12))
+    if rest := [cell.variant for cell in verdict.cells if cell.target == NO_TARGET]:
+        lines.append(f"  not run: {' '.join(rest)}")
+    return "\n".join(lines)
+
+
+def _conclude(verified: Verified, are_named: bool) -> None:
+    """Raise unless the wheels passed. A target that was asked for by name must have run."""
+    from wheelset.formats.results.verify import NO_TARGET
+
+    cells = [cell for verdict in verified.wheels for cell in verdict.cells]
+    if failed := dict.fromkeys(cell.target for cell in cells if cell.status == "failed"):
+        raise GateError(f"failed on {'  '.join(failed)}")
+    passed = {cell.target for cell in cells if cell.status == "passed"}
+    idle = dict.fromkeys(c.target for c in cells if c.target not in {*passed, NO_TARGET})
+    if not passed or (idle and are_named):
+        raise GateError(f"nothing was tested on {'  '.join(idle)}")

@@ -1,0 +1,75 @@
+"""The `wheelset` command. Each subcommand is a module of `wheelset.commands`, imported on use."""
+
+import argparse
+import importlib
+import io
+import sys
+from collections.abc import Sequence
+
+from wheelset import __version__
+from wheelset.system.errors import WheelsetError
+
+COMMANDS = {
+    "init": "add wheelset to a project",
+    "plan": "show what a release would build and test",
+    "release": "build, merge, audit, verify and gate; write dist/",
+    "audit": "hold any wheel's instructions against a CPU level, without running it",
+    "verify": "run any wheel on weaker CPUs, and on GPUs",
+    "publish": "upload what passed the gate",
+    "ci": "write the GitHub Actions release workflow",
+    "setup": "install the compilers and emulators that a release uses",
+    "doctor": "show this machine's CPU and GPUs",
+    "schema": "print the JSON Schema of [tool.wheelset]",
+    "completion": "print a completion script for a shell",
+}
+
+EXAMPLES = """\
+examples:
+  wheelset init && wheelset release
+  wheelset audit some_package-1.0-cp312-cp312-manylinux_2_28_x86_64.whl
+  wheelset release --help
+
+exit codes: 0 done, 1 a build or gate failed, 2 wrong usage or config"""
+
+
+def make_parser(loaded: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
+    """The parser, with the arguments of the `loaded` commands."""
+    parser = argparse.ArgumentParser(
+        prog="wheelset",
+        description="Release wheels that run on every CPU and use the best of each machine.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"wheelset {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, formatter_class=parser.formatter_class
+        )
+        if name in loaded:
+            module = importlib.import_module(f"wheelset.cli.commands.{name}")
+            command.epilog = module.EXAMPLES
+            command.set_defaults(run=module.run)
+            module.add_arguments(command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not fail where the locale lacks it
+        sys.stdout.reconfigure(errors="backslashreplace")
+    words = sys.argv[1:] if argv is None else list(argv)
+    arguments = make_parser(words[:1]).parse_args(words)
+    try:
+        arguments.run(arguments)
+    except (WheelsetError, OSError) as error:
+        return report(error)
+    except KeyboardInterrupt:
+        print("wheelset: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def report(error: WheelsetError | OSError) -> int:
+    """Print an error, and return the exit code for it."""
+    print(f"wheelset: error: {error}", file=sys.stderr)
+    return error.exit_code if isinstance(error, WheelsetError) else 1

@@ -1,0 +1,1 @@
+"""Reading and writing files: wheels, binaries, the manifest and `release.json`."""

@@ -1,0 +1,1 @@
+"""Decoding machine code, with one module for each architecture."""

@@ -1,0 +1,102 @@
+"""The manifest that tells a released wheel's loader what it can choose from.
+
+It is stored as a Python literal, which costs the loader almost nothing to read. All paths are
+POSIX paths relative to site-packages. A file's *original* path is where an ordinary build of the
+project puts it; its *stored* path is where a variant's copy is.
+"""
+
+import ast
+import re
+import zipfile
+from pprint import pformat
+
+import msgspec
+
+from wheelset.planning.catalogue.cpu import Arch, Feature
+from wheelset.planning.catalogue.gpu import Install, Requirements
+from wheelset.system.errors import BadWheelError
+
+FORMAT = 1
+
+_PATH = re.compile(r"_wheelset_\w+/manifest\.py")
+_PREFIX = '"""What this release contains. Written by wheelset."""\n\nMANIFEST = '
+
+
+class Layer(msgspec.Struct, frozen=True):
+    """What one variant changes. The loader lays the chosen ones over the manifest's `common`."""
+
+    files: dict[str, str] = {}
+    """Original path to stored path."""
+    modules: dict[str, str] = {}
+    """Module name to original path, for the modules that the loader must serve."""
+    needs: dict[str, list[str]] = {}
+    """The package's own libraries that each binary links to, all by original path."""
+
+
+class Variant(msgspec.Struct, frozen=True):
+    name: str
+    level: str
+    layer: Layer
+
+
+class Backend(msgspec.Struct, frozen=True):
+    name: str
+    distribution: str
+    folder: str
+    """The top-level folder of the backend's wheel, which holds all its stored paths."""
+    stamp: str
+    """A file that exists only in the backend wheel that was released with this core."""
+    install: Install
+    requires: Requirements
+    variants: list[Variant]
+    """Best first."""
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: str
+    version: str
+    build: str
+    """A hash of everything in the release's wheels for this platform."""
+    package: str
+    """The import name that has `_wheelset`."""
+    folder: str
+    """The top-level package that holds the loader and the CPU variants."""
+    arch: Arch
+    features: dict[str, Feature]
+    levels: dict[str, list[str]]
+    """The features of every level of the architecture, shipped or not."""
+    aliases: dict[str, str]
+    common: Layer
+    variants: list[Variant]
+    """The CPU variants, best first; the last is the baseline."""
+    backends: list[Backend] = []
+    """Most preferred first."""
+    offered: list[str] = []
+    """The distribution of every backend that the metadata names, built for this platform or not."""
+    openers: list[str] = []
+    """How the package may open libraries by path: `ctypes`, `cffi`."""
+    check: str | None = None
+    """The stored copy of the project's check file, in releases with backends."""
+    tolerance: dict[str, float] = {}
+
+    def owners(self) -> dict[str, Variant]:
+        """For each stored path, the lowest variant that uses it, whose level it must keep to."""
+        variants = [*(v for backend in self.backends for v in backend.variants), *self.variants]
+        return {stored: v for v in variants for stored in v.layer.files.values()}
+
+    def source(self) -> bytes:
+        literal = pformat(msgspec.to_builtins(self), width=100, sort_dicts=False)
+        return f"{_PREFIX}{literal}\n".encode()
+
+
+def read(archive: zipfile.ZipFile) -> Manifest | None:
+    """The manifest of a core wheel, or None for any other wheel. No code is run."""
+    name = next(filter(_PATH.fullmatch, archive.namelist()), None)
+    if name is None:
+        return None
+    try:
+        literal = ast.literal_eval(archive.read(name).decode().removeprefix(_PREFIX))
+        return msgspec.convert(literal, Manifest)
+    except (SyntaxError, ValueError, msgspec.ValidationError) as error:
+        raise BadWheelError(f"{archive.filename}: {name} is damaged: {error}") from None

@@ -1,0 +1,1 @@
+"""What each step hands on. Most of it is serialised into `release.json`."""

@@ -1,0 +1,48 @@
+"""What the build and merge steps hand on. These are also serialised into `release.json`."""
+
+import msgspec
+
+from wheelset.planning.config import BuildOptions
+
+
+class Built(msgspec.Struct, frozen=True):
+    """The result of a build step."""
+
+    wheels: list[str] = []
+    """Repaired ordinary wheels in the step's folder, one for each Python ABI."""
+    toolchain: dict[str, str] = {}
+    """The version of each compiler and build requirement."""
+    left_out: str | None = None
+    """Why an optional variant was not built."""
+
+
+class ShippedVariant(msgspec.Struct, frozen=True):
+    name: str
+    level: str
+    backend: str | None
+    options: BuildOptions
+    toolchain: dict[str, str]
+    files: dict[str, str]
+    """The SHA-256 of each member that this variant adds to the wheels."""
+    size: int
+    """The unpacked bytes of those files."""
+
+
+class WheelFamily(msgspec.Struct, frozen=True):
+    """A core wheel and the backend wheels that belong to it: one platform, one Python ABI."""
+
+    name: str
+    """The distribution's name."""
+    core: str
+    backends: dict[str, str]
+    """Each backend's wheel."""
+    variants: list[ShippedVariant]
+    """In the plan's order."""
+    left_out: dict[str, str]
+    """The planned variants that are not in the wheels, with the reason."""
+
+
+class Merged(msgspec.Struct, frozen=True):
+    """The result of a merge step. The wheels are in its folder."""
+
+    families: list[WheelFamily]

@@ -1,0 +1,118 @@
+"""Installing what a release can use: compilers, the compiler cache, emulators and GPU tools."""
+
+import logging
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from glob import glob
+
+from wheelset.planning.catalogue.tools import Tool
+from wheelset.shipped.loader import cpu
+from wheelset.system import conda, host, process
+from wheelset.system.environments import Environment
+from wheelset.system.errors import BuildError, UsageError
+from wheelset.workspace import cross, wine
+from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
+
+_MANAGERS = {
+    "apt": ["apt-get", "install", "--yes", "--no-install-recommends"],
+    "dnf": ["dnf", "install", "--assumeyes"],
+    "brew": ["brew", "install"],
+}
+
+
+def install(workspace: Workspace) -> None:
+    """Install what the plan can use and this machine lacks."""
+    uses = {"always"}
+    for platform in workspace.plan.platforms.values():
+        uses |= {platform.os, platform.builder}
+        uses |= {f"cross:{platform.name}"} if platform.cross else set(platform.backends)
+    foreign = {p.name: cross.target(p.name) for p in workspace.plan.platforms.values() if p.cross}
+    tools = workspace.project.catalogue.tools
+    install_tools({name: tool for name, tool in tools.items() if uses.intersection(tool.used_by)})
+    for name, target in foreign.items():
+        _install_python(name, target)
+    if "windows-x86_64" in foreign and _can_run_wine() and not wine.is_ready():
+        log.info("setup: making a Wine prefix in %s", wine.prefix())
+        wine.create_prefix()
+
+
+def install_tools(tools: dict[str, Tool]) -> None:
+    missing = {name: tool for name, tool in tools.items() if not _is_present(tool)}
+    manager = next((name for name, command in _MANAGERS.items() if host.which(command[0])), "")
+    if packages := [
+        package for tool in missing.values() for package in tool.packages.get(manager, ())
+    ]:
+        _install_packages(manager, packages)
+    for name, tool in missing.items():
+        if tool.packages.keys() & {"pip", "conda"} and not _is_present(tool):
+            try:
+                _install_privately(name, tool)
+            except BuildError as error:  # the release says what it leaves out for want of it
+                log.warning("setup: %s: %s", name, error)
+    for name, tool in tools.items():
+        log.info("setup: %s: %s", name, "ready" if _is_present(tool) else "install it yourself")
+
+
+def _is_present(tool: Tool) -> bool:
+    paths = [host.which(program) or "" for program in tool.programs]
+    if not (all(paths) and all(map(glob, tool.files))):
+        return False
+    if not tool.version:
+        return True
+    found = re.search(r"\d+(\.\d+)+", process.run([paths[0], "--version"], check=False).output)
+    return found is not None and tuple(map(int, found[0].split("."))) >= tool.version
+
+
+def _install_packages(manager: str, packages: Iterable[str]) -> None:
+    command = [*_MANAGERS[manager], *dict.fromkeys(packages)]
+    prefix = ["env", "DEBIAN_FRONTEND=noninteractive"]
+    if manager != "brew" and os.geteuid() != 0:
+        if not host.which("sudo"):
+            raise UsageError(f"run this as root, then try again: {' '.join(command)}")
+        prefix.insert(0, "sudo")
+    log.info("setup: %s", " ".join(command))
+    if manager == "apt":
+        process.run([*prefix, "apt-get", "update"], check=False)  # one dead source must not stop us
+    process.run([*prefix, *command])
+
+
+def _can_run_wine() -> bool:
+    return host.platform() == "linux-x86_64" and bool(host.which("wine"))
+
+
+def _install_python(platform: str, target: cross.Target) -> None:
+    """A Python of another platform: its headers for the build, and itself for the tests."""
+    folder = cross.python_folder(platform)
+    if not folder.is_dir():
+        log.info("setup: fetching Python %s for %s from conda-forge", folder.name, platform)
+        # From 3.13 there is also a free-threaded build, which this is not.
+        major, minor = folder.name.split(".")
+        build = "*_cpython" if int(minor) < 13 else f"*_cp{major}{minor}"
+        conda.fetch(target.conda, [f"python {folder.name}.* {build}"], folder)
+    log.info("setup: Python for %s: ready", platform)
+
+
+def _install_privately(name: str, tool: Tool) -> None:
+    """From its makers' wheel or from conda-forge, into wheelset's own folder."""
+    folder = host.tools_folder() / name
+    if "pip" in tool.packages:
+        log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
+        environment = Environment(folder)
+        environment.create()
+        environment.pip("install", *tool.packages["pip"])
+    elif cpu.system() == "linux":
+        log.info("setup: fetching %s from conda-forge", " ".join(tool.packages["conda"]))
+        conda.fetch(conda.subdir("linux", cpu.architecture()), tool.packages["conda"], folder)
+    for program in tool.programs:
+        for path in folder.rglob(program):
+            if not (path.is_file() and os.access(path, os.X_OK)):
+                continue
+            # A script, not a link: compilers find their other parts from their own path.
+            launcher = host.tools_folder() / "bin" / program
+            launcher.parent.mkdir(exist_ok=True)
+            launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(str(path))} "$@"\n')
+            launcher.chmod(0o755)

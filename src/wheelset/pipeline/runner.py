@@ -1,0 +1,127 @@
+"""Running one step of the plan, unless its inputs are the same as when it last succeeded."""
+
+import importlib
+import logging
+import shlex
+import time
+from functools import cache
+from pathlib import Path
+from typing import Protocol, cast
+
+import msgspec
+
+from wheelset.planning.plan import Step
+from wheelset.system import console, files, resources
+from wheelset.system.errors import GateError, WheelsetError
+from wheelset.workspace.state import RECORD, Record, Workspace
+
+log = logging.getLogger(__name__)
+
+_MODULES = {
+    "sdist": "wheelset.steps.building.sdist",
+    "build": "wheelset.steps.building.step",
+    "merge": "wheelset.steps.merge.step",
+    "audit": "wheelset.steps.audit.step",
+    "verify": "wheelset.steps.verify.step",
+    "companions": "wheelset.steps.companions.step",
+}
+
+
+class Action(Protocol):
+    """What a module in `_MODULES` provides."""
+
+    def inputs(self, workspace: Workspace, step: Step) -> object:
+        """All that the result depends on, but for the needed steps and wheelset itself."""
+
+    def execute(self, workspace: Workspace, step: Step, out: Path) -> msgspec.Struct:
+        """Write the step's files into `out`. A result with `failures` fails the step."""
+
+
+def run_step(workspace: Workspace, step: Step) -> None:
+    with workspace.locked(step.name):
+        needs = {name: _needed(workspace, name).identity for name in step.needs}
+        if step.kind == "gate":
+            from wheelset.steps import gate
+
+            gate.close(workspace)
+            return
+        action = cast(Action, importlib.import_module(_MODULES[step.kind]))
+        key = files.digest([_tool_digest(), action.inputs(workspace, step), needs])
+        if _reuse(workspace, step, key):
+            log.info("%s: up to date", step.name)
+            return
+        started = time.monotonic()
+        failures = _execute(workspace, step, action, key, needs)
+        if failures:
+            from wheelset.steps import gate
+
+            page = gate.explain(workspace)
+            raise GateError("\n  ".join([f"{step.name} failed:", *failures]) + f"\nReport: {page}")
+        log.info("%s: done in %.1f s", step.name, time.monotonic() - started)
+
+
+def _needed(workspace: Workspace, name: str) -> Record:
+    record = workspace.intact(name)
+    if record.commit != workspace.source.commit:
+        raise GateError(
+            f"the result of {name} is from commit {record.commit}, not {workspace.source.commit}"
+        )
+    return record
+
+
+def _reuse(workspace: Workspace, step: Step, key: str) -> bool:
+    try:
+        record = workspace.intact(step.name)
+    except GateError:
+        return False
+    if record.key == key and record.commit != workspace.source.commit:
+        current = msgspec.structs.replace(record, commit=workspace.source.commit)
+        files.write(workspace.folder(step.name) / RECORD, files.to_json(current))
+    return record.key == key
+
+
+def _execute(
+    workspace: Workspace, step: Step, action: Action, key: str, needs: dict[str, str]
+) -> list[str]:
+    # The old result goes first and the record comes last, so a killed step leaves no result.
+    (workspace.folder(step.name) / RECORD).unlink(missing_ok=True)
+    out = files.empty_folder(workspace.folder(step.name))
+    scratch = files.empty_folder(workspace.scratch(step.name))
+    with console.step(step.name, workspace.log(step.name)):
+        try:
+            result = action.execute(workspace, step, out)
+        except WheelsetError as error:
+            raise type(error)(_explained(workspace, step, error)) from None
+    failures: list[str] = getattr(result, "failures", [])
+    record = Record(
+        project=workspace.plan.project,
+        step=step.name,
+        commit=workspace.source.commit,
+        key="" if failures else key,
+        needs=needs,
+        files={name: files.sha256(path) for name, path in files.listing(out).items()},
+        result=result,
+    )
+    files.write(out / RECORD, files.to_json(record))
+    if not failures:
+        files.remove(scratch)
+    return failures
+
+
+def _explained(workspace: Workspace, step: Step, error: WheelsetError) -> str:
+    subject = f"{step.name}: variant {step.variant}" if step.variant else step.name
+    again = ["wheelset", "release", str(workspace.project.root), "--step", step.name]
+    if workspace.home != workspace.project.root:
+        again = ["nox", "-s", step.name]
+    platform = workspace.plan.platforms.get(step.platform)
+    if platform and (platform.cross or platform.builder != "host"):
+        names = ",".join(workspace.plan.platforms)
+        again[:0] = [f"WHEELSET_PLATFORMS={names}", f"WHEELSET_BUILDER={platform.builder}"]
+    return f"{subject}: {error}\nRepeat: {shlex.join(again)}\nLog: {workspace.log(step.name)}"
+
+
+@cache
+def _tool_digest() -> str:
+    """A new wheelset may do any step differently."""
+    own = files.listing(resources.PACKAGE) | files.listing(resources.BUILD_INPUTS)
+    return files.digest([files.sha256(p) for name, p in own.items() if not name.endswith(".pyc")])

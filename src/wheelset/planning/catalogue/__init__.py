@@ -1,0 +1,111 @@
+"""The catalogue: the hardware facts in `variants/`, and a project's additions to them."""
+
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import Annotated, Any
+
+from wheelset.planning import validation
+from wheelset.planning.catalogue.cpu import Arch, Feature, Level
+from wheelset.planning.catalogue.gpu import Backend
+from wheelset.planning.catalogue.platforms import Platform
+from wheelset.planning.catalogue.presets import Preset
+from wheelset.planning.catalogue.targets import Target
+from wheelset.planning.catalogue.tools import Tool
+from wheelset.planning.validation import Model, doc, unknown
+from wheelset.system import resources
+from wheelset.system.errors import UsageError
+
+
+class Catalogue(Model, frozen=True, kw_only=True):
+    """Entries of the catalogue. A project's entry replaces a built-in one of the same name."""
+
+    features: Annotated[dict[Arch, dict[str, Feature]], doc("CPU features.")] = {}
+    levels: Annotated[
+        dict[str, Level], doc("CPU levels. A new one ranks just above the best that it includes.")
+    ] = {}
+    backends: Annotated[dict[str, Backend], doc("GPU backends, most preferred first.")] = {}
+    platforms: Annotated[dict[str, Platform], doc("Platforms.")] = {}
+    presets: Annotated[dict[str, Preset], doc("Presets.")] = {}
+    targets: Annotated[dict[str, Target], doc("Test targets.")] = {}
+    tools: Annotated[dict[str, Tool], doc("What `setup` installs.")] = {}
+
+    def level_name(self, given: str) -> str:
+        """The level that a user's spelling means."""
+        aliases = {alias: name for name, level in self.levels.items() for alias in level.aliases}
+        return validation.resolve("CPU level", given, self.levels, aliases)
+
+    def levels_of(self, arch: str) -> list[str]:
+        """An architecture's levels, from the baseline to the most preferred."""
+        return [name for name, level in self.levels.items() if level.arch == arch]
+
+    def baseline(self, arch: str) -> str:
+        return self.levels_of(arch)[0]
+
+    def level_features(self, name: str) -> tuple[str, ...]:
+        """Every feature that a level needs."""
+        level = self.levels[name]
+        return (*(self.level_features(level.base) if level.base else ()), *level.features)
+
+    def includes(self, higher: str, lower: str) -> bool:
+        """Whether every CPU that runs `higher` also runs `lower`."""
+        return self.levels[higher].arch == self.levels[lower].arch and set(
+            self.level_features(lower)
+        ) <= set(self.level_features(higher))
+
+    def suits(self, name: str, arch: str, is_linux: bool, backends: Collection[str]) -> bool:
+        """Whether a target is meant for wheels of this architecture, system and backends."""
+        target = self.targets.get(name)
+        if target is None:  # a QEMU model that only the user names
+            return is_linux
+        return (
+            (target.qemu is None or is_linux)
+            and (target.level is None or self.levels[target.level].arch == arch)
+            and (target.backend is None or target.backend in backends)
+        )
+
+    def extended(self, extra: "Catalogue") -> "Catalogue":
+        """This catalogue with a project's own entries."""
+        merged = Catalogue(
+            features={a: own | extra.features.get(a, {}) for a, own in self.features.items()},
+            levels=self.levels | extra.levels,
+            backends=self.backends | extra.backends,
+            platforms=self.platforms | extra.platforms,
+            presets=self.presets | extra.presets,
+            targets=self.targets | extra.targets,
+            tools=self.tools | extra.tools,
+        )
+        if problems := list(merged._problems()):
+            raise UsageError("\n".join(f"tool.wheelset.catalogue.{p}" for p in problems))
+        order = list(self.levels)
+        for name in (name for name in extra.levels if name not in self.levels):
+            below = max(i for i, other in enumerate(order) if merged.includes(name, other))
+            order.insert(below + 1, name)
+        for name in order:
+            merged.levels[name] = merged.levels.pop(name)
+        return merged
+
+    def _problems(self) -> Iterator[str]:
+        earlier: dict[str, list[str]] = {arch: [] for arch in self.features}
+        for name, level in self.levels.items():
+            if not name.replace("-", "").replace(".", "").isalnum() or name != validation.fold(
+                name
+            ):
+                yield f"levels: {name!r} may hold only lower-case letters, digits, '.' and '-'"
+            if level.base and level.base not in earlier[level.arch]:
+                yield f"levels.{name}: {unknown('base', level.base, earlier[level.arch])}"
+            known = self.features[level.arch]
+            for feature in level.features:
+                if feature not in known:
+                    yield f"levels.{name}: {unknown('feature', feature, known)}"
+            earlier[level.arch].append(name)
+        for name, target in self.targets.items():
+            if target.level and target.level not in self.levels:
+                yield f"targets.{name}: {unknown('level', target.level, self.levels)}"
+
+
+@cache
+def builtin() -> Catalogue:
+    tables: dict[str, Any] = {}
+    for path in sorted(resources.VARIANTS.glob("*.toml")):
+        tables |= validation.read_toml(path)
+    return validation.convert(tables, Catalogue, "variants")

@@ -1,0 +1,36 @@
+"""Catalogue entries for CPU features and levels."""
+
+from typing import Annotated, Literal
+
+from wheelset.planning.validation import Model, doc
+
+Arch = Literal["x86_64", "aarch64"]
+Compiler = Literal["gnu", "msvc"]
+
+
+class Feature(Model, frozen=True, kw_only=True, omit_defaults=True):
+    """One CPU feature: how to detect it, and which instructions it permits."""
+
+    cpuid: Annotated[
+        tuple[int, int, Literal["eax", "ebx", "ecx", "edx"], int] | None,
+        doc("Leaf, subleaf, register and bit."),
+    ] = None
+    state: Annotated[int, doc("XCR0 bits that the OS must have enabled.")] = 0
+    hwcap: Annotated[tuple[int, int] | None, doc("Auxiliary vector entry and bit (Linux).")] = None
+    sysctl: Annotated[str | None, doc("The name on macOS.")] = None
+    windows: Annotated[int | None, doc("The argument of `IsProcessorFeaturePresent`.")] = None
+    decoder: Annotated[tuple[str, ...], doc("The disassembler's instruction sets.")] = ()
+
+
+class Level(Model, frozen=True, kw_only=True):
+    """A set of CPU features that a variant is built for."""
+
+    arch: Annotated[Arch, doc("The architecture.")]
+    base: Annotated[str | None, doc("The level whose features this one needs too.")] = None
+    features: Annotated[tuple[str, ...], doc("The features that it adds to its base.")] = ()
+    flags: Annotated[
+        dict[Compiler, tuple[str, ...]],
+        doc("Compiler flags, for `gnu` (GCC, Clang, Apple Clang) and `msvc`."),
+    ]
+    default: Annotated[bool, doc("Whether it is built when `cpu` is not set.")] = False
+    aliases: Annotated[tuple[str, ...], doc("Other names for it.")] = ()

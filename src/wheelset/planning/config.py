@@ -1,0 +1,122 @@
+"""The `[tool.wheelset]` table. Each setting's type, default and description stand here only."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.gpu import Install, Requirements
+from wheelset.planning.catalogue.presets import Defines
+from wheelset.planning.ci import CI
+from wheelset.planning.ci import Builder as Builder
+from wheelset.planning.validation import Model, doc
+
+Names = tuple[str, ...]
+
+
+class BuildOptions(Model, frozen=True, kw_only=True):
+    """Options for a build. Those of a level or backend are laid over the project's."""
+
+    flags: Annotated[Names, doc("More C and C++ compiler flags.")] = ()
+    defines: Annotated[Defines, doc("CMake or Meson options, passed as `-DNAME=VALUE`.")] = {}
+    environment: Annotated[dict[str, str], doc("Environment variables.")] = {}
+    config_settings: Annotated[
+        dict[str, str | Names], doc("PEP 517 settings for the build backend.")
+    ] = {}
+
+
+class BackendOptions(BuildOptions, frozen=True, kw_only=True):
+    """Options for one GPU backend's build and wheel."""
+
+    dependencies: Annotated[Names, doc("What the backend's wheel depends on.")] = ()
+    system_libraries: Annotated[
+        Names, doc("Globs of libraries that users install themselves, so they are not bundled.")
+    ] = ()
+    install: Annotated[
+        Install | None,
+        doc(
+            "`always`: with the core. `auto`: by the `auto` extra, where it can run. "
+            "`extra`: only by name. Default: `auto` for CUDA and ROCm, otherwise `always`."
+        ),
+    ] = None
+    cpu: Annotated[
+        Names,
+        doc("CPU levels to build it at, if its library holds the CPU code too. Default: baseline."),
+    ] = ()
+    optional: Annotated[bool, doc("Leave it out, and say so, where its toolchain is missing.")] = (
+        False
+    )
+    requires: Annotated[
+        Requirements, doc("What a device must offer; each key replaces the catalogue's.")
+    ] = Requirements()
+    tiers: Annotated[
+        dict[str, str],
+        doc(
+            "Kernels that the package picks by itself, as name = glob of the built files. "
+            "They may need more than `requires`, and the report lists those not built."
+        ),
+    ] = {}
+
+
+class Exemption(Model, frozen=True, kw_only=True):
+    """Code that the audit lets pass because it checks the CPU by itself."""
+
+    file: Annotated[str, doc("A glob of the binary's path or name.")]
+    symbols: Annotated[Names, doc("Globs of symbols. Default: the whole file.")] = ()
+    reason: Annotated[str, Meta(min_length=1), doc("Why it is safe; shown in the report.")]
+
+
+class Config(BuildOptions, frozen=True, kw_only=True):
+    """What to build, and how to test it."""
+
+    preset: Annotated[str, doc("How a variant becomes build options: `flags` or `ggml`.")] = "flags"
+    cpu: Annotated[
+        Names,
+        doc(
+            "CPU levels; `default` stands for the catalogue's defaults. The baseline is always "
+            "built, and an architecture with no level here gets its defaults."
+        ),
+    ] = ("default",)
+    gpu: Annotated[Names, doc("GPU backends.")] = ()
+    platforms: Annotated[Names, doc("Platforms to build here. Default: this machine's.")] = ()
+    builder: Annotated[
+        Builder, doc("`host` uses this machine's compilers; `cibuildwheel` makes portable wheels.")
+    ] = "host"
+    package: Annotated[
+        str | None, doc("The import name that gets `_wheelset`. Default: found in the wheel.")
+    ] = None
+    source_root: Annotated[
+        str, doc("The folder that holds all the source, if the build reads above the project.")
+    ] = "."
+    include: Annotated[Names, doc("Globs of files that git ignores and the build needs.")] = ()
+    check: Annotated[
+        str | None,
+        doc(
+            "A Python file. Its `check()` returns `{name: [numbers]}`; its optional `benchmark()` "
+            "returns `{name: function}`. Without it, `verify` only imports the package."
+        ),
+    ] = None
+    tolerance: Annotated[
+        dict[str, Annotated[float, Meta(ge=0)]],
+        doc("The largest normalised mean squared error per name or glob of `check`, else 1e-7."),
+    ] = {}
+    test: Annotated[
+        str | None, doc("The project's test command, run on each variant; may use `{project}`.")
+    ] = None
+    test_requires: Annotated[Names, doc("Packages that `check` and `test` need.")] = ()
+    targets: Annotated[Names, doc("Test targets. Default: all that fit the platform.")] = ()
+    timeout: Annotated[
+        float, Meta(gt=0), doc("Seconds for one run of `check`; `test` gets ten times as long.")
+    ] = 120
+    allow_untested: Annotated[
+        Names, doc("Variants that may be published although they ran nowhere.")
+    ] = ()
+    min_speedup: Annotated[
+        Annotated[float, Meta(gt=0)] | None,
+        doc("Fail if a level's `benchmark()` is not this many times as fast as the one below."),
+    ] = None
+    exempt: Annotated[tuple[Exemption, ...], doc("Exemptions from the audit.")] = ()
+    variants: Annotated[dict[str, BuildOptions], doc("Build options per CPU level.")] = {}
+    backends: Annotated[dict[str, BackendOptions], doc("Options per GPU backend.")] = {}
+    ci: Annotated[CI, doc("The generated workflow.")] = CI()
+    catalogue: Annotated[Catalogue, doc("The project's own catalogue entries.")] = Catalogue()

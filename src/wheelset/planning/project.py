@@ -1,0 +1,146 @@
+"""Reading a project: its `pyproject.toml`, with every name in the config checked and canonical."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelset.planning import catalogue, validation
+from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.config import Config
+from wheelset.system.errors import UsageError
+
+T = TypeVar("T")
+Resolver = Callable[[str], str]
+
+
+class Project(msgspec.Struct, frozen=True):
+    root: Path
+    name: str
+    """The distribution's name, or the folder's where only the build backend knows it."""
+    build_backend: str
+    pyproject: dict[str, Any]
+    config: Config
+    catalogue: Catalogue
+    """The built-in catalogue with the project's own entries."""
+
+    @property
+    def source_root(self) -> Path:
+        return (self.root / self.config.source_root).resolve()
+
+
+def load(root: Path) -> Project:
+    root = root.resolve()
+    path = root / "pyproject.toml"
+    if not path.is_file():
+        raise UsageError(f"{root} has no pyproject.toml; name the project's folder")
+    pyproject = validation.read_toml(path)
+    try:
+        config = validation.convert(_table(pyproject), Config, "tool.wheelset")
+        entries = catalogue.builtin().extended(config.catalogue)
+        config = _canonical(config, entries, root)
+    except UsageError as error:
+        problems = "".join(f"\n  {line}" for line in str(error).splitlines())
+        raise UsageError(f"{path}:{problems}") from None
+    return Project(
+        root=root,
+        name=pyproject.get("project", {}).get("name", root.name),
+        build_backend=pyproject.get("build-system", {}).get("build-backend", "setuptools"),
+        pyproject=pyproject,
+        config=config,
+        catalogue=entries,
+    )
+
+
+def _table(pyproject: dict[str, Any]) -> object:
+    """`[tool.wheelset]`. A misspelt header must not pass for a project with no config."""
+    tools = pyproject.get("tool", {})
+    if "wheelset" in tools:
+        return tools["wheelset"]
+    from difflib import get_close_matches
+
+    headers = [*pyproject, *(f"tool.{name}" for name in tools)]
+    headers += [f"tools.{name}" for name in pyproject.get("tools", {})]
+    for header in headers:
+        if get_close_matches(header.rpartition(".")[2].lower(), ["wheelset"], cutoff=0.85):
+            raise UsageError(validation.unknown("table", header, ["tool.wheelset"]))
+    return {}
+
+
+class _Names:
+    """Resolves the names in a config, and collects the mistakes to report them together."""
+
+    def __init__(self) -> None:
+        self.problems: list[str] = []
+
+    def listed(self, key: str, names: Iterable[str], resolver: Resolver) -> tuple[str, ...]:
+        found = []
+        for name in names:
+            try:
+                found.append(resolver(name))
+            except UsageError as error:
+                self.problems.append(f"tool.wheelset.{key}: {error}")
+        return tuple(dict.fromkeys(found))
+
+    def keyed(self, key: str, table: Mapping[str, T], resolver: Resolver) -> dict[str, T]:
+        found: dict[str, T] = {}
+        for given, value in table.items():
+            for name in self.listed(key, [given], resolver):
+                if name in found:
+                    self.problems.append(f"tool.wheelset.{key}: two entries mean {name!r}")
+                found[name] = value
+        return found
+
+
+def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
+    names = _Names()
+    level = entries.level_name
+    backend = partial(validation.resolve, "GPU backend", valid=entries.backends)
+    platform = partial(validation.resolve, "platform", valid=entries.platforms)
+
+    def variant(given: str) -> str:
+        return backend(given) if validation.fold(given) in entries.backends else level(given)
+
+    def target(given: str) -> str:
+        is_model = given.startswith("qemu:")
+        return given if is_model else validation.resolve("target", given, entries.targets)
+
+    cpu = [name for name in config.cpu if validation.fold(name) != "default"]
+    if len(cpu) < len(config.cpu):
+        cpu += [name for name, entry in entries.levels.items() if entry.default]
+    preset = partial(validation.resolve, "preset", valid=entries.presets)
+    config = replace(
+        config,
+        preset="".join(names.listed("preset", [config.preset], preset)),
+        cpu=names.listed("cpu", cpu, level),
+        gpu=names.listed("gpu", config.gpu, backend),
+        platforms=names.listed("platforms", config.platforms, platform),
+        targets=names.listed("targets", config.targets, target),
+        allow_untested=names.listed("allow-untested", config.allow_untested, variant),
+        variants=names.keyed("variants", config.variants, level),
+        backends={
+            name: replace(options, cpu=names.listed(f"backends.{name}.cpu", options.cpu, level))
+            for name, options in names.keyed("backends", config.backends, backend).items()
+        },
+        ci=replace(
+            config.ci,
+            platforms=names.listed("ci.platforms", config.ci.platforms, platform),
+            gpu_runners=names.keyed("ci.gpu-runners", config.ci.gpu_runners, backend),
+        ),
+    )
+    for name, options in config.backends.items():
+        problems = options.requires.problems(name)
+        names.problems += [f"tool.wheelset.backends.{name}.requires: {each}" for each in problems]
+    if config.check and not (root / config.check).is_file():
+        files = sorted(path.name for path in root.glob("*.py")) or ["(no Python file here)"]
+        names.problems.append(
+            f"tool.wheelset.check: {validation.unknown('file', config.check, files)}"
+        )
+    if not root.is_relative_to((root / config.source_root).resolve()):
+        names.problems.append("tool.wheelset.source-root: must be the project or a folder above it")
+    if names.problems:
+        raise UsageError("\n".join(names.problems))
+    return config

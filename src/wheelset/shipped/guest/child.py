@@ -1,0 +1,144 @@
+"""The program that `verify` runs on a target. Its one argument is the job, as JSON."""
+
+from __future__ import annotations
+
+import faulthandler
+import json
+import os
+import sys
+import time
+
+from ..loader import compare, cpu
+from . import witness
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from types import ModuleType
+    from typing import Any
+
+_TIME_PER_BENCHMARK = 0.1
+_SHORTEST_BATCH = 0.002
+
+
+class Malformed(Exception):
+    """The check file is wrong in a way that no CPU would change."""
+
+
+def main() -> None:
+    job = json.loads(sys.argv.pop())
+    del sys.path[0]
+    sys.dont_write_bytecode = True
+    machine = cpu.probe(job["features"])["cpu"]
+    witness.write("machine", machine)
+    if job["autopsy"]:
+        from .autopsy import arm
+
+        arm()
+    else:
+        faulthandler.enable(all_threads=False)
+    try:
+        answer = _ACTIONS[job["action"]](job)
+    except Malformed as error:
+        answer = {"error": str(error), "malformed": True}
+    except BaseException as error:
+        answer = _describe(error)
+    witness.write("answer", answer)
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    import traceback
+
+    from .autopsy import importing
+
+    summary = "".join(traceback.format_exception_only(type(error), error)).strip()
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    theirs = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    lines = [f"raised {summary}\n", *traceback.format_list(theirs[-4:])]
+    return {"error": "".join(lines).rstrip(), "importing": importing(frames[-1])}
+
+
+def _load(path: str) -> ModuleType:
+    """Import the check file. What lies beside it can be imported, but hides nothing installed."""
+    from importlib.util import find_spec, module_from_spec, spec_from_file_location
+
+    sys.path.append(os.path.dirname(path))
+    name = os.path.basename(path).partition(".")[0]
+    # Under its own name where that is free, so that `multiprocessing` can find it again.
+    if not name or name in sys.modules or getattr(find_spec(name), "origin", path) != path:
+        name = "_check"
+    spec = spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise Malformed(f"{os.path.basename(path)} is not a Python file")
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    if not callable(getattr(module, "check", None)):
+        raise Malformed(f"{os.path.basename(path)} has no function check()")
+    return module
+
+
+def _import(job: Mapping[str, Any]) -> dict[str, Any]:
+    for name in job["names"]:
+        try:
+            __import__(name)
+        except ImportError as error:
+            if "does not define module export function" not in str(error):  # a plain library
+                raise
+    return {}
+
+
+def _check(job: Mapping[str, Any]) -> dict[str, Any]:
+    returned = _load(job["check"]).check()
+    try:
+        numbers = compare.validate(returned)
+    except ValueError as error:
+        raise Malformed(error) from None
+    # As text: JSON has no NaN or infinity.
+    return {"numbers": {name: " ".join(map(repr, values)) for name, values in numbers.items()}}
+
+
+def _benchmark(job: Mapping[str, Any]) -> dict[str, Any]:
+    module = _load(job["check"])
+    work = module.benchmark() if hasattr(module, "benchmark") else {"check": module.check}
+    if not isinstance(work, dict) or not all(map(callable, work.values())):
+        raise Malformed("benchmark() must return {name: function}")
+    return {"timings": {str(name): _time(function) for name, function in work.items()}}
+
+
+def _time(function: Callable[[], object]) -> float:
+    """The best time of a call, after one to warm up. Quick functions are timed in batches."""
+    function()
+    best, calls = float("inf"), 1
+    deadline = time.perf_counter() + _TIME_PER_BENCHMARK
+    while True:
+        started = time.perf_counter()
+        for _ in range(calls):
+            function()
+        ended = time.perf_counter()
+        best = min(best, (ended - started) / calls)
+        if ended > deadline:
+            return best
+        if ended - started < _SHORTEST_BATCH:
+            calls *= 2
+
+
+def _devices(job: Mapping[str, Any]) -> dict[str, Any]:
+    from ..loader.gpu import probe
+
+    (report,) = probe.machine(job["names"]).values()
+    return {"report": report}
+
+
+def _cpufeature(job: Mapping[str, Any]) -> dict[str, Any]:
+    sys.path.append(os.path.join(sys.prefix, "cpufeature"))
+    flags = __import__("cpufeature").CPUFeature
+    return {"flags": {name: value for name, value in flags.items() if isinstance(value, bool)}}
+
+
+_ACTIONS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
+    "import": _import,
+    "check": _check,
+    "benchmark": _benchmark,
+    "devices": _devices,
+    "cpufeature": _cpufeature,
+}

@@ -1,0 +1,153 @@
+"""Watches every Python process of a test environment, from a `.pth` file.
+
+It keeps each one on the emulator, makes it import the installed package and not source that
+happens to be on its path, and writes down which files it used.
+"""
+
+from __future__ import annotations
+
+import _frozen_importlib_external as _machinery  # the standard name costs time under an emulator
+import atexit
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Any
+
+VARIABLE = "WHEELSET_VERIFY"
+EMULATED = "WHEELSET_VERIFY_EMULATED"
+
+SITE = os.path.realpath(os.path.join(__file__, *[os.pardir] * 3))
+orders: dict[str, Any] = json.loads(os.environ.get(VARIABLE, "{}"))
+
+_opened: set[str] = set()
+_escaped: set[str] = set()
+
+
+def start() -> None:
+    if any(isinstance(finder, _Installed) for finder in sys.meta_path):
+        return  # a virtual environment reads its `.pth` files twice
+    # The mark is used up here, so a child, which the kernel starts natively, comes without it.
+    if orders["emulator"] and not os.environ.pop(EMULATED, None):
+        with open("/proc/self/cmdline", "rb") as file:
+            arguments = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
+        command = [*orders["emulator"], sys.executable, *arguments]
+        os.execve(command[0], command, {**os.environ, EMULATED: "1"})
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.meta_path.insert(0, _Installed())
+    if orders["watch"]:
+        write(f"process-{os.getpid()}", {})
+        sys.addaudithook(_notice)
+        atexit.register(record)
+
+
+class _Installed:
+    """Finds the wheel's packages in site-packages, whatever comes first on the path."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in orders["packages"]:
+            return None
+        return _machinery.PathFinder.find_spec(name, [os.path.join(SITE, *name.split(".")[:-1])])
+
+
+def _notice(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in ("open", "wheelset.path"):
+        if isinstance(arguments[0], str) and "_wheelset_" in arguments[0]:
+            _opened.add(arguments[0])
+    elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn") and orders["emulator"]:
+        if isinstance(arguments[0], int):  # an open file, which has no name to go by
+            return
+        program, variables = os.fsdecode(arguments[0]), arguments[-1]
+        if _escapes(program, os.environ if variables is None else variables):
+            _escaped.add(program)
+            record()
+
+
+def _escapes(program: str, variables: Any) -> bool:
+    """Whether a program of the test environment would run without the emulator."""
+    import shutil
+
+    path = os.path.abspath(shutil.which(program) or program)
+    if not path.startswith(os.path.join(sys.prefix, "")) or not os.path.isfile(path):
+        return False
+    if VARIABLE not in variables:
+        return True
+    with open(path, "rb") as file:
+        return file.read(2) != b"#!" and not os.path.samefile(path, sys.executable)
+
+
+def record() -> None:
+    """Write down what this process has used so far."""
+    active = sys.modules.get(f"{orders['loader']}.active")
+    loaders = (getattr(sys.modules.get(name), "__loader__", None) for name in orders["modules"])
+    imported = filter(None, (getattr(loader, "path", None) for loader in loaders))
+    write(
+        f"process-{os.getpid()}",
+        {
+            "cpu": getattr(active, "cpu_choice", {}).get("chosen"),
+            "gpu": getattr(active, "gpu_choice", {}),
+            "detected": getattr(active, "machine", {}).get("cpu", {}).get("features", []),
+            "mapped": sorted(map(relative, set(_libraries()))),
+            "opened": sorted(map(relative, {*_opened, *imported})),
+            "escaped": sorted(_escaped),
+        },
+    )
+
+
+def write(name: str, value: object) -> None:
+    path = os.path.join(orders["folder"], name)
+    try:
+        with open(f"{path}.part", "w", encoding="utf-8") as file:
+            file.write(json.dumps(value))
+        os.replace(f"{path}.part", f"{path}.json")
+    except FileNotFoundError:
+        pass  # a daemon outlived its run
+
+
+def relative(path: str) -> str:
+    """A file's name in the wheel if it is in site-packages, and otherwise its absolute path."""
+    path = os.path.realpath(path)
+    if os.path.normcase(path).startswith(os.path.normcase(os.path.join(SITE, ""))):
+        path = path[len(SITE) + 1 :]
+    return path.replace(os.sep, "/")
+
+
+def regions() -> list[tuple[int, int, int, str]]:
+    """The start, end, file offset and path of each mapping of a file, on Linux."""
+    with open("/proc/self/maps", "rb") as file:
+        rows = [line.split(None, 5) for line in file.read().splitlines()]
+    found = []
+    for span, _, offset, _, _, path in (row for row in rows if len(row) == 6):
+        low, high = span.split(b"-")
+        if path.startswith(b"/"):
+            found.append((int(low, 16), int(high, 16), int(offset, 16), os.fsdecode(path)))
+    return found
+
+
+def _libraries() -> list[str]:
+    """The files that are mapped into this process, as the operating system tells."""
+    if sys.platform == "linux":
+        return [region[3] for region in regions()]
+    import ctypes
+
+    if sys.platform == "darwin":
+        system = ctypes.CDLL(None)
+        system._dyld_get_image_name.restype = ctypes.c_char_p
+        images = map(system._dyld_get_image_name, range(system._dyld_image_count()))
+        return [os.fsdecode(name) for name in images if name]
+    kernel = ctypes.CDLL("kernel32")
+    modules, size = (ctypes.c_void_p * 8192)(), ctypes.c_ulong()
+    this_process = ctypes.c_void_p(-1)
+    kernel.K32EnumProcessModules(this_process, modules, ctypes.sizeof(modules), ctypes.byref(size))
+    name = ctypes.create_unicode_buffer(32768)
+    return [
+        name.value
+        for module in filter(None, modules)
+        if kernel.GetModuleFileNameW(ctypes.c_void_p(module), name, len(name))
+    ]

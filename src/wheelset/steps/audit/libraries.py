@@ -1,0 +1,84 @@
+"""Libraries that a user's machine will not find, and search paths left over from the build."""
+
+from collections.abc import Iterator, Mapping
+
+from wheelset.formats import binaries
+from wheelset.formats.binaries import Binary
+from wheelset.formats.binaries.linking import is_relative, search_folders
+from wheelset.formats.manifest import Manifest, Variant
+from wheelset.formats.results.audit import Finding, Kind
+from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.rules import RULES, exempting, matches
+
+
+def check(found: Mapping[str, Binary], policy: Policy, has_dependencies: bool) -> list[Finding]:
+    """`found` holds the binaries of a wheel and of its backend wheels, by installed path."""
+    findings = [f for file, binary in found.items() for f in _search_paths(file, binary, policy)]
+    tops = {file.partition("/")[0] for file in found}
+    reported = set()
+    for backend, view in _views(found, policy):
+        for name, needed in binaries.links({n: found[file] for n, file in view.items()}).items():
+            file = view[name]
+            for library in (library for library, target in needed.items() if target is None):
+                binary = found[file]
+                system = RULES.system_libraries[binary.format]
+                if matches(library.lower(), system) or (file, library) in reported:
+                    continue
+                reported.add((file, library))
+                elsewhere = has_dependencies and any(
+                    folder.partition("/")[0] not in (*tops, ".", "..")
+                    for folder in search_folders(file, binary)
+                )
+                reason = _excuse(library, backend, elsewhere, policy)
+                message = f"needs {library}, which is neither in the wheel nor part of the system"
+                findings.append(_finding("library", file, library, message, reason, policy))
+    return findings
+
+
+def _views(
+    found: Mapping[str, Binary], policy: Policy
+) -> Iterator[tuple[str | None, dict[str, str]]]:
+    """What a process sees under each variant: the backend, and the file for each original path."""
+    if not policy.manifest:
+        yield None, {file: file for file in found}
+        return
+    for backend, variant in sorted(policy.variants, key=lambda pair: pair[0] is not None):
+        view = {file: file for file in found if policy.original(file) == file}
+        view |= _overlay(policy.manifest, variant)
+        yield backend, {name: file for name, file in view.items() if file in found}
+
+
+def _overlay(manifest: Manifest, variant: Variant) -> dict[str, str]:
+    below = next((v.layer.files for v in manifest.variants if v.level == variant.level), {})
+    return manifest.common.files | below | variant.layer.files
+
+
+def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) -> str | None:
+    if backend and matches(library, policy.system_libraries.get(backend, ())):
+        return "the GPU's driver provides it"
+    if (backend or not policy.manifest) and matches(library.lower(), RULES.outside.drivers):
+        return "the GPU's driver provides it"
+    if matches(library.lower(), RULES.outside.redistributable):
+        return "it comes with the Visual C++ redistributable, which most machines have"
+    return "its search path leads into a dependency, which was not audited" if elsewhere else None
+
+
+def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding]:
+    for entry in binary.search_paths:
+        if not is_relative(entry) and not matches(entry.lower().rstrip("/"), RULES.outside.folders):
+            message = f"looks for libraries in {entry}, a path of the machine that built it"
+            yield _finding("search-path", file, entry, message, None, policy)
+
+
+def _finding(
+    kind: Kind, file: str, name: str, message: str, reason: str | None, policy: Policy
+) -> Finding:
+    variant = policy.variant(file)
+    return Finding(
+        kind=kind,
+        file=file,
+        variant=variant.name if variant else None,
+        symbol=name,
+        message=message,
+        exempt=reason or exempting(policy.exemptions, policy.original(file), name),
+    )

@@ -1,0 +1,54 @@
+"""The facts in `rules.toml`, and matching names against them and against exemptions."""
+
+import posixpath
+import tomllib
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import msgspec
+
+from wheelset.planning.config import Exemption
+from wheelset.planning.validation import Model
+
+Names = tuple[str, ...]
+
+
+class Runtime(Model, frozen=True, kw_only=True):
+    files: Names
+    text: str = ""
+    """A message that the binary must hold."""
+    sets: Names = ()
+    """Default: all."""
+    reason: str
+
+
+class Outside(Model, frozen=True, kw_only=True):
+    redistributable: Names
+    drivers: Names
+    folders: Names
+
+
+class Rules(Model, frozen=True, kw_only=True):
+    assumed: dict[str, dict[str, Names]]
+    system_libraries: dict[str, Names]
+    outside: Outside
+    runtimes: tuple[Runtime, ...]
+
+
+RULES = msgspec.convert(tomllib.loads(Path(__file__).with_suffix(".toml").read_text()), Rules)
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
+
+
+def matches_file(path: str, globs: Iterable[str]) -> bool:
+    """Whether a glob matches a file's path or its base name."""
+    return any(fnmatchcase(path, g) or fnmatchcase(posixpath.basename(path), g) for g in globs)
+
+
+def exempting(exemptions: Iterable[Exemption], path: str, name: str) -> str | None:
+    """The reason of an exemption that lists this symbol, library or search path of a file."""
+    covering = (e for e in exemptions if matches_file(path, [e.file]) and matches(name, e.symbols))
+    return next((exemption.reason for exemption in covering), None)

@@ -1,0 +1,64 @@
+"""GPU compilers that the build's image lacks: fetched here once, and mounted into the container."""
+
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.plan import PlatformPlan
+from wheelset.system import conda, files, host, process
+
+log = logging.getLogger(__name__)
+
+_DONE = "fetched"
+
+
+def folder(platform: PlatformPlan) -> Path:
+    return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
+
+
+def packages(entries: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
+    """What provides a program, by package manager."""
+    listed = (tool.packages for tool in entries.tools.values() if program in tool.programs)
+    return next(listed, {})
+
+
+def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> list[Path]:
+    """The folders, below `folder`, of those programs that have been fetched."""
+    found = []
+    for program in () if platform.musl else programs:
+        prefix = _prefix(entries, platform, program)
+        if (prefix / _DONE).exists():
+            suffix = ".exe" if platform.os == "windows" else ""
+            found += sorted(prefix.rglob(f"bin/{program}{suffix}"))[:1]
+    return [path.parent.relative_to(folder(platform)) for path in found]
+
+
+def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> bool:
+    """Fetch those programs that PyPI or conda-forge has. Returns whether any is new."""
+    fetched = False
+    for program in () if platform.musl or platform.os == "macos" else programs:
+        prefix, sources = _prefix(entries, platform, program), packages(entries, program)
+        source = next((name for name in ("pip", "conda") if name in sources), None)
+        if source and not (prefix / _DONE).exists():
+            log.info("fetching %s (%s)", program, " ".join(sources[source]))
+            if source == "pip":
+                _from_pypi(platform, sources[source], files.empty_folder(prefix))
+            else:
+                conda.fetch(conda.subdir(platform.os, platform.arch), sources[source], prefix)
+            (prefix / _DONE).touch()
+            fetched = True
+    return fetched
+
+
+def _prefix(entries: Catalogue, platform: PlatformPlan, program: str) -> Path:
+    return folder(platform) / f"{program}-{files.digest(packages(entries, program))[:8]}"
+
+
+def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path) -> None:
+    command = [sys.executable, "-m", "pip", "install", "--only-binary=:all:", f"--target={prefix}"]
+    if platform.os == "linux":
+        systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, 29))]
+        command += [f"--platform={system}_{platform.arch}" for system in systems]
+    process.run([*command, "--", *requirements])

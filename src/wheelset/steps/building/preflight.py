@@ -1,0 +1,80 @@
+"""Finding out, before any build, whether this machine can do the plan's builds."""
+
+import ast
+import re
+from collections.abc import Iterable
+
+from packaging.utils import canonicalize_name
+
+from wheelset.steps.building import toolchain
+from wheelset.system.errors import UsageError
+from wheelset.workspace.state import Workspace
+
+_NATIVE_SUFFIXES = (
+    *(".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".m", ".mm", ".s"),
+    *(".pyx", ".f", ".f90", ".rs", ".zig"),
+)
+# These can fetch or generate the native source.
+_NATIVE_HINTS = ("cmake", "meson", "cython", "mypyc", "cffi", "pythran", "scikit-build")
+
+
+def check(workspace: Workspace) -> None:
+    """Raise with every reason why a build could not start."""
+    require_native_code(workspace)
+    _require_portable_check(workspace)
+    if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
+        from wheelset.steps.building import cibuildwheel
+
+        cibuildwheel.preflight(workspace)
+        return
+    problems: dict[str, None] = {}
+    for platform in workspace.plan.platforms.values():
+        for variant in platform.variants.values():
+            if variant.backend and platform.backends[variant.backend].optional:
+                continue
+            try:
+                toolchain.find(workspace, platform, variant)
+            except UsageError as error:
+                problems[str(error)] = None
+    if problems:
+        raise UsageError("\n".join(problems))
+
+
+def require_native_code(workspace: Workspace) -> None:
+    project, paths = workspace.project, workspace.source.paths
+    if any(path.lower().endswith(_NATIVE_SUFFIXES) for path in paths):
+        return
+    requires = " ".join(project.pyproject.get("build-system", {}).get("requires", [])).lower()
+    described = any(path.endswith(("CMakeLists.txt", "meson.build", ".py")) for path in paths)
+    if not (described and any(hint in requires for hint in _NATIVE_HINTS)):
+        raise UsageError(
+            f"{project.root} has no native code (C, C++, Cython, Fortran or Rust), so one ordinary "
+            "wheel serves every CPU. If the code is in a submodule, check that out; if it is "
+            "above this folder, set `source-root`."
+        )
+
+
+def _require_portable_check(workspace: Workspace) -> None:
+    """With GPU backends the check runs on users' machines, and they would all lose their GPU."""
+    project, config = workspace.project, workspace.project.config
+    described = project.pyproject.get("project", {})
+    knows_dependencies = described and "dependencies" not in described.get("dynamic", [])
+    if not (config.check and workspace.plan.backends and knows_dependencies):
+        return
+    path = project.root / config.check
+    try:
+        statements = ast.parse(path.read_bytes()).body
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"{path} is not valid Python: {error}") from None
+    imported = [name.name for s in statements if isinstance(s, ast.Import) for name in s.names]
+    imported += [s.module or "" for s in statements if isinstance(s, ast.ImportFrom)]
+    only_here = _names(config.test_requires) - _names(described.get("dependencies", []))
+    if strays := _names(name.partition(".")[0] for name in imported) & only_here:
+        raise UsageError(
+            f"{path} imports {min(strays)}, which users do not have, and it must run on their "
+            "GPUs. Let it import only the package and the package's dependencies."
+        )
+
+
+def _names(requirements: Iterable[str]) -> set[str]:
+    return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requirements}

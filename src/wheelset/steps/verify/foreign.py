@@ -1,0 +1,184 @@
+"""Pythons of other platforms, as `setup` installs them: Linux under QEMU, Windows under Wine."""
+
+import compileall
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from packaging import tags
+
+from wheelset.planning.catalogue.targets import Target
+from wheelset.steps.verify.runtimes import Runtime, Unavailable, batch_script, posix_script, qemu
+from wheelset.steps.verify.subject import Wheel
+from wheelset.system import files, host, process
+from wheelset.system.environments import Environment, clean_variables
+from wheelset.system.errors import BuildError
+from wheelset.workspace import cross, wine
+
+_LINUX_TAG = re.compile(r"(?:many)?linux.*?_(x86_64|aarch64)")
+
+
+def find(wheel: Wheel, root: Path) -> Runtime:
+    """A runtime for a wheel that this machine's own Pythons cannot run. Raises `Unavailable`."""
+    tag = min(each.platform for each in wheel.tags)
+    here, linux = host.platform(), _LINUX_TAG.fullmatch(tag)
+    if linux and here.startswith("linux-") and here != f"linux-{linux[1]}":
+        return QemuRuntime(root, f"linux-{linux[1]}", wheel)
+    if tag == "win_amd64" and here == "linux-x86_64":
+        return WineRuntime(root, "windows-x86_64", wheel)
+    raise Unavailable(f"this machine ({here}) cannot run {tag} wheels")
+
+
+def survey() -> object:
+    """What decides which foreign wheels can run."""
+    return [{name: cross.installed_pythons(name) for name in cross.targets()}, wine.is_ready()]
+
+
+class _ForeignRuntime(Runtime):
+    def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
+        self.root, self._platform = root, platform
+        self.system, _, self.arch = platform.partition("-")
+        platforms = [tag.platform for tag in wheel.tags]
+        for version in cross.installed_pythons(platform):
+            abi = "cp{}{}".format(*version)
+            own = tags.cpython_tags(version, [abi], platforms)
+            if wheel.tags.intersection([*own, *tags.compatible_tags(version, abi, platforms)]):
+                self._version, self._home = version, cross.python_folder(platform, version)
+                return
+        raise Unavailable(
+            f"there is no Python for {min(map(str, wheel.tags))}; {cross.setup_hint(platform)}, "
+            "in the version that runs wheelset"
+        )
+
+    @property
+    def identity(self) -> object:
+        return [self.root, self._home, self._home.stat().st_mtime]
+
+    def install(self, *arguments: str | Path) -> None:
+        try:
+            self._pip("install", "--no-compile", *arguments)
+        except BuildError as error:
+            if "is not a supported wheel on this platform" in str(error):
+                raise Unavailable("the wheel needs a newer system than the emulated one") from None
+            raise
+        if self._version == cross.PYTHON:  # bytecode is the same everywhere, and quicker made here
+            compileall.compile_dir(self.site, quiet=2, rx=re.compile("/tests/"))
+
+    def _pip(self, *arguments: str | Path) -> None:
+        Environment(self.root).pip(*arguments)
+
+
+class QemuRuntime(_ForeignRuntime):
+    """The environment's `python` is a script that starts QEMU, so child processes work too."""
+
+    def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
+        super().__init__(root, platform, wheel)
+        self._qemu, self._sysroot = qemu(self.arch), cross.targets()[platform].sysroot
+        self._name = "python{}.{}".format(*self._version)
+        if not os.path.isdir(self._sysroot):
+            raise Unavailable(f"{self._sysroot} is missing; {cross.setup_hint(platform)}")
+
+    @property
+    def identity(self) -> object:
+        return [super().identity, self._qemu]
+
+    @property
+    def site(self) -> Path:
+        return self.root / "lib" / self._name / "site-packages"
+
+    def create(self) -> None:
+        files.remove(self.root)
+        self.site.mkdir(parents=True)
+        home, (python,) = self._home / "bin", self.python()
+        settings = f"home = {home}\ninclude-system-site-packages = false\n"
+        files.write(self.root / "pyvenv.cfg", settings.encode())
+        command = [self._qemu, "-L", self._sysroot, "-0", python, str(home / self._name)]
+        files.write(Path(python), f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode())
+        Path(python).chmod(0o755)
+        for alias in ("python3", self._name):
+            Path(python).with_name(alias).symlink_to("python")
+
+    def emulator(self, target: Target) -> list[str]:
+        if target.qemu is None:
+            raise Unavailable(f"this machine ({host.platform()}) is not {self._platform}")
+        return ["/usr/bin/env", f"QEMU_CPU={target.qemu}"]
+
+    def python(self) -> list[str]:
+        return [str(Environment(self.root).python)]
+
+    def variables(self) -> dict[str, str]:
+        path = os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()])
+        return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
+
+    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+        return ["/bin/sh", "-c", posix_script(command, str(project))]
+
+
+class WineRuntime(_ForeignRuntime):
+    """Wine is no emulator: the code runs on this machine's CPU."""
+
+    def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
+        super().__init__(root, platform, wheel)
+        if not wine.is_ready():
+            raise Unavailable(f"Wine is not set up; {cross.setup_hint(platform)}")
+
+    @property
+    def site(self) -> Path:
+        return self.root / "Lib" / "site-packages"
+
+    def create(self) -> None:
+        files.remove(self.root)
+        self.root.parent.mkdir(parents=True, exist_ok=True)
+        python = self.path(self._home / "python.exe")
+        self._run(wine.command(python, "-m", "venv", "--without-pip", self.path(self.root)))
+
+    def _pip(self, *arguments: str | Path) -> None:
+        """wheelset's own pip, in the Windows Python, so that it picks what a user's would."""
+        import pip
+
+        runner = Path(pip.__file__).with_name("__pip-runner__.py")
+        words = [
+            self.path(each) if isinstance(each, Path) else each for each in (runner, *arguments)
+        ]
+        words[1:1] = ["--disable-pip-version-check", "--no-input"]
+        self._run([*self.python(), *words])
+
+    def _run(self, command: list[str]) -> None:
+        # pip looks for the user's index settings in Windows' places unless it is told.
+        process.run(command, env=_pip_config() | self.variables())
+
+    def emulator(self, target: Target) -> list[str]:
+        if target.qemu:
+            raise Unavailable("QEMU's user mode cannot run Windows programs")
+        return []
+
+    def python(self) -> list[str]:
+        return wine.command(self.path(self.root / "Scripts" / "python.exe"))
+
+    def variables(self) -> dict[str, str]:
+        scripts = self.path(self.root / "Scripts")
+        return wine.variables() | {"WINEPATH": scripts, "VIRTUAL_ENV": self.path(self.root)}
+
+    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+        files.write(folder / "test.bat", batch_script(command, self.path(project)).encode())
+        return wine.command("cmd", "/d", "/c", "test.bat")
+
+    def path(self, path: Path) -> str:
+        return wine.path(path)
+
+
+def _pip_config() -> dict[str, str]:
+    """The most specific of pip's configuration files on this machine."""
+    from platformdirs import site_config_path, user_config_path
+
+    folders = [
+        Path(sys.prefix),
+        user_config_path("pip"),
+        Path.home() / ".pip",
+        Path("/etc"),
+        site_config_path("pip"),
+    ]
+    found = (path for folder in folders if (path := folder / "pip.conf").is_file())
+    return next(({"PIP_CONFIG_FILE": wine.path(path)} for path in found), {})

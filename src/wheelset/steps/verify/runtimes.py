@@ -1,0 +1,201 @@
+"""How a target runs Python: the one place that knows about interpreters and emulators."""
+
+import os
+import re
+import shlex
+import sys
+import sysconfig
+from abc import ABC, abstractmethod
+from functools import cached_property
+from pathlib import Path
+
+from packaging import tags
+from packaging.specifiers import SpecifierSet
+
+from wheelset.planning.catalogue.targets import Target
+from wheelset.shipped.loader import cpu
+from wheelset.steps.verify.subject import Wheel
+from wheelset.system import files, host, process
+from wheelset.system.environments import Environment, clean_variables
+
+
+class Unavailable(Exception):
+    """This machine cannot run something. The message becomes an untested cell's reason."""
+
+
+class Runtime(ABC):
+    """A Python that can run a wheel, with one test environment that all targets share."""
+
+    root: Path
+    """The environment's folder, which is its `sys.prefix`."""
+    system: str
+    arch: str
+
+    @property
+    @abstractmethod
+    def identity(self) -> object:
+        """Changes when the environment must be made afresh."""
+
+    @property
+    @abstractmethod
+    def site(self) -> Path:
+        """The environment's site-packages."""
+
+    @abstractmethod
+    def create(self) -> None:
+        """Make the environment, empty."""
+
+    @abstractmethod
+    def install(self, *arguments: str | Path) -> None:
+        """`pip install` into the environment."""
+
+    @abstractmethod
+    def emulator(self, target: Target) -> list[str]:
+        """The words that go before a program to run it on a target. Raises `Unavailable`."""
+
+    @abstractmethod
+    def python(self) -> list[str]:
+        """The command that starts the environment's Python, after the emulator's words."""
+
+    @abstractmethod
+    def variables(self) -> dict[str, str]:
+        """The environment variables of a run."""
+
+    @abstractmethod
+    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+        """How to run a user's command with `{project}` in it. May write into `folder`."""
+
+    def path(self, path: Path) -> str:
+        """A path of this machine, as the environment's Python spells it."""
+        return str(path)
+
+
+class HostRuntime(Runtime):
+    """A Python of this machine, run directly or under QEMU's user mode."""
+
+    def __init__(self, root: Path, interpreter: str | None) -> None:
+        self.root, self.system, self.arch = root, cpu.system(), cpu.architecture()
+        self._interpreter = interpreter
+        self._environment = Environment(root)
+
+    @property
+    def identity(self) -> object:
+        program = Path(self._interpreter or sys.executable).resolve()
+        return [self.root, program, program.stat().st_mtime]
+
+    @cached_property
+    def site(self) -> Path:
+        pattern = "Lib/site-packages" if self.system == "windows" else "lib/*/site-packages"
+        return next(self.root.glob(pattern))
+
+    def create(self) -> None:
+        self._environment.create(self._interpreter)
+        if self._needs_own_pip:
+            process.run([*self.python(), "-m", "ensurepip"], env=clean_variables())
+
+    def install(self, *arguments: str | Path) -> None:
+        if self._needs_own_pip:
+            pip = [*self.python(), "-m", "pip", "--disable-pip-version-check", "--no-input"]
+            process.run([*pip, "install", *arguments], env=clean_variables())
+        else:
+            self._environment.pip("install", *arguments)
+
+    @cached_property
+    def _needs_own_pip(self) -> bool:
+        """Whether this Python is too old for wheelset's pip."""
+        if self._interpreter is None:
+            return False
+        from importlib.metadata import metadata
+
+        query = [self._interpreter, "-c", "import sys; print(*sys.version_info[:3], sep='.')"]
+        version = process.run(query, env=clean_variables(), stderr=False).output.strip()
+        return version not in SpecifierSet(metadata("pip")["Requires-Python"])
+
+    def emulator(self, target: Target) -> list[str]:
+        if target.qemu is None:
+            return []
+        if self.system != "linux":
+            raise Unavailable("QEMU's user mode runs only on Linux")
+        return [qemu(self.arch), "-cpu", target.qemu]
+
+    def python(self) -> list[str]:
+        return [str(self._environment.python)]
+
+    def variables(self) -> dict[str, str]:
+        path = os.pathsep.join([str(self._environment.scripts), *os.get_exec_path()])
+        return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
+
+    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+        if self.system == "windows":
+            files.write(folder / "test.bat", batch_script(command, str(project)).encode())
+            return ["cmd", "/d", "/c", "test.bat"]
+        return ["/bin/sh", "-c", posix_script(command, str(project))]
+
+
+def find(wheel: Wheel, root: Path) -> Runtime | None:
+    """This machine's runtime for a wheel; None if that is for another platform.
+
+    The environment will be at `root`. Raises `Unavailable` if the wheel's Python is missing.
+    """
+    if wheel.tags.intersection(tags.sys_tags()):
+        return HostRuntime(root, None)
+    platforms = {tag.platform for tag in wheel.tags}
+    if platforms.isdisjoint({"any", *tags.platform_tags()}):
+        return None
+    return HostRuntime(root, _interpreter(wheel))
+
+
+def _interpreter(wheel: Wheel) -> str:
+    """Another Python on PATH that the wheel's tags accept."""
+    tag = min(wheel.tags, key=str)
+    name = tag.interpreter
+    if match := re.fullmatch(r"(cp|pp|py)3(\d+)", name):
+        minor = int(match[2])
+        flavour = "pypy" if match[1] == "pp" else "python"
+        name = f"{flavour}3.{minor}{'t' if tag.abi.endswith('t') else ''}"
+        later = range(minor + 1, minor + 8) if tag.abi in ("abi3", "none") else ()
+        for program in filter(None, map(host.which, [name, *(f"python3.{n}" for n in later)])):
+            # A version manager's stand-in exists whether or not that version is enabled.
+            query = [program, "-c", "import sys; print(sys.executable)"]
+            answer = process.run(query, env=clean_variables(), check=False, stderr=False)
+            if not answer.returncode:
+                return answer.output.strip()
+    raise Unavailable(f"the wheel is for {tag.interpreter}-{tag.abi}, and {name} is not on PATH")
+
+
+def qemu(arch: str) -> str:
+    program = host.which(f"qemu-{arch}") or host.which(f"qemu-{arch}-static")
+    if program is None:
+        raise Unavailable(f"qemu-{arch} is not installed; `wheelset setup` installs it")
+    return program
+
+
+def survey() -> object:
+    """What decides which wheels and targets this machine can run, found without a process."""
+    names = [
+        *(f"qemu-{arch}{kind}" for arch in ("x86_64", "aarch64") for kind in ("", "-static")),
+        *(f"python3.{minor}" for minor in range(9, 20)),
+    ]
+    programs = filter(None, map(host.which, names))
+    return [sys.version, sysconfig.get_platform(), {p: os.stat(p).st_mtime for p in programs}]
+
+
+def posix_script(command: str, project: str) -> str:
+    """A shell command with `{project}` as literal text, whatever quotes it stands in."""
+
+    def fill(match: re.Match[str]) -> str:
+        quote = match[0][0] if match[0][0] in "'\"" else ""
+        return match[0].replace("{project}", f"{quote}{shlex.quote(project)}{quote}")
+
+    return re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\{project\}""", fill, command, flags=re.DOTALL)
+
+
+def batch_script(command: str, project: str) -> str:
+    """The same for cmd.exe."""
+    text = project.replace("%", "%%")
+
+    def fill(match: re.Match[str]) -> str:
+        return match[0].replace("{project}", text if match[0][0] == '"' else f'"{text}"')
+
+    line = re.sub(r'"[^"]*"|\{project\}', fill, command)
+    return f"@chcp 65001 >nul\r\n@{line}\r\n"

@@ -1,0 +1,65 @@
+"""Programs and Pythons from conda-forge, for any platform, with no conda installation."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelset.system import files
+from wheelset.system.errors import BuildError
+
+# The oldest systems that the packages must run on.
+_SYSTEMS = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
+    "osx": {"__unix": "0", "__osx": "11.0"},
+    "win": {"__win": "10"},
+}
+
+
+def subdir(system: str, arch: str) -> str:
+    """Where the programs for Linux or Windows are. Windows on Arm runs the many more for x64."""
+    if system == "windows":
+        return "win-64"
+    return "linux-64" if arch == "x86_64" else "linux-aarch64"
+
+
+def fetch(subdir: str, specs: Sequence[str], folder: Path) -> None:
+    """Make `folder` hold the packages and all that they need. It is whole, or not there.
+
+    They are unpacked and not installed: installing for macOS takes Apple's tools, and these
+    packages find their files wherever they are.
+    """
+    partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
+    try:
+        asyncio.run(_unpack(subdir, specs, partial))
+    except Exception as error:  # rattler's errors have no common base
+        raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
+    files.remove(folder)
+    partial.rename(folder)
+
+
+async def _unpack(subdir: str, specs: Sequence[str], folder: Path) -> None:
+    import rattler
+    from rattler.package_streaming import download_and_extract
+
+    system = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(number), rattler.BuildString("0")
+        )
+        for name, number in _SYSTEMS[subdir.partition("-")[0]].items()
+    ]
+    subdirs = [rattler.Subdir(subdir), rattler.Subdir("noarch")]
+    records = await rattler.solve(
+        ["conda-forge"], specs, platforms=subdirs, virtual_packages=system
+    )
+    client = rattler.Client()
+    for record in records:
+        with tempfile.TemporaryDirectory() as unpacked:
+            digest, _ = await download_and_extract(
+                client, record.url, Path(unpacked), record.sha256
+            )
+            if digest != record.sha256:
+                raise BuildError(f"{record.url} does not have the checksum that its channel lists")
+            shutil.rmtree(f"{unpacked}/info")
+            shutil.copytree(unpacked, folder, symlinks=True, dirs_exist_ok=True)

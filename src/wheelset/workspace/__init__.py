@@ -1,0 +1,1 @@
+"""What the steps work on: the source, its private copy, toolchains and earlier steps' results."""
