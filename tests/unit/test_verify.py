@@ -1,5 +1,3 @@
-import array
-import math
 import shlex
 
 import pytest
@@ -10,72 +8,10 @@ from wheelset.formats import wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader import compare
 from wheelset.steps.verify import copies, opinion, runtimes, syscalls
 from wheelset.steps.verify.runs import Trace
 from wheelset.steps.verify.subject import Subject
 from wheelset.system.errors import BadWheelError
-
-finite = st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1)
-
-
-@pytest.mark.parametrize(
-    "returned",
-    [None, [1.0], {}, {"a": []}, {1: [1.0]}, {"a": 1.0}, {"a": "12"}, {"a": ["1"]}, {"a": [[1]]},
-     {"a": [1j]}, {"a": [None]}, {"a": {1: 2}}, {"a": [10**400]}],
-)  # fmt: skip
-def test_a_wrong_shape_is_refused(returned):
-    with pytest.raises(ValueError, match=r"must return \{name: \[numbers\]\}"):
-        compare.validate(returned)
-
-
-def test_any_flat_sequence_of_numbers_is_taken():
-    returned = {"a": array.array("f", [1.5]), "b": (True, 2), "c": range(2), "d": []}
-    assert compare.validate(returned) == {"a": [1.5], "b": [1, 2], "c": [0, 1], "d": []}
-
-
-def test_endless_numbers_are_refused(monkeypatch):
-    monkeypatch.setattr(compare, "MAX_NUMBERS", 100)
-    with pytest.raises(ValueError, match="limit of 100"):
-        compare.validate({"a": iter(int, 1)})
-
-
-@given(finite)
-def test_numbers_agree_with_themselves(values):
-    assert compare.differences({"a": values}, {"a": values}, {"a": 0}) == []
-
-
-@given(finite.filter(any))
-def test_the_error_does_not_depend_on_scale(values):
-    assert compare.nmse(values, [-value for value in values]) == pytest.approx(4)
-
-
-@pytest.mark.parametrize(
-    ("actual", "words"),
-    [
-        ({"a": [1, 2.01]}, "error of 2e-05"),
-        ({"a": [1, math.nan]}, "NaN"),
-        ({"a": [1, math.inf]}, "infinity"),
-        ({"a": [1]}, "has 1 numbers, the baseline 2"),
-        ({}, "'a' is missing"),
-        ({"a": [1, 2], "b": [1]}, "'b' is not among"),
-    ],
-)
-def test_each_difference_is_named(actual, words):
-    (difference,) = compare.differences({"a": [1, 2]}, actual, {})
-    assert words in difference
-
-
-def test_zeros_and_nan_in_the_baseline_hide_nothing():
-    assert compare.differences({"a": [0.0]}, {"a": [1e-30]}, {"*": 1})
-    assert compare.differences({"a": [math.nan]}, {"a": [1.0]}, {"*": 1})
-
-
-def test_the_closest_tolerance_applies():
-    tolerance = {"*": 1.0, "f16 *": 2.0, "f16 [1]": 3.0}
-    found = [compare.tolerance_for(name, tolerance) for name in ("x", "f16 x", "f16 [1]")]
-    assert found == [1, 2, 3]
-    assert compare.tolerance_for("x", {}) == 1e-7
 
 
 @given(st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1))

@@ -98,7 +98,10 @@ class Config(BuildOptions, frozen=True, kw_only=True):
     ] = None
     tolerance: Annotated[
         dict[str, Annotated[float, Meta(ge=0)]],
-        doc("The largest normalised mean squared error per name or glob of `check`, else 1e-7."),
+        doc(
+            "The largest normalised mean squared error of the floats, per name or glob of "
+            "`check`, else 1e-7. It also bounds each element. Other values must be equal."
+        ),
     ] = {}
     test: Annotated[
         str | None, doc("The project's test command, run on each variant; may use `{project}`.")

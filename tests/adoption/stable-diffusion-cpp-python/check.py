@@ -56,7 +56,7 @@ def upscaler(side):
 def check():
     pixels = upscaler(5)()
     assert len(set(pixels)) > 10, "the image is flat"
-    return {"pixels": pixels}
+    return {"pixels": list(map(float, pixels))}  # as floats, since levels may round apart
 
 
 def benchmark():

@@ -93,8 +93,7 @@ def _check(job: Mapping[str, Any]) -> dict[str, Any]:
         numbers = compare.validate(returned)
     except ValueError as error:
         raise Malformed(error) from None
-    # As text: JSON has no NaN or infinity.
-    return {"numbers": {name: " ".join(map(repr, values)) for name, values in numbers.items()}}
+    return {"numbers": numbers}
 
 
 def _benchmark(job: Mapping[str, Any]) -> dict[str, Any]:

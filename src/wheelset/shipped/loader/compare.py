@@ -1,77 +1,109 @@
-"""The numbers that a project's `check()` returns, and whether two sets of them agree."""
+"""The results that a project's `check()` returns, and whether two sets of them agree."""
 
 from __future__ import annotations
 
 import math
 from fnmatch import fnmatchcase
-from itertools import islice
+from itertools import compress, count, islice
+from operator import ne, sub
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-    from typing import Any
+    from collections.abc import Iterator, Mapping, Sequence
+    from typing import Any, Union
+
+    # A string holds the Python literal of what JSON cannot carry: text, bytes or a huge integer.
+    Value = Union[bool, int, float, str]
 
 DEFAULT_TOLERANCE = 1e-7
-MAX_NUMBERS = 5_000_000
+MAX_VALUES = 5_000_000
 
 _SHAPE = "check() must return {name: [numbers]}"
+_LARGEST_INTEGER = 2**63 - 1  # some JSON libraries stop at 64 bits
+
+# One element may be off by this many times the relative error that the tolerance allows overall.
+_ELEMENT_FACTOR = 4
+# An element near zero may be off by this many times the error that larger elements show.
+_CANCELLATION_FACTOR = 3
+# Rounding noise as a share of the largest element: in half, single and double precision.
+_NOISE = (("e", 2.0**-10), ("f", 2.0**-22), ("d", 2.0**-46))
+# However large the largest element is, it excuses no error greater than this.
+_LARGEST_NOISE = 1e-3
+# This many elements give a quartile closely enough, and are quick to sort.
+_SAMPLE = 10_000
 
 
-def validate(returned: object) -> dict[str, list[float]]:
-    """What `check()` returned, as plain lists. Raises ValueError if it has the wrong shape."""
+def validate(returned: object) -> dict[str, list[Value]]:
+    """What `check()` returned, as lists that marshal and JSON carry exactly.
+
+    Raises ValueError if it has the wrong shape.
+    """
     if not isinstance(returned, dict):
         raise ValueError(f"{_SHAPE}, not {type(returned).__name__}")
-    numbers = {}
-    room = MAX_NUMBERS
-    for name, values in returned.items():
+    results = {}
+    room = MAX_VALUES
+    for name, given in returned.items():
         if not isinstance(name, str):
             raise ValueError(f"{_SHAPE}, but the name {name!r} is not a string")
-        numbers[name] = _floats(name, values, room + 1)
-        room -= len(numbers[name])
+        try:
+            items = _items(given, room + 1)
+            room -= len(items)
+            kinds = {*map(type, items)}
+            if any(issubclass(kind, (str, bytes, bytearray)) for kind in kinds):
+                room -= sum(len(x) for x in items if isinstance(x, (str, bytes, bytearray)))
+            if room >= 0:
+                results[str(name)] = items if kinds == {float} else list(map(_value, items))
+        except (TypeError, OverflowError):
+            raise ValueError(
+                f"{_SHAPE}, but {name!r} is not a real number, boolean, string or bytes, "
+                "nor a flat sequence of them"
+            ) from None
         if room < 0:
-            raise ValueError(f"check() returned more than the limit of {MAX_NUMBERS:,} numbers")
-    if room == MAX_NUMBERS:
+            raise ValueError(f"check() returned more than the limit of {MAX_VALUES:,} values")
+    if room == MAX_VALUES:
         raise ValueError(f"{_SHAPE}, but it returned no numbers")
-    return numbers
+    return results
 
 
-def _floats(name: str, values: Any, most: int) -> list[float]:
-    wrong = f"{_SHAPE}, but {name!r} is not a flat sequence of real numbers"
-    if isinstance(values, (str, dict, set)) or getattr(values, "ndim", 1) != 1:
-        raise ValueError(wrong)
-    try:
-        items = list(islice(values, most))
-        # float() would parse text, and would drop the imaginary part of NumPy's numbers.
-        if any(issubclass(k, (str, bytes)) or "complex" in k.__name__ for k in {*map(type, items)}):
-            raise ValueError(wrong)
-        return list(map(float, items))
-    except (TypeError, OverflowError):
-        raise ValueError(wrong) from None
+def _items(given: Any, most: int) -> list[Any]:
+    dimensions = getattr(given, "ndim", None)
+    if isinstance(given, (dict, set, frozenset)) or dimensions not in (None, 0, 1):
+        raise TypeError
+    is_sequence = hasattr(given, "__iter__") or hasattr(given, "__getitem__")
+    if isinstance(given, str) or dimensions == 0 or not is_sequence:
+        return [given]
+    if hasattr(given, "tolist"):  # an array, which converts its elements much faster than we can
+        return list(given[:most].tolist())
+    return list(islice(given, most))
+
+
+def _value(item: Any) -> Value:
+    if hasattr(item, "tolist"):  # a scalar of NumPy or the like
+        item = item.tolist()
+    if isinstance(item, (bool, float)):
+        return item if isinstance(item, bool) else float(item)
+    if isinstance(item, (str, bytes, bytearray)):
+        return ascii(str.__str__(item) if isinstance(item, str) else bytes(item))
+    if hasattr(item, "__index__"):
+        number: int = item.__index__()
+        return number if abs(number) <= _LARGEST_INTEGER else hex(number)
+    if "complex" in type(item).__name__ or "clong" in type(item).__name__:
+        raise TypeError  # float() would drop the imaginary part of NumPy's numbers
+    return float(item)
 
 
 def differences(
-    expected: Mapping[str, Sequence[float]],
-    actual: Mapping[str, Sequence[float]],
+    expected: Mapping[str, Sequence[Value]],
+    actual: Mapping[str, Sequence[Value]],
     tolerance: Mapping[str, float],
 ) -> list[str]:
-    """Each way in which `actual` departs from the baseline's numbers; empty if they agree."""
+    """Each way in which `actual` departs from the baseline's results; empty if they agree."""
     found = [f"{name!r} is missing" for name in expected if name not in actual]
     for name, values in actual.items():
         if name not in expected:
             found.append(f"{name!r} is not among the baseline's results")
-        elif len(values) != len(expected[name]):
-            found.append(f"{name!r} has {len(values)} numbers, the baseline {len(expected[name])}")
-        elif not all(map(math.isfinite, values)):
-            found.append(f"{name!r} holds NaN or infinity")
-        elif not all(map(math.isfinite, expected[name])):
-            found.append(f"the baseline's {name!r} holds NaN or infinity")
-        else:
-            error, allowed = nmse(expected[name], values), tolerance_for(name, tolerance)
-            if error > allowed:
-                found.append(
-                    f"{name!r} has a normalised mean squared error of {error:.3g} "
-                    f"against the baseline; the tolerance is {allowed:g}"
-                )
+        elif problem := _difference(expected[name], values, tolerance_for(name, tolerance)):
+            found.append(f"{name!r}{problem}")
     return found
 
 
@@ -83,6 +115,82 @@ def tolerance_for(name: str, tolerance: Mapping[str, float]) -> float:
     return tolerance[max(globs, key=len)] if globs else DEFAULT_TOLERANCE
 
 
+def _difference(expected: Sequence[Any], actual: Sequence[Any], allowed: float) -> str | None:
+    def element(index: int) -> str:
+        return f"[{index}] {_contrast(expected[index], actual[index])}"
+
+    def differing() -> Iterator[int]:
+        return compress(count(), map(ne, expected, actual))
+
+    first = next(differing(), None)
+    if len(actual) != len(expected):
+        detail = "" if first is None else f"; {element(first)}"
+        return f" has {len(actual)} values, the baseline {len(expected)}{detail}"
+    places: Sequence[int] = range(len(actual))
+    right, got = expected, actual
+    if {*map(type, expected), *map(type, actual)} != {float}:
+        for index in differing():
+            if type(expected[index]) is not float or type(actual[index]) is not float:
+                share = f"{len(list(differing()))} of {len(actual)} differ"
+                hint = "; a tolerance applies only to floats" if allowed > DEFAULT_TOLERANCE else ""
+                return f"{element(index)} ({share}){hint}"
+        places = [index for index in places if type(expected[index]) is float]
+        right, got = [expected[index] for index in places], [actual[index] for index in places]
+    for values in (got, right):
+        if not all(map(math.isfinite, values)):
+            index = list(map(math.isfinite, values)).index(False)
+            return f"{element(places[index])}; NaN and infinity always fail"
+    if first is None:
+        return None
+
+    outlier, error = _first_outlier(right, got, allowed), nmse(right, got)
+    if error > allowed:
+        return (
+            f"{element(first if outlier is None else places[outlier])}; the normalised mean "
+            f"squared error is {error:.3g}, and the tolerance {allowed:g}"
+        )
+    if outlier is not None:
+        return f"{element(places[outlier])}, too far for one element at a tolerance of {allowed:g}"
+    return None
+
+
+def _first_outlier(
+    expected: Sequence[float], actual: Sequence[float], allowed: float
+) -> int | None:
+    """The first element whose own error is too large.
+
+    The bound is relative to the element. But an element near zero is often a difference of large
+    terms and inherits their absolute error, so it gets a floor, which no single huge element sets.
+    """
+    share = _ELEMENT_FACTOR * math.sqrt(allowed)
+    errors, sizes = list(map(abs, map(sub, actual, expected))), list(map(abs, expected))
+    sample = sorted(filter(None, sizes[:: len(sizes) // _SAMPLE | 1])) or [0.0]
+    floor = share * sample[(len(sample) - 1) // 4]
+    suspects = [i for i, error in enumerate(errors) if error > floor and error > share * sizes[i]]
+    if not suspects:
+        return None
+    accepted = sorted(error for error, size in zip(errors, sizes) if error <= share * size)
+    floor = max(
+        _CANCELLATION_FACTOR * accepted[-2] if len(accepted) > 1 else 0.0,
+        min(max(sizes) * min(_noise([*expected, *actual]), share), _LARGEST_NOISE),
+    )
+    return next((index for index in suspects if errors[index] > floor), None)
+
+
+def _noise(values: list[float]) -> float:
+    """The rounding noise of the narrowest format that holds every value exactly."""
+    import struct
+
+    for code, noise in _NOISE:
+        layout = struct.Struct(f"={len(values)}{code}")
+        try:
+            if list(layout.unpack(layout.pack(*values))) == values:
+                return noise
+        except OverflowError:
+            pass
+    return 0.0
+
+
 def nmse(expected: Sequence[float], actual: Sequence[float]) -> float:
     """The squared error over the squared size of `expected`, for finite numbers."""
     scale = max(map(abs, expected), default=0.0)
@@ -92,3 +200,22 @@ def nmse(expected: Sequence[float], actual: Sequence[float]) -> float:
     scaled = [value / scale for value in expected]
     ratio = math.dist(scaled, [value / scale for value in actual]) / math.hypot(*scaled)
     return ratio * ratio
+
+
+def _contrast(expected: Any, actual: Any) -> str:
+    """Two values in words. Of long text, only the part where it first differs is shown."""
+    from ast import literal_eval
+
+    right, got = (literal_eval(v) if isinstance(v, str) else v for v in (expected, actual))
+    where = ""
+    if isinstance(right, (str, bytes)) and type(got) is type(right) and len(right) + len(got) > 80:
+        pairs = enumerate(zip(right, got))
+        start = next((i for i, (a, b) in pairs if a != b), min(len(right), len(got)))
+        right, got, where = right[start : start + 20], got[start : start + 20], f"from {start} on "
+    return f"{where}is {_brief(got)}, the baseline's {_brief(right)}"
+
+
+def _brief(value: object) -> str:
+    # Python refuses to write an integer of thousands of digits in decimal.
+    text = hex(value) if isinstance(value, int) and value.bit_length() > 256 else ascii(value)
+    return text if len(text) <= 100 else f"{text[:48]}...{text[-48:]}"

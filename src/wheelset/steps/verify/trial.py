@@ -72,7 +72,7 @@ class Trial:
             self.end(*crashes.explain(self.runner, self.place, run, action, imports))
             return
         if action == "check":
-            self.numbers = {n: list(map(float, t.split())) for n, t in run.answer.numbers.items()}
+            self.numbers = run.answer.numbers
         self.done.append(action)
         self._inspect(run)
         self._confirm_choice(run.traces)

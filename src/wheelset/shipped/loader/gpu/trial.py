@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 
 
-def run(job: Mapping[str, Any]) -> dict[str, list[float]]:
+def run(job: Mapping[str, Any]) -> dict[str, list[Any]]:
     sys.path += [entry for entry in job["path"] if entry not in sys.path]
     if job["site"]:
         importlib.import_module("site").main()
@@ -40,7 +40,7 @@ def run(job: Mapping[str, Any]) -> dict[str, list[float]]:
     return numbers
 
 
-def _check(path: str) -> dict[str, list[float]]:
+def _check(path: str) -> dict[str, list[Any]]:
     spec: Any = importlib.util.spec_from_file_location("wheelset_check", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
