@@ -8,6 +8,7 @@
 #   "cibuildwheel>=4.4,<5",
 #   "delocate>=0.13; sys_platform == 'darwin'",
 #   "delvewheel>=1.13; sys_platform != 'darwin'",
+#   "docutils>=0.22",
 #   "filelock>=3.16",
 #   "iced-x86>=1.21",
 #   "jinja2>=3.1",
@@ -24,7 +25,7 @@
 #   "rich>=14",
 #   "shtab>=1.7",
 #   "tomlkit>=0.13",
-#   "twine>=6.2",
+#   "trove-classifiers>=2026.9",
 #   "uv>=0.14",
 #   "variantlib>=0.2.2,<0.3",
 # ]

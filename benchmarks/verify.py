@@ -29,7 +29,7 @@ from measure import row
 from wheelset.planning import catalogue
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify import runtimes, targets
-from wheelset.steps.verify.subject import Subject
+from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import host
 
 RUNS = 3
@@ -79,7 +79,7 @@ def measure(work: Callable[[], None]) -> tuple[float, float]:
 
 def compare(wheel: Path, check: Path, runs: int) -> None:
     entries = catalogue.builtin()
-    suited = targets.suited(entries, Subject.read(wheel))
+    suited = targets.suited(entries, WheelSet.read(wheel))
     names = [name for name in suited if not entries.targets[name].backend]
     works = {
         "wheelset": partial(with_wheelset, wheel, check, names),

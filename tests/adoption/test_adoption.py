@@ -38,7 +38,7 @@ def test_it_releases_from_config_alone(name, table):
 
     release = release_json.read(root / "dist")
     (family,) = release.families
-    assert not release.unproven
+    assert not release.blockers
     passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
     if "x86-64-v2-avx" not in family.wheels.left_out:
         assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"

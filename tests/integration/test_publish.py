@@ -160,6 +160,7 @@ def test_a_file_that_arrived_is_not_sent_again_when_the_answer_is_lost(publish, 
     server.after = lambda name: 502
     publish("--retries=0")
     assert_complete(server, dist)
+    assert len(server.uploads) == FILES
 
 
 def test_the_core_waits_until_the_index_lists_its_backends(publish, server, dist):
@@ -227,9 +228,13 @@ BAD_README = b"Metadata-Version: 2.1\nName: sample\nVersion: 1.0\n\n`unclosed\n"
             lambda d: replace_core(d, members={"big": os.urandom(1 << 20)}),
             "over the limit of 1 MiB",
         ),
-        (lambda d: replace_core(d, members={"sample-1.0.dist-info/METADATA": BAD_README}), "twine"),
+        (
+            lambda d: replace_core(d, members={"sample-1.0.dist-info/METADATA": BAD_README}),
+            "render",
+        ),
+        (lambda d: edit_record(d, families=[]), "has no audit and no test result"),
     ],
-    ids=["failed", "untested", "changed", "missing", "tag", "size", "description"],
+    ids=["failed", "untested", "changed", "missing", "tag", "size", "description", "no results"],
 )
 def test_an_unfit_release_is_refused_before_any_upload(publish, server, dist, plant, reason):
     plant(dist)

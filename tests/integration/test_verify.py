@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify import matrix
 from wheelset.steps.verify.options import Options
-from wheelset.steps.verify.subject import Subject
+from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import files, host
 
 pytestmark = [pytest.mark.compiler, user.needs_linux, user.needs_x86]
@@ -66,7 +67,7 @@ def verify(wheel, environment, tmp_path_factory):
             check=check and scratch / "check.py",
         )
         options = dataclasses.replace(options, **changes)
-        verdict = matrix.verify(Subject.read(path), options, environment, scratch / "runs")
+        verdict = matrix.verify(WheelSet.read(path), options, environment, scratch / "runs")
         return {(cell.variant, cell.target): cell for cell in verdict.cells}
 
     return run
@@ -328,3 +329,114 @@ def test_a_skipped_target_stops_a_release(tmp_path):
     verdict["cells"] = [cell for cell in verdict["cells"] if cell["target"] == "native"]
     path.write_text(json.dumps(record))
     assert "qemu:Nehalem" in user.release(project, code=1).stderr
+
+
+def test_a_result_that_is_only_wrong_in_its_last_bit_fails(verify):
+    body = "return {'hash': 2**63 + (sample.level() != 'x86-64'), 'same': [b'a', '\\xe9', True]}"
+    cells = verify(check_of(body), tolerance={"*": 1.0})
+    assert statuses(cells) == {(V1, "native"): "passed", (V2, "native"): "failed"}
+    assert "'hash'[0] is 9223372036854775809" in cells[V2, "native"].reason
+
+
+def with_extension(wheel, folder, name, code, suffix=".abi3.so"):
+    """The wheel with one more extension module, in which `code` runs at load."""
+    source, module = folder / "extra.c", folder / "extra.so"
+    source.write_text(f"__attribute__((constructor)) static void start(void) {{ {code} }}")
+    include = sysconfig.get_path("include")
+    sources = [source, projects.SAMPLE / "module.c", projects.SAMPLE / "kernel.c"]
+    user.run("cc", "-shared", "-fPIC", f"-I{include}", f"-DNAME={name}", *sources, "-o", module)
+    contents = wheels.unpack(wheel, folder / "unpacked") | {f"sample/{name}{suffix}": module}
+    wheels.pack(folder / wheel.name, contents)
+    return folder / wheel.name
+
+
+def test_an_extension_that_the_check_leaves_out_is_imported_too(verify, wheel, tmp_path):
+    broken = with_extension(wheel, tmp_path, "_b", "extern int absent; absent = 1;", ".so")
+    for cell in verify(path=broken).values():
+        assert cell.status == "failed"
+        assert cell.reason.startswith("importing sample._b raised ImportError")
+    assert verify(path=broken, skip_imports=["*._b"])[V2, "native"].status == "passed"
+
+
+@on_qemu
+def test_extensions_are_imported_even_where_the_checks_dependency_cannot_run(
+    verify, wheel, environment, tmp_path
+):
+    broken = with_extension(wheel, tmp_path, "_b", '__asm__ volatile("vzeroupper");')
+    verify(None, path=broken)
+    (site,) = environment.glob("lib/*/site-packages")
+    (site / "picky.py").write_text(
+        "import os\nif 'core2duo' in os.environ['WHEELSET_VERIFY']: raise RuntimeError('too old')"
+    )
+    cell = verify(f"import picky\n{projects.CHECK}", ["qemu:core2duo"], broken)[V1, "qemu:core2duo"]
+    assert cell.status == "failed"
+    assert "importing sample._b crashed with SIGILL" in cell.reason
+
+
+SET_MXCSR = "__builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | %s);"
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        (SET_MXCSR % 0x8000, "flushed to zero"),
+        (SET_MXCSR % 0x40, "flushed to zero"),
+        (SET_MXCSR % 0x6000, "rounded to nearest"),
+        ('short word = 0x27F; __asm__ volatile("fldcw %0" : : "m"(word));', "x87"),
+    ],
+    ids=["FTZ", "DAZ", "rounding", "x87"],
+)
+def test_an_import_that_changes_the_floating_point_mode_fails(verify, wheel, tmp_path, code, words):
+    broken = with_extension(wheel, tmp_path, "_b", code)
+    for check in (None, f"import sample._b\n{projects.CHECK}"):
+        cell = verify(check, path=broken)[V1, "native"]
+        assert cell.status == "failed"
+        assert cell.reason.startswith("importing sample._b changed the floating-point mode")
+        assert words in cell.reason
+
+
+def test_the_mode_may_be_changed_by_a_dependency_but_not_by_a_library_of_the_package(
+    verify, wheel, tmp_path
+):
+    broken = with_extension(wheel, tmp_path, "other", SET_MXCSR % 0x8000, ".bin")
+    shutil.copy(tmp_path / "extra.so", tmp_path / "other.so")
+    check = f"import sys; sys.path.append({str(tmp_path)!r}); import other\n{projects.CHECK}"
+    assert verify(check)[V1, "native"].status == "passed"
+    body = "__import__('ctypes').CDLL(sample.__path__[0] + '/other.bin'); return {'a': [1]}"
+    assert "floating-point mode" in verify(check_of(body), path=broken)[V1, "native"].reason
+
+
+READS_ITS_SOURCE = {
+    "config": CONFIG,
+    "commands": ["""echo "KERNEL = '$PWD/kernel.c'" >> src/NAME_/__init__.py"""],
+    "files": {"check.py": check_of("return {'a': len(open(sample.KERNEL).read())}")},
+}
+
+
+def test_a_release_that_reads_its_source_copy_fails_and_says_so_once(tmp_path):
+    project = projects.make(tmp_path, **READS_ITS_SOURCE)
+    message = user.release(project, code=1).stderr
+    assert f"{V1} on native, {V2} on native: check raised FileNotFoundError" in message
+    assert message.count("is hidden, since the wheel was built there") == 1
+
+
+def test_any_wheel_that_reads_its_source_tree_fails(tmp_path):
+    if user.run("unshare", "-Urm", "true", code=None).returncode:
+        pytest.skip("needs user namespaces")
+    project = projects.make(tmp_path / "a project", **READS_ITS_SOURCE)
+    build = "import backend; print(backend.build_wheel('.'))"
+    name = user.run(sys.executable, "-c", build, cwd=project).stdout.strip()
+    arguments = ["verify", name, "--target=native", "--check=check.py"]
+    said = user.wheelset(*arguments, cwd=project, code=1).stdout
+    assert f"No such file or directory: '{project}/kernel.c'" in said
+    (project / "check.py").write_text("from helper import check")
+    (project / "helper.py").write_text(check_of("return {'a': sample.total(5)}"))
+    user.wheelset(*arguments, cwd=project, env={"TMPDIR": str(project / "src")})
+
+
+def test_a_pass_is_not_reused_once_a_variable_has_changed(tmp_path):
+    suite = {"suite.py": "import os; os.environ['EASY']"}
+    config = CONFIG + '\ntest = "python {project}/suite.py"'
+    project = projects.make(tmp_path, config=config, files=suite)
+    user.release(project, env={"EASY": "1"})
+    assert user.release(project, code=1).stderr.count("KeyError: 'EASY'") == 1

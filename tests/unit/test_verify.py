@@ -3,14 +3,19 @@ import shlex
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from wheelset.formats import wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
+from wheelset.formats.results.verify import Cell, describe_failures
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.steps.verify import copies, opinion, runtimes, syscalls
-from wheelset.steps.verify.runs import Trace
-from wheelset.steps.verify.subject import Subject
+from wheelset.steps.verify import build_dirs, cases, copies, cross_check, judge, runtimes, syscalls
+from wheelset.steps.verify.cases import Outcome, Probe, Verdict
+from wheelset.steps.verify.options import Options
+from wheelset.steps.verify.runs import Run
+from wheelset.steps.verify.wheel_set import WheelSet
+from wheelset.system import process
 from wheelset.system.errors import BadWheelError
 
 
@@ -42,8 +47,8 @@ def test_a_fault_is_found_in_the_latest_mapping():
 
 def test_cpufeature_is_read_with_what_the_system_enabled():
     flags = {"AVX": True, "AVX2": True, "OS_AVX": False, "SSE3": True}
-    assert opinion.disputed({"sse3"}, flags) == []
-    assert opinion.disputed({"avx"}, flags) == ["sse3", "avx"]
+    assert cross_check.disputed_features({"sse3"}, flags) == []
+    assert cross_check.disputed_features({"avx"}, flags) == ["sse3", "avx"]
 
 
 def test_every_level_that_qemu_can_run_has_a_target():
@@ -57,7 +62,7 @@ def test_every_level_that_qemu_can_run_has_a_target():
             assert set(target.lacks) <= known.keys() - set(entries.level_features(target.level))
 
 
-FAST, GPU = "_wheelset_p/variants/fast/p/libk.so", "_wheelset_p_cuda/cuda/p/libk.so"
+FAST, GPU = "p/libk.so.fast-copy", "_wheelset_p_cuda/cuda/p/libk.so"
 MANIFEST = Manifest(
     name="p", version="1", build="0", package="p", folder="_wheelset_p", arch="x86_64",
     features={}, levels={"base": [], "fast": ["avx"]}, aliases={}, common=Layer(),
@@ -71,11 +76,15 @@ MANIFEST = Manifest(
 )  # fmt: skip
 
 
-def write_wheel(folder, name, members, requires=()):
+def trace(cpu, *mapped, gpu=None, escaped=()):
+    return {"cpu": cpu, "gpu": gpu, "mapped": mapped, "used": mapped, "escaped": escaped}
+
+
+def write_wheel(folder, name, members, requires=(), tag="py3-none-manylinux2014_x86_64"):
     metadata = "".join(f"Requires-Dist: {each}\n" for each in requires).encode()
     info = {f"{name}-1.dist-info/WHEEL": b"", f"{name}-1.dist-info/METADATA": metadata}
-    path = folder / f"{name}-1-py3-none-linux_x86_64.whl"
-    wheels.pack(path, dict.fromkeys(members, b"") | info)
+    path = folder / f"{name}-1-{tag}.whl"
+    wheels.pack(path, dict.fromkeys(members, b"PyInit_bare\0") | info)
     return path
 
 
@@ -102,34 +111,215 @@ def core(tmp_path):
     ],
 )
 def test_only_the_chosen_copy_may_be_mapped(cpu, gpu, mapped, words):
-    wrong = copies.wrong_copy(MANIFEST, Trace(cpu, {"variant": gpu}, mapped=frozenset(mapped)))
+    wrong = copies.wrong_copy(MANIFEST, trace(cpu, *mapped, gpu=gpu))
     assert wrong is None if words is None else words in wrong
 
 
 def test_shared_code_is_no_evidence_for_a_variant(core):
-    subject = Subject.read(core)
+    found = WheelSet.read(core)
     for variant, own in [("fast", FAST), ("base", "p/libk.so")]:
-        assert copies.used(subject, variant, [Trace(variant, mapped=frozenset([own]))])
-        shared = Trace(variant, mapped=frozenset(["p/libother.so"]))
-        assert not copies.used(subject, variant, [shared])
+        assert copies.used(found, variant, [trace(variant, own)])
+        shared = trace(variant, "p/libother.so")
+        assert not copies.used(found, variant, [shared])
 
 
 def test_a_backend_wheel_counts_only_if_it_is_of_this_release(core, tmp_path):
     write_wheel(tmp_path, "p_cuda", ["_wheelset_p_cuda/other-stamp"])
-    assert Subject.read(core).backends == {}
+    assert WheelSet.read(core).backends == {}
     write_wheel(tmp_path, "p_cuda", ["_wheelset_p_cuda/stamp"], ["p==1", "cupy"])
-    subject = Subject.read(core)
-    assert [subject.dependencies(wheel) for wheel in subject.wheels] == [["numpy"], ["cupy"]]
+    found = WheelSet.read(core)
+    assert [found.dependencies(wheel) for wheel in found.all] == [["numpy"], ["cupy"]]
 
 
 def test_packages_and_extensions_are_found_in_any_wheel(tmp_path):
-    members = ["a/__init__.py", "a/b/_c.abi3.so", "a.libs/libz.so.1", "a/libx.so", "tests/x.py"]
+    members = [
+        "a/__init__.py",
+        "a/b/_c.abi3.so",
+        "a.libs/libz.so.1",
+        "a/libx.so",
+        "a/bare.so",
+        "tests/x.py",
+    ]
     members += ["space/d/__init__.py", "_top.cpython-311-x86_64-linux-gnu.so"]
-    subject = Subject.read(write_wheel(tmp_path, "a", members))
-    assert subject.packages == ["_top", "a", "space.d"]
-    assert set(subject.imports) == {"_top", "a", "space.d", "a.b._c"}
+    found = WheelSet.read(write_wheel(tmp_path, "a", members))
+    assert found.packages == ["_top", "a", "space.d"]
+    assert found.imports(None) == ["_top", "a", "space.d", "a.b._c", "a.bare"]
+    assert found.imports(None, ["a.b*"]) == ["_top", "a", "space.d"]
 
 
 def test_a_wheel_with_a_bad_name_is_refused(tmp_path):
     with pytest.raises(BadWheelError, match="not a valid wheel"):
-        Subject.read(write_wheel(tmp_path, "a", []).rename(tmp_path / "a.zip"))
+        WheelSet.read(write_wheel(tmp_path, "a", []).rename(tmp_path / "a.zip"))
+
+
+@pytest.mark.parametrize(
+    ("tag", "pairs"),
+    [
+        ("py3-none-manylinux_2_34_x86_64", True),
+        ("py3-none-linux_x86_64", True),
+        ("py3-none-manylinux_2_17_aarch64", False),
+        ("py3-none-musllinux_1_2_x86_64", False),
+        ("cp312-cp312-manylinux2014_x86_64", False),
+    ],
+)
+def test_a_backend_pairs_with_its_core_whatever_glibc_it_needs(core, tmp_path, tag, pairs):
+    write_wheel(tmp_path, "p_cuda", ["_wheelset_p_cuda/stamp"], tag=tag)
+    assert bool(WheelSet.read(core).backends) == pairs
+
+
+def change_manifest(core, **changes):
+    source = replace(MANIFEST, **changes).source()
+    contents = wheels.unpack(core, core.parent / "again")
+    wheels.pack(core, contents | {"_wheelset_p/manifest.py": source})
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"levels": {}}, "unknown level 'fast'"), ({"variants": []}, "is empty")]
+)
+def test_a_manifest_that_contradicts_itself_is_refused(core, change, words):
+    change_manifest(core, **change)
+    with pytest.raises(BadWheelError, match=words):
+        WheelSet.read(core)
+
+
+TARGETS = catalogue.builtin().targets
+AVX = frozenset(["avx"])
+GPU_REPORT = {"devices": [{"index": 0, "name": "H100", "kind": "discrete", "memory": 1}]}
+
+
+@pytest.fixture
+def family(core, tmp_path):
+    write_wheel(tmp_path, "p_cuda", ["_wheelset_p_cuda/stamp"])
+    return WheelSet.read(core)
+
+
+def planned(family, name, **probe):
+    return cases.plan(family, {name: Probe(TARGETS[name], **probe)}, runs_natively=True)
+
+
+def test_this_machine_runs_every_variant_and_leaves_the_best_to_the_loader(family):
+    found = planned(family, "native", features=AVX)
+    assert [(c.variant, c.level, c.skip) for c in found] == [
+        ("base", "base", None),
+        ("fast", None, None),
+    ]
+    base, fast = planned(family, "native", features=frozenset())
+    assert (base.level, fast.skip) == (None, "this CPU lacks avx")
+
+
+def test_the_baseline_runs_as_a_reference_and_is_reported_only_if_it_fails(family):
+    reference, emulated = outcomes = list(map(Outcome.of, planned(family, "qemu:Haswell")))
+    assert cases.first(family, outcomes) is reference
+    emulated.variant, emulated.traces = "fast", [trace("fast", FAST)]
+    options = Options(catalogue=catalogue.builtin(), targets=[], timeout=1)
+
+    def cells():
+        found = judge.cells(family, options, outcomes, "", "")
+        return [(cell.variant, cell.target, cell.status) for cell in found]
+
+    assert cells()[:2] == [("fast", "qemu:Haswell", "passed"), ("base", "none", "untested")]
+    reference.settle(Verdict("failed", "it crashed"))
+    assert cells()[0] == ("base", "native", "failed")
+
+
+def test_a_variant_that_ran_nowhere_is_forced_onto_an_emulator_that_can_run_it(family):
+    outcomes = [Outcome.of(planned(family, f"qemu:{n}")[1]) for n in ("Nehalem", "Haswell")]
+    for outcome in outcomes:
+        outcome.variant, outcome.done = "base", ["check"]
+    assert cases.fallbacks(family, outcomes) == []
+    outcomes[1].features = AVX
+    (forced,) = cases.fallbacks(family, outcomes)
+    assert (forced.target_name, forced.variant, forced.level) == ("qemu:Haswell", "fast", "fast")
+
+
+def test_the_tests_run_once_for_each_variant_and_natively_if_they_can(family):
+    native = list(map(Outcome.of, planned(family, "native", features=frozenset())))
+    emulated = [Outcome(planned(family, "qemu:Haswell")[1], v) for v in ("base", "fast", "fast")]
+    assert cases.to_test([*emulated, *native]) == [emulated[1], native[0]]
+
+
+def test_a_gpu_target_runs_each_backend_of_its_api_that_can_be_installed(core, tmp_path):
+    (cuda,) = MANIFEST.backends
+    older = replace(cuda, name="cuda-12", variants=[Variant("cuda-12", "base", Layer())])
+    change_manifest(core, backends=[cuda, older])
+    write_wheel(tmp_path, "p_cuda", ["_wheelset_p_cuda/stamp"])
+    both = WheelSet.read(core)
+    found = planned(both, "cuda", gpu=GPU_REPORT)[1:]
+    assert [(c.backend, c.device, c.skip) for c in found] == [
+        ("cuda", "H100", None),
+        ("cuda-12", "H100", None),
+    ]
+    too_new = planned(both.installable(lambda wheel: False), "cuda", gpu=GPU_REPORT)[1]
+    assert "needs a newer system" in too_new.skip
+
+
+def run_of(machine=None, code=0, traces=()):
+    machine = machine and {"error": "", **machine}
+    result = process.Result(code, "the output")
+    return Run(
+        result=result, seconds=0, timeout=1, machine=machine, answer={}, module=None, crash=None,
+        traces=traces,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("machine", "words"),
+    [
+        (None, "Python does not start here"),
+        ({"features": ["sse4.1"]}, "should lack sse4.1"),
+        ({"features": [], "error": "no CPUID"}, "no CPUID"),
+    ],
+)
+def test_a_target_that_is_not_what_it_claims_is_untested(family, machine, words):
+    case = planned(family, "qemu:core2duo")[1]
+    verdict = judge.target(case, run_of(machine), catalogue.builtin())
+    assert verdict.status == "untested" and words in verdict.reason
+
+
+def test_wrong_results_fail_a_case_that_would_else_be_untested(family):
+    base, fast = outcomes = list(map(Outcome.of, planned(family, "native", features=AVX)))
+    fast.results = {"a": [2]}
+    fast.settle(judge.processes(family, [trace("fast", FAST, escaped=["tool"])]))
+    assert fast.verdict.status == "untested"
+    assert "the baseline gave no numbers" in judge.results(family, outcomes, {})[1].reason
+    base.results = {"a": [1]}
+    for outcome, verdict in zip(outcomes, judge.results(family, outcomes, {}), strict=True):
+        outcome.settle(verdict)
+    assert (base.verdict, fast.verdict.status) == (None, "failed")
+
+
+def test_tests_pass_only_if_they_succeed_in_the_python_under_test():
+    assert judge.tests(run_of(traces=[trace("base")])) is None
+    assert "never started" in judge.tests(run_of()).reason
+    assert judge.tests(run_of(code=3)).reason == "the test command exited with 3\nthe output"
+
+
+def test_one_error_is_shown_once_whatever_ran_into_it():
+    def cell(variant, run, error):
+        return Cell(variant, "native", "failed", f"run-{run}/t.py: {error}\n1 failed in 0.{run}s")
+
+    cells = [cell("v1", 1, "assert 6 == 5"), cell("v2", 22, "assert 6 == 5")]
+    others = [cells[0], cell("v3", 3, "assert 7 == 5")]
+    same, other = describe_failures([("a", cells), ("b", others)])
+    assert same.startswith("a: v1 on native, v2 on native; b: v1 on native: run-1/t.py: assert 6")
+    assert other.startswith("b: v3 on native: ")
+
+
+def test_only_source_trees_that_a_wheel_names_are_hidden(tmp_path):
+    for tree in ("my project", "flagged", "unnamed"):
+        (tmp_path / tree).mkdir()
+        (tmp_path / tree / "CMakeLists.txt").touch()
+    path = write_wheel(tmp_path, "a", [])
+    text = (
+        f"\0{tmp_path}/my project/kernels/%s\0/usr/lib\0{tmp_path}/gone\0-I{tmp_path}/flagged -O2"
+    )
+    wheels.pack(path, wheels.unpack(path, tmp_path / "unpacked") | {"a.so": text.encode()})
+    assert build_dirs.named_by([path]) == [tmp_path / "flagged", tmp_path / "my project"]
+
+
+def test_build_directories_come_back_even_after_a_killed_run(tmp_path):
+    source, stash = tmp_path / "source", tmp_path / "stash"
+    (stash / "source" / "kept").mkdir(parents=True)
+    with build_dirs.moved_away([source, tmp_path / "absent"], stash):
+        assert not source.exists()
+    assert (source / "kept").exists() and not stash.exists()

@@ -30,7 +30,7 @@ def install_pythons(workspace: Workspace) -> None:
     from uv import find_uv_bin
 
     from wheelset.steps.verify import runtimes
-    from wheelset.steps.verify.subject import Subject
+    from wheelset.steps.verify.wheel_set import Wheel
 
     platform = workspace.plan.platforms.get(host.platform())
     if platform is None:
@@ -41,7 +41,7 @@ def install_pythons(workspace: Workspace) -> None:
         "UV_PYTHON_BIN_DIR": str(host.tools_folder() / "bin"),
     }
     for family in workspace.result(merge, Merged).families:
-        wheel = Subject.read(workspace.folder(merge) / family.core).core
+        wheel = Wheel.read(workspace.folder(merge) / family.core)
         try:
             runtimes.find(wheel, workspace.scratch("pythons"))
         except runtimes.Unavailable:

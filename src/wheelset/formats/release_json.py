@@ -1,16 +1,20 @@
 """`dist/release.json`: what a release holds, how it was built, and what was found."""
 
+import json
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 from packaging.utils import canonicalize_name
 
 from wheelset.formats.results.audit import WheelAudit
 from wheelset.formats.results.build import WheelFamily
-from wheelset.formats.results.verify import Cell
+from wheelset.formats.results.verify import NO_TARGET, Cell, Settings, describe_failures
 from wheelset.system.errors import UsageError
+
+T = TypeVar("T")
 
 FORMAT = 1
 FILENAME = "release.json"
@@ -44,17 +48,33 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
     wheels: WheelFamily
     audits: list[WheelAudit]
     cells: list[Cell]
+    targets: list[str] = []
+    """The planned targets. Each must have a cell."""
+    settings: Settings | None = None
+    """Those of `cells`. Releases of wheelset 0.1.0 did not record them."""
     joined: dict[str, list[Cell]] = {}
-    """Results from other machines, by the name of the file that they came in."""
+    """Results from other machines, by the name of their file and a hash of their content."""
+    joined_settings: dict[str, Settings] = {}
+    """Those of each joined result, by the same key."""
+
+    def shortfall(self, key: str) -> str | None:
+        """Why a joined result's passes do not count, if they do not. Its failures always do."""
+        theirs = self.joined_settings.get(key, Settings())
+        return theirs.shortfall(self.settings) if self.settings else None
+
+    def _counted(self) -> Iterator[tuple[str | None, Cell]]:
+        """Each cell that counts, with the key of the result that it was joined in."""
+        yield from ((None, cell) for cell in self.cells)
+        for key, cells in self.joined.items():
+            is_enough = not self.shortfall(key)
+            yield from ((key, cell) for cell in cells if is_enough or cell.status == "failed")
 
     @property
     def all_cells(self) -> list[Cell]:
-        elsewhere = [
-            msgspec.structs.replace(cell, target=f"{cell.target} ({name})")
-            for name, cells in self.joined.items()
-            for cell in cells
+        return [
+            msgspec.structs.replace(cell, target=f"{cell.target} ({key})") if key else cell
+            for key, cell in self._counted()
         ]
-        return self.cells + elsewhere
 
     @property
     def timings(self) -> dict[str, dict[str, float]]:
@@ -72,6 +92,41 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
         ran = {cell.variant for cell in self.all_cells if cell.status != "untested"}
         return [variant.name for variant in self.wheels.variants if variant.name not in ran]
 
+    @property
+    def untested_targets(self) -> dict[str, str]:
+        """The CPU targets that could not run, each with the reason.
+
+        A target is excused if a dependency cannot run there, since no user can either. `native` is
+        no particular CPU: it stands for the variants that it runs, which `untested` covers.
+        """
+        settled = {"native", NO_TARGET} | {
+            cell.target
+            for _, cell in self._counted()
+            if cell.status != "untested" or cell.is_blocked_by_dependency
+        }
+        on_cpu = {variant.name for variant in self.wheels.variants if not variant.backend}
+        return {
+            cell.target: cell.reason.partition("\n")[0]
+            for cell in self.cells
+            if cell.variant in on_cpu and cell.target not in settled
+        }
+
+    def missing(self) -> Iterator[str]:
+        """The results that are absent. An untested cell is present, since it has a reason."""
+        audited = {audit.wheel for audit in self.audits}
+        yield from (f"{name} was not audited" for name in self.filenames if name not in audited)
+        if not self.cells or not self.wheels.variants:
+            yield f"{self.wheels.core} was not verified"
+            return
+        targets, variants = {c.target for c in self.cells}, {c.variant for c in self.cells}
+        absent = [f"the target {name}" for name in self.targets if name not in targets]
+        absent += [f"the variant {v.name}" for v in self.wheels.variants if v.name not in variants]
+        yield from (f"{self.wheels.core}: {each} was planned, but has no result" for each in absent)
+
+    @property
+    def filenames(self) -> list[str]:
+        return [self.wheels.core, *self.wheels.backends.values()]
+
 
 class Release(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
@@ -85,41 +140,91 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     """What the gate itself found, besides failed audits and cells."""
     notes: list[str] = []
     allow_untested: list[str] = []
+    refusals: list[str] = []
+    """Why the configured index would turn files away. `publish` decides afresh, for its own."""
 
     @property
     def failures(self) -> list[str]:
-        """Why the release does not pass. Empty if it does."""
-        return list(dict.fromkeys(self._failures()))
+        """Why the release fails the gate."""
+        audits = (audit for family in self.families for audit in family.audits)
+        found = [
+            *self.problems,
+            *self._missing(),
+            *(failure for audit in audits for failure in audit.failures),
+            *describe_failures((family.platform, family.all_cells) for family in self.families),
+        ]
+        return list(dict.fromkeys(found))
 
-    def _failures(self) -> Iterator[str]:
-        yield from self.problems
+    def _missing(self) -> Iterator[str]:
+        if not self.families:
+            yield "the release has no audited and verified wheel"
+        listed = {each.path for each in self.artifacts if each.role in ("core", "backend")}
+        tested = {name for family in self.families for name in family.filenames}
+        yield from (f"{name} has no audit and no test result" for name in sorted(listed - tested))
+        yield from (f"{name} is not among the artifacts" for name in sorted(tested - listed))
         for family in self.families:
-            for audit in family.audits:
-                yield from audit.failures
-            for cell in family.all_cells:
-                if cell.status == "failed":
-                    yield f"{family.platform}: {cell.variant} on {cell.target}: {cell.reason}"
+            yield from family.missing()
 
     @property
-    def unproven(self) -> list[str]:
-        """What stands between a release that passed and publishing it."""
-        return [
-            f"{variant.name} in {family.wheels.core} ran nowhere"
-            for family in self.families
-            for variant in family.wheels.variants
-            if variant.name in family.untested
-            and not {variant.name, variant.backend} & set(self.allow_untested)
-        ]
+    def untested(self) -> list[str]:
+        """What did not run and `allow-untested` does not name. Each blocks publishing."""
+        found = []
+        for family in self.families:
+            core, untested = family.wheels.core, family.untested
+            found += [
+                f"{variant.name} in {core} ran nowhere"
+                for variant in family.wheels.variants
+                if variant.name in untested
+                and not self._allows(family, variant.name)
+                and not (variant.backend and self._allows(family, variant.backend))
+            ]
+            by_reason: dict[str, list[str]] = {}
+            for target, reason in family.untested_targets.items():
+                if not self._allows(family, target):
+                    by_reason.setdefault(reason, []).append(target)
+            found += [f"{core} did not run on {' '.join(t)}: {why}" for why, t in by_reason.items()]
+        return found
+
+    def _allows(self, family: FamilyRecord, name: str) -> bool:
+        """An entry is a name or glob, which holds everywhere unless `PLATFORM/` is before it."""
+        globs = (entry.removeprefix(f"{family.platform}/") for entry in self.allow_untested)
+        return any(fnmatchcase(name, glob) for glob in globs)
+
+    @property
+    def blockers(self) -> list[str]:
+        """What keeps a release without failures from being published."""
+        return [*self.untested, *self.refusals]
+
+
+UNTESTED_ADVICE = (
+    "Run `wheelset verify --output` on a machine that can, and add the file with `wheelset release "
+    "--join`; or name the variant or target in `allow-untested`, as NAME or PLATFORM/NAME."
+)
 
 
 def read(dist: Path) -> Release:
     path = dist / FILENAME
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist; make a release first")
+    stored = load(path, dict[str, object], "is damaged")
+    number = stored.get("format")
+    if type(number) is not int or number < FORMAT:
+        raise UsageError(f"{path} is damaged: `format` is {number!r}, not the number {FORMAT}")
+    if number > FORMAT:
+        raise UsageError(f"{path} has format {number}; upgrade wheelset")
     try:
-        stored = msgspec.json.decode(path.read_bytes(), type=dict[str, object])
-        if stored.get("format") != FORMAT:
-            raise UsageError(f"{path} has format {stored.get('format')}; upgrade wheelset")
         return msgspec.convert(stored, Release)
-    except FileNotFoundError:
-        raise UsageError(f"{path} does not exist; make a release first") from None
-    except msgspec.DecodeError as error:
+    except msgspec.ValidationError as error:
         raise UsageError(f"{path} is damaged: {error}") from None
+
+
+def load(path: Path, kind: type[T], complaint: str) -> T:
+    """Read a JSON file, also one that an editor or PowerShell saved with a BOM or as UTF-16."""
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), kind)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} {complaint}: {error}") from None
+    except RecursionError:
+        raise UsageError(f"{path} {complaint}: it is nested too deeply") from None

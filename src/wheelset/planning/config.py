@@ -107,12 +107,19 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         str | None, doc("The project's test command, run on each variant; may use `{project}`.")
     ] = None
     test_requires: Annotated[Names, doc("Packages that `check` and `test` need.")] = ()
+    skip_imports: Annotated[
+        Names, doc("Globs of extension modules that `verify` leaves to the package to import.")
+    ] = ()
     targets: Annotated[Names, doc("Test targets. Default: all that fit the platform.")] = ()
     timeout: Annotated[
         float, Meta(gt=0), doc("Seconds for one run of `check`; `test` gets ten times as long.")
     ] = 120
     allow_untested: Annotated[
-        Names, doc("Variants that may be published although they ran nowhere.")
+        Names,
+        doc(
+            "Variants and CPU targets that need not have run before publishing. `PLATFORM/NAME` "
+            "holds on one platform only, and `qemu:*` means every emulated CPU."
+        ),
     ] = ()
     min_speedup: Annotated[
         Annotated[float, Meta(gt=0)] | None,

@@ -101,12 +101,17 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
     backend = partial(validation.resolve, "GPU backend", valid=entries.backends)
     platform = partial(validation.resolve, "platform", valid=entries.platforms)
 
-    def variant(given: str) -> str:
-        return backend(given) if validation.fold(given) in entries.backends else level(given)
-
     def target(given: str) -> str:
         is_model = given.startswith("qemu:")
         return given if is_model else validation.resolve("target", given, entries.targets)
+
+    def untested(given: str) -> str:
+        scope, slash, name = given.rpartition("/")
+        if not (name := name.strip()).startswith("qemu:"):
+            aliases = {alias: n for n, entry in entries.levels.items() for alias in entry.aliases}
+            known = [*entries.levels, *entries.backends, *entries.targets]
+            name = validation.resolve("variant or target", name, known, aliases)
+        return f"{platform(scope)}/{name}" if slash else name
 
     cpu = [name for name in config.cpu if validation.fold(name) != "default"]
     if len(cpu) < len(config.cpu):
@@ -119,7 +124,7 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         gpu=names.listed("gpu", config.gpu, backend),
         platforms=names.listed("platforms", config.platforms, platform),
         targets=names.listed("targets", config.targets, target),
-        allow_untested=names.listed("allow-untested", config.allow_untested, variant),
+        allow_untested=names.listed("allow-untested", config.allow_untested, untested),
         variants=names.keyed("variants", config.variants, level),
         backends={
             name: replace(options, cpu=names.listed(f"backends.{name}.cpu", options.cpu, level))

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from wheelset.planning import catalogue
+from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe
 from wheelset.shipped.loader.report import describe_device
@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    entries = catalogue.builtin()
-    machine = cpu.probe(msgspec.to_builtins(entries.features).get(cpu.architecture(), {}))
-    apis = [name for name, entry in entries.backends.items() if machine["os"] in entry.systems]
+    catalogue = builtin()
+    machine = cpu.probe(msgspec.to_builtins(catalogue.features).get(cpu.architecture(), {}))
+    apis = [name for name, entry in catalogue.backends.items() if machine["os"] in entry.systems]
     machine["gpu"] = probe.machine(apis)
     opinions = {each.api: each for each in cross_check.gather(arguments.python, machine["gpu"])}
     machine["second_opinions"] = {api: opinion.describe() for api, opinion in opinions.items()}
@@ -49,21 +49,21 @@ def run(arguments: argparse.Namespace) -> None:
         print(profile)
         return
     print(f"{machine['os']} on {machine['arch']}")
-    _show_cpu(entries, machine)
+    _show_cpu(catalogue, machine)
     print("GPUs:")
     for api, report in machine["gpu"].items():
         _show_api(api, report, opinions.get(api))
 
 
-def _show_cpu(entries: catalogue.Catalogue, machine: dict[str, Any]) -> None:
+def _show_cpu(catalogue: Catalogue, machine: dict[str, Any]) -> None:
     present = machine["cpu"]["features"]
     print(textwrap.fill(f"CPU features: {' '.join(present)}", 100, subsequent_indent="  "))
-    for level in entries.levels_of(machine["arch"]):
-        lacking = [name for name in entries.level_features(level) if name not in present]
+    for level in catalogue.levels_of(machine["arch"]):
+        lacking = [name for name in catalogue.level_features(level) if name not in present]
         print(f"  {level:<18}", f"lacks {', '.join(lacking)}" if lacking else "runs")
 
 
-def _show_api(api: str, report: dict[str, Any], opinion: cross_check.Opinion | None) -> None:
+def _show_api(api: str, report: dict[str, Any], opinion: cross_check.CrossCheck | None) -> None:
     lines = []
     for device in report.get("devices", ()):
         details = [f"{label}{device[key]}" for key, label in _DETAILS.items() if device.get(key)]

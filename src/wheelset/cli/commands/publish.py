@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("dist"),
         metavar="DIST",
-        help="the folder with release.json (default: dist)",
+        help="the directory with release.json (default: dist)",
     )
     parser.add_argument(
         "--index",

@@ -8,11 +8,12 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wheelset.planning.config import Config
 from wheelset.system.errors import GateError, UsageError
 
 if TYPE_CHECKING:
     from wheelset.formats.results.verify import Verified, WheelVerdict
-    from wheelset.steps.verify.subject import Subject
+    from wheelset.steps.verify.wheel_set import WheelSet
 
 
 EXAMPLES = """\
@@ -24,7 +25,7 @@ examples:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("wheel", type=Path, metavar="WHEEL", help="any wheel, or a release's dist folder")
+    add("wheel", type=Path, metavar="WHEEL", help="any wheel, or a release's dist directory")
     add(
         "--check",
         type=Path,
@@ -39,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a target of the catalogue, or qemu:MODEL; may be repeated (default: all that suit)",
     )
-    add("--test", metavar="COMMAND", help="a test command; {project} is a copy of this folder")
+    add("--test", metavar="COMMAND", help="a test command; {project} is a copy of this directory")
     add(
         "--requires",
         action="append",
@@ -53,20 +54,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_tolerance,
         metavar="NAME=NMSE",
-        help="the largest error for a name or glob of the check; may be repeated",
+        help="the largest error of the floats under a name or glob of the check; may be repeated",
+    )
+    add(
+        "--skip-import",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="a glob of extension modules to leave to the package to import; may be repeated",
     )
     add(
         "--timeout",
         type=_seconds,
-        default=60,
+        default=Config().timeout,
         metavar="SECONDS",
-        help="for one run of the check; the tests get ten times as long (default: 60)",
+        help="for one run of the check; the tests get ten times as long (default: %(default)g)",
     )
     add(
         "--find-links",
         action="append",
         default=[],
-        metavar="FOLDER",
+        metavar="DIRECTORY",
         help="look for dependencies here too; may be repeated",
     )
     add(
@@ -96,16 +104,16 @@ def _seconds(text: str) -> float:
 
 def run(arguments: argparse.Namespace) -> None:
     from wheelset.formats.results.verify import Verified
-    from wheelset.steps.verify.subject import read_all
+    from wheelset.steps.verify.wheel_set import read_all
     from wheelset.system import console, files
 
     console.start()
     if arguments.check and not arguments.check.is_file():
         raise UsageError(f"--check: {arguments.check} is not a file")
     if arguments.output and arguments.output.is_dir():
-        raise UsageError(f"--output: {arguments.output} is a folder; name a file")
-    subjects = read_all(arguments.wheel)
-    verified = Verified([_verify(subject, arguments) for subject in subjects])
+        raise UsageError(f"--output: {arguments.output} is a directory; name a file")
+    wheel_sets = read_all(arguments.wheel)
+    verified = Verified([_verify(wheels, arguments) for wheels in wheel_sets])
     if arguments.output:
         files.write(arguments.output, files.to_json(verified))
     if arguments.json:
@@ -115,34 +123,36 @@ def run(arguments: argparse.Namespace) -> None:
     _conclude(verified, are_named=bool(arguments.target))
 
 
-def _verify(subject: Subject, arguments: argparse.Namespace) -> WheelVerdict:
-    from wheelset.planning import catalogue
+def _verify(wheels: WheelSet, arguments: argparse.Namespace) -> WheelVerdict:
+    from wheelset.planning.catalogue import builtin
     from wheelset.shipped.loader import cpu
     from wheelset.steps.verify import matrix, standalone, targets
     from wheelset.steps.verify.options import Options
     from wheelset.system import console
 
-    entries, manifest = catalogue.builtin(), subject.manifest
-    names = targets.resolve(entries, arguments.target) or targets.suited(entries, subject)
-    targets.refuse_unknown_models(entries, names, subject.arch or cpu.architecture())
-    with tempfile.TemporaryDirectory(prefix="wheelset-", ignore_cleanup_errors=True) as folder:
-        work = Path(folder).resolve()
-        check = arguments.check or standalone.stored_check(subject, work)
+    catalogue, manifest = builtin(), wheels.manifest
+    names = targets.resolve(catalogue, arguments.target) or targets.suited(catalogue, wheels)
+    targets.refuse_unknown_models(catalogue, names, wheels.arch or cpu.architecture())
+    with tempfile.TemporaryDirectory(prefix="wheelset-", ignore_cleanup_errors=True) as directory:
+        work = Path(directory).resolve()
+        check = arguments.check or standalone.stored_check(wheels, work)
         options = Options(
-            catalogue=entries,
+            catalogue=catalogue,
             targets=names,
             timeout=arguments.timeout,
             check=check and check.resolve(),
             tolerance=(manifest.tolerance if manifest else {}) | dict(arguments.tolerance),
+            skip_imports=[*standalone.skipped_imports(wheels), *arguments.skip_import],
             test=arguments.test,
-            copy_project=standalone.copy_current_folder,
+            copy_project=standalone.copy_current_directory,
             requires=arguments.requires,
             find_links=arguments.find_links,
             use_installed=arguments.use_installed,
             every_variant=not arguments.target,
+            hidden=standalone.hide_build_directories(wheels, work),
         )
-        with console.step(f"verify {subject.core.path.name}", work / "log"):
-            return matrix.verify(subject, options, work / "environment", work / "runs")
+        with console.step(f"verify {wheels.core.path.name}", work / "log"):
+            return matrix.verify(wheels, options, work / "environment", work / "runs")
 
 
 def _describe(verdict: WheelVerdict) -> str:
@@ -157,8 +167,8 @@ def _describe(verdict: WheelVerdict) -> str:
         summary, _, details = cell.reason.partition("\n")
         place = f"{cell.target:<{target_width}}  {cell.variant:<{variant_width}}"
         lines.append(f"  {cell.status:<8}  {place}  {summary}")
-        if details and details not in told:
-            told.add(details)
+        if details and cell.fingerprint not in told:
+            told.add(cell.fingerprint)
             lines.append(textwrap.indent(details, " " * 12))
     if rest := [cell.variant for cell in verdict.cells if cell.target == NO_TARGET]:
         lines.append(f"  not run: {' '.join(rest)}")

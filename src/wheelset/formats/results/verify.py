@@ -1,12 +1,16 @@
-"""What `verify` found. This also stands in `release.json`.
+"""What `verify` found. This is also serialised into `release.json`.
 
 Every planned target and every shipped variant has at least one cell, so a result that is missing
 can be told from one that is untested.
 """
 
+import re
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 import msgspec
+
+from wheelset.shipped.loader.compare import DEFAULT_TOLERANCE
 
 Status = Literal["passed", "failed", "untested"]
 
@@ -14,6 +18,11 @@ AS_BUILT = "as-built"
 """The only variant of a wheel that has no loader."""
 NO_TARGET = "none"
 """The target in the cell of a variant that no planned target can run."""
+DEPENDENCY_CANNOT_RUN = ", a dependency, does not run on this CPU"
+"""Follows the dependency's name in the reason of such an untested cell."""
+
+# What differs between two runs that fail in the same way: paths, addresses, times and seeds.
+_INCIDENTAL = re.compile(r"\b(?:run|pytest)-\d+|\b0x[0-9a-f]{8,}|\b\d+\.\d+ ?s\b|seed[=: ]+\d+|=+")
 
 
 class Cell(msgspec.Struct, frozen=True):
@@ -31,6 +40,39 @@ class Cell(msgspec.Struct, frozen=True):
     timings: dict[str, float] = {}
     """Seconds per call of each benchmark. Only hardware is timed."""
 
+    @property
+    def is_blocked_by_dependency(self) -> bool:
+        return self.status == "untested" and DEPENDENCY_CANNOT_RUN in self.reason.split("\n")[0]
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for cells whose reasons differ only by the accidents of a run."""
+        return _INCIDENTAL.sub("", self.reason.replace(self.variant, ""))
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """What a pass means: the check that ran, and how strictly it was judged."""
+
+    check: str | None = None
+    """The SHA-256 of the check file, with Unix line endings."""
+    tolerance: dict[str, float] = {}
+    test: str | None = None
+    skip_imports: list[str] = []
+
+    def shortfall(self, required: "Settings") -> str | None:
+        """Why a pass with these settings proves less than one with the `required`, if it does."""
+        if required.check and self.check != required.check:
+            return "another check file" if self.check else "no check file"
+        # An added glob can take over any name, so it must be as strict as the strictest entry.
+        strictest = min([DEFAULT_TOLERANCE, *required.tolerance.values()])
+        for name in required.tolerance | self.tolerance:
+            value = self.tolerance.get(name)
+            if value is None or value > required.tolerance.get(name, strictest):
+                return f"another tolerance for {name!r}"
+        if extra := [name for name in self.skip_imports if name not in required.skip_imports]:
+            return f"the import of {extra[0]} skipped"
+        return None
+
 
 class WheelVerdict(msgspec.Struct, frozen=True):
     """A core wheel with its backend wheels."""
@@ -40,6 +82,7 @@ class WheelVerdict(msgspec.Struct, frozen=True):
     sha256: dict[str, str]
     """The hash of the core wheel and of each backend wheel, by file name."""
     cells: list[Cell]
+    settings: Settings = Settings()
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -49,9 +92,18 @@ class Verified(msgspec.Struct, frozen=True):
 
     @property
     def failures(self) -> list[str]:
-        return [
-            f"{verdict.wheel}: {cell.variant} on {cell.target}: {cell.reason}"
-            for verdict in self.wheels
-            for cell in verdict.cells
-            if cell.status == "failed"
-        ]
+        return list(describe_failures((verdict.wheel, verdict.cells) for verdict in self.wheels))
+
+
+def describe_failures(groups: Iterable[tuple[str, Iterable[Cell]]]) -> Iterator[str]:
+    """Each distinct failure once, with the title of each group and the cells that have it."""
+    reasons: dict[str, str] = {}
+    places: dict[str, dict[str, dict[str, None]]] = {}
+    for title, cells in groups:
+        for cell in (cell for cell in cells if cell.status == "failed"):
+            reasons.setdefault(cell.fingerprint, cell.reason)
+            in_group = places.setdefault(cell.fingerprint, {}).setdefault(title, {})
+            in_group[f"{cell.variant} on {cell.target}"] = None
+    for key, reason in reasons.items():
+        where = "; ".join(f"{title}: {', '.join(cells)}" for title, cells in places[key].items())
+        yield f"{where}: {reason}"

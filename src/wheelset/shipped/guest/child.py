@@ -1,4 +1,4 @@
-"""The program that `verify` runs on a target. Its one argument is the job, as JSON."""
+"""The program that `verify` runs on a target."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import sys
 import time
 
 from ..loader import compare, cpu
-from . import witness
+from . import float_mode, tracer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable
     from types import ModuleType
-    from typing import Any
+
+    from .protocol import Action, Answer, Job, Machine
 
 _TIME_PER_BENCHMARK = 0.1
 _SHORTEST_BATCH = 0.002
@@ -26,34 +27,47 @@ class Malformed(Exception):
 
 
 def main() -> None:
-    job = json.loads(sys.argv.pop())
+    with open(os.path.join(tracer.config["directory"], "job.json"), "rb") as file:
+        job: Job = json.load(file)
     del sys.path[0]
     sys.dont_write_bytecode = True
-    machine = cpu.probe(job["features"])["cpu"]
-    witness.write("machine", machine)
-    if job["autopsy"]:
-        from .autopsy import arm
+    found = cpu.probe(job["features"])["cpu"]
+    machine: Machine = {
+        "features": found["features"],
+        "error": found.get("error", ""),
+        "translated": found.get("translated", False),
+    }
+    tracer.write("machine", machine)
+    if job["locate_crash"]:
+        from .crash_handler import install
 
-        arm()
+        install()
     else:
         faulthandler.enable(all_threads=False)
+    answer: Answer
     try:
         answer = _ACTIONS[job["action"]](job)
+        answer["error"] = ""
     except Malformed as error:
         answer = {"error": str(error), "malformed": True}
+    except float_mode.Changed as error:
+        answer = {"error": str(error), "float_mode": True}
     except BaseException as error:
         answer = _describe(error)
-    witness.write("answer", answer)
+    tracer.write("answer", answer)
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
+def _describe(error: BaseException) -> Answer:
     import traceback
 
-    from .autopsy import importing
+    from .crash_handler import importing
 
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    theirs = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    ours = (os.path.dirname(__file__), "<frozen importlib")
+    theirs = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
     lines = [f"raised {summary}\n", *traceback.format_list(theirs[-4:])]
     return {"error": "".join(lines).rstrip(), "importing": importing(frames[-1])}
 
@@ -77,26 +91,42 @@ def _load(path: str) -> ModuleType:
     return module
 
 
-def _import(job: Mapping[str, Any]) -> dict[str, Any]:
-    for name in job["names"]:
-        try:
-            __import__(name)
-        except ImportError as error:
-            if "does not define module export function" not in str(error):  # a plain library
-                raise
+def _import(job: Job) -> Answer:
+    _import_all(job["names"], float_mode.Monitor())
     return {}
 
 
-def _check(job: Mapping[str, Any]) -> dict[str, Any]:
-    returned = _load(job["check"]).check()
+def _import_all(names: list[str], monitor: float_mode.Monitor) -> None:
+    for name in names:
+        if name in sys.modules:
+            continue
+        tracer.write("module", name)
+        try:
+            __import__(name)
+        except ImportError as error:
+            # setuptools gives an extension's suffix also to libraries that are meant for ctypes.
+            if "does not define module export function" not in str(error):
+                raise
+        monitor.require_unchanged(f"importing {name}")
+
+
+def _check(job: Job) -> Answer:
+    """The check goes first, so that it meets the package as a user's program would."""
+    monitor = float_mode.Monitor()
+    module = _load(job["check"])
+    monitor.require_unchanged("an import in the check file")
+    returned = module.check()
+    monitor.require_unchanged("a library that check() loaded or called")
     try:
-        numbers = compare.validate(returned)
+        results = compare.validate(returned)
     except ValueError as error:
         raise Malformed(error) from None
-    return {"numbers": numbers}
+    tracer.end_of_use()
+    _import_all(job["names"], monitor)
+    return {"results": results}
 
 
-def _benchmark(job: Mapping[str, Any]) -> dict[str, Any]:
+def _benchmark(job: Job) -> Answer:
     module = _load(job["check"])
     work = module.benchmark() if hasattr(module, "benchmark") else {"check": module.check}
     if not isinstance(work, dict) or not all(map(callable, work.values())):
@@ -121,20 +151,20 @@ def _time(function: Callable[[], object]) -> float:
             calls *= 2
 
 
-def _devices(job: Mapping[str, Any]) -> dict[str, Any]:
+def _devices(job: Job) -> Answer:
     from ..loader.gpu import probe
 
     (report,) = probe.machine(job["names"]).values()
     return {"report": report}
 
 
-def _cpufeature(job: Mapping[str, Any]) -> dict[str, Any]:
+def _cpufeature(job: Job) -> Answer:
     sys.path.append(os.path.join(sys.prefix, "cpufeature"))
     flags = __import__("cpufeature").CPUFeature
     return {"flags": {name: value for name, value in flags.items() if isinstance(value, bool)}}
 
 
-_ACTIONS: dict[str, Callable[[Mapping[str, Any]], dict[str, Any]]] = {
+_ACTIONS: dict[Action, Callable[[Job], Answer]] = {
     "import": _import,
     "check": _check,
     "benchmark": _benchmark,

@@ -1,4 +1,4 @@
-"""Holding what the core wheels require of their own release against what the release has."""
+"""Checking that the release has every wheel of its own that its core wheels require."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -16,11 +16,11 @@ from wheelset.system.errors import GateError, UsageError
 _PARTIAL = ".partial"
 
 
-def write_reports(folder: Path, release: Release) -> Path:
+def write_reports(directory: Path, release: Release) -> Path:
     """Write the record and its renderings. Returns the page."""
     for name, content in _reports(release).items():
-        files.write(folder / name, content)
-    return folder / "report.html"
+        files.write(directory / name, content)
+    return directory / "report.html"
 
 
 def replace(dist: Path, release: Release, sources: Mapping[str, Path], scratch: Path) -> None:
@@ -39,7 +39,7 @@ def replace(dist: Path, release: Release, sources: Mapping[str, Path], scratch: 
         files.write(staging / name, content)
 
     current_names = {*written, *(artifact.path for artifact in release.artifacts)}
-    outdated = _last_release(dist) - current_names
+    outdated = _own_files(dist) - current_names
     # The record goes last: until then, nothing claims that the new files are a release.
     names = sorted(files.listing(staging), key=lambda name: name == release_json.FILENAME)
     incoming = files.empty_folder(dist / _PARTIAL)
@@ -67,11 +67,18 @@ def _reports(release: Release) -> dict[str, bytes]:
     }
 
 
-def _last_release(dist: Path) -> set[str]:
-    """The files in `dist` that wheelset put there."""
-    ours = {f"{index.FOLDER}/{name}" for name in files.listing(dist / index.FOLDER)}
-    with contextlib.suppress(UsageError):
-        ours |= {artifact.path for artifact in release_json.read(dist).artifacts}
+def last_release(dist: Path) -> Release | None:
+    try:
+        return release_json.read(dist)
+    except UsageError:
+        return None
+
+
+def _own_files(dist: Path) -> set[str]:
+    """The files in `dist` that the last release put there."""
+    last = last_release(dist)
+    artifacts = last.artifacts if last else []
+    ours = {path for each in artifacts for path in (each.path, index.page_of(each.project))}
     return ours.intersection(files.listing(dist))
 
 

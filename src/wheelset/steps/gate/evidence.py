@@ -1,18 +1,22 @@
 """Gathering the steps' results into one record, and finding what is missing from it."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from packaging.utils import parse_wheel_filename
 
 from wheelset import __version__
+from wheelset.formats import pypi
 from wheelset.formats.release_json import Artifact, FamilyRecord, Release, Role
 from wheelset.formats.results.audit import Audited
-from wheelset.formats.results.build import Merged
+from wheelset.formats.results.build import Merged, WheelFamily
 from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
-from wheelset.planning.plan import PlatformPlan
+from wheelset.planning.plan import Kind, PlatformPlan, Step
+from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.steps.gate import dependencies, speed
 from wheelset.system.errors import GateError
 from wheelset.workspace.state import Workspace
@@ -23,14 +27,15 @@ T = TypeVar("T")
 def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
     """The release as it stands, and where each of its artifacts is."""
     evidence = _Evidence(workspace)
-    families = [f for each in workspace.plan.platforms.values() for f in evidence.families(each)]
-    if evidence.result("sdist", dict):
-        for name in workspace.record("sdist").files:
-            evidence.add_artifact("sdist", name, "sdist")
-    if "companions" in workspace.plan.steps:
-        companions = evidence.result("companions", Companions)
-        for name, role in companions.roles.items() if companions else ():
-            evidence.add_artifact("companions", name, role)
+    families = [family for step in evidence.steps("merge") for family in evidence.families(step)]
+    for step in evidence.steps("sdist"):
+        if evidence.result(step, dict):
+            for name in workspace.record(step.name).files:
+                evidence.add_artifact(step, name, "sdist")
+    for step in evidence.steps("companions"):
+        if companions := evidence.result(step, Companions):
+            for name, role in companions.roles.items():
+                evidence.add_artifact(step, name, role)
     if not evidence.problems:
         evidence.problems += dependencies.problems(workspace, evidence.artifacts, evidence.sources)
     config = workspace.project.config
@@ -39,7 +44,7 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         for f in families
         for each in speed.slow_levels(f, workspace.project.catalogue, config.min_speedup)
     ]
-    versions = sorted({family.wheels.core.split("-")[1] for family in families})
+    versions = sorted({str(parse_wheel_filename(family.wheels.core)[1]) for family in families})
     if len(versions) > 1:
         evidence.problems.append(f"the wheels have different versions: {', '.join(versions)}")
     release = Release(
@@ -52,8 +57,20 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         problems=evidence.problems + (slow if config.min_speedup else []),
         notes=evidence.notes + ([] if config.min_speedup else slow),
         allow_untested=list(config.allow_untested),
+        refusals=_refusals(workspace, evidence),
     )
     return release, evidence.sources
+
+
+def _refusals(workspace: Workspace, evidence: "_Evidence") -> list[str]:
+    """What `wheelset publish` would say of the files, for the index that the workflow uses."""
+    index = os.environ.get("WHEELSET_INDEX") or workspace.project.config.ci.index
+    limit = os.environ.get("WHEELSET_SIZE_LIMIT", "")
+    return pypi.refusals(
+        [evidence.sources[each.path] for each in evidence.artifacts if each.role != "labelled"],
+        int(limit) if limit.isdecimal() else pypi.SIZE_LIMIT,
+        pypi.is_pypi(index),
+    )
 
 
 class _Evidence:
@@ -64,67 +81,61 @@ class _Evidence:
         self.artifacts: list[Artifact] = []
         self.sources: dict[str, Path] = {}
 
-    def result(self, step: str, kind: type[T]) -> T | None:
+    def steps(self, kind: Kind, needing: Step | None = None) -> list[Step]:
+        return [
+            step
+            for step in self._workspace.plan.steps.values()
+            if step.kind == kind and (needing is None or needing.name in step.needs)
+        ]
+
+    def result(self, step: Step, kind: type[T]) -> T | None:
         """A step's result, unless it is missing or was made from other wheels than those here."""
         try:
-            record = self._workspace.record(step)
-            if self._workspace.plan.steps[step].kind in ("audit", "verify", "companions"):
-                for name in self._workspace.plan.steps[step].needs:
-                    if record.needs.get(name) != self._workspace.record(name).identity:
-                        raise GateError(f"the result of {step} is about another {name}")
+            record = self._workspace.record(step.name)
+            for name in step.needs:
+                # In CI the builds stay on their own runners, so only merged wheels are at hand.
+                is_merge = self._workspace.plan.steps[name].kind == "merge"
+                if is_merge and record.needs.get(name) != self._workspace.record(name).identity:
+                    raise GateError(f"the result of {step.name} is about another {name}")
         except GateError as error:
             self.problems.append(str(error))
             return None
         return msgspec.convert(record.result, kind)
 
-    def add_artifact(self, step: str, name: str, role: Role) -> None:
-        path = self.sources[name] = self._workspace.folder(step) / name
-        digest = self._workspace.record(step).files[name]
+    def add_artifact(self, step: Step, name: str, role: Role) -> None:
+        path = self.sources[name] = self._workspace.folder(step.name) / name
+        digest = self._workspace.record(step.name).files[name]
         self.artifacts.append(Artifact(name, role, digest, path.stat().st_size))
 
-    def families(self, platform: PlatformPlan) -> Iterator[FamilyRecord]:
-        merge = f"merge-{platform.name}"
-        found = self.result(merge, Merged)
-        merged = found or Merged([])
-        if found and not merged.families:
+    def families(self, merge: Step) -> Iterator[FamilyRecord]:
+        platform = self._workspace.plan.platforms[merge.platform]
+        merged = self.result(merge, Merged)
+        if merged and not merged.families:
             self.notes.append(f"{platform.name} is left out: the project builds nothing for it")
-        audited = self.result(f"audit-{platform.name}", Audited)
-        verified = self.result(f"verify-{platform.name}", Verified)
+        audited = (self.result(step, Audited) for step in self.steps("audit", merge))
+        audits = [audit for each in audited if each for audit in each.wheels]
+        verified = (self.result(step, Verified) for step in self.steps("verify", merge))
+        verdicts = {verdict.wheel: verdict for each in verified if each for verdict in each.wheels}
+        if merged is None:
+            return
         for wheels in merged.families:
             names = [wheels.core, *wheels.backends.values()]
             for name in names:
                 self.add_artifact(merge, name, "core" if name == wheels.core else "backend")
-            family = FamilyRecord(
+            verdict = verdicts.get(wheels.core)
+            yield FamilyRecord(
                 platform=platform.name,
                 wheels=msgspec.structs.replace(
                     wheels, left_out=platform.left_out | wheels.left_out
                 ),
-                audits=[a for a in (audited.wheels if audited else []) if a.wheel in names],
-                cells=[
-                    cell
-                    for verdict in (verified.wheels if verified else [])
-                    if verdict.wheel == wheels.core
-                    for cell in verdict.cells
-                ],
+                audits=[audit for audit in audits if audit.wheel in names],
+                cells=verdict.cells if verdict else [],
+                targets=self._targets(platform, wheels),
+                settings=verdict.settings if verdict else None,
             )
-            if audited:
-                unread = set(names) - {audit.wheel for audit in family.audits}
-                self.problems += [f"{name} was not audited" for name in sorted(unread)]
-            if verified:
-                self.problems += self._skipped(platform, family)
-            yield family
 
-    def _skipped(self, platform: PlatformPlan, family: FamilyRecord) -> list[str]:
-        """An untested cell has a reason. A target or variant with no cell was simply skipped."""
-        entries = self._workspace.project.catalogue.targets
-        backends = {None, *family.wheels.backends}
-        targets = [
-            t for t in platform.targets if t not in entries or entries[t].backend in backends
-        ]
-        reported = {name for cell in family.cells for name in (cell.target, cell.variant)}
-        planned = [*targets, *(variant.name for variant in family.wheels.variants)]
-        return [
-            f"{family.wheels.core}: {name} was planned, but has no result"
-            for name in planned
-            if name not in reported
-        ]
+    def _targets(self, platform: PlatformPlan, wheels: WheelFamily) -> list[str]:
+        """The platform's targets, less those of backends that were not built."""
+        known = self._workspace.project.catalogue.targets
+        backends = {None, *wheels.backends, *map(api_of, wheels.backends)}
+        return [t for t in platform.targets if t not in known or known[t].backend in backends]

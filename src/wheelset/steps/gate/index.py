@@ -8,7 +8,7 @@ from urllib.parse import quote
 from wheelset.formats import metadata
 from wheelset.formats.release_json import Artifact, Release
 
-FOLDER = "simple"
+DIRECTORY = "simple"
 
 
 def pages(release: Release, sources: Mapping[str, Path]) -> dict[str, bytes]:
@@ -18,9 +18,13 @@ def pages(release: Release, sources: Mapping[str, Path]) -> dict[str, bytes]:
         projects.setdefault(artifact.project, []).append(_link(artifact, sources[artifact.path]))
     root = _page(f'<a href="{name}/">{name}</a>' for name in map(escape, sorted(projects)))
     return {
-        f"{FOLDER}/index.html": root,
-        **{f"{FOLDER}/{name}/index.html": _page(links) for name, links in projects.items()},
+        f"{DIRECTORY}/index.html": root,
+        **{page_of(name): _page(links) for name, links in projects.items()},
     }
+
+
+def page_of(project: str) -> str:
+    return f"{DIRECTORY}/{project}/index.html"
 
 
 def _link(artifact: Artifact, source: Path) -> str:

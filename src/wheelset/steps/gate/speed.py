@@ -10,12 +10,12 @@ NOISE = 1.03
 """A smaller gain than this is not told from timing noise."""
 
 
-def slow_levels(family: FamilyRecord, entries: Catalogue, wanted: float | None) -> Iterator[str]:
+def slow_levels(family: FamilyRecord, catalogue: Catalogue, wanted: float | None) -> Iterator[str]:
     """Name each CPU level that does not pay for itself, or that loses on one benchmark."""
     timings = family.timings
     levels = [v.name for v in family.wheels.variants if not v.backend and v.name in timings]
     for index, level in enumerate(levels):
-        below = [lower for lower in levels[:index] if entries.includes(level, lower)]
+        below = [lower for lower in levels[:index] if catalogue.includes(level, lower)]
         if not below or not (gains := family.speedups(level, below[-1])):
             continue
         overall = geometric_mean(gains.values())

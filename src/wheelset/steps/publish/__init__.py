@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelset.formats.release_json import Artifact, Release
 from wheelset.steps.publish import checks
 from wheelset.steps.publish.index import Index
-from wheelset.steps.publish.retry import Passing, persist
+from wheelset.steps.publish.retry import TransientError, with_retries
 from wheelset.steps.publish.upload import upload
 from wheelset.system.errors import BuildError, GateError
 
@@ -61,7 +61,7 @@ class Publication:
 
         log.info("uploading %s", artifact.filename)
         try:
-            persist(attempt, self._index.retries)
+            with_retries(attempt, self._index.retries)
         except BuildError as error:
             hint = ""
             if self._index.is_pypi and self._index.listing(artifact.project) is None:
@@ -78,9 +78,9 @@ class Publication:
         def attempt() -> None:
             if absent := self._compare(artifacts):
                 names = ", ".join(artifact.filename for artifact in absent)
-                raise Passing(f"{self._index.simple_url} does not list {names}")
+                raise TransientError(f"{self._index.simple_url} does not list {names}")
 
-        persist(attempt, self._index.retries)
+        with_retries(attempt, self._index.retries)
 
     def _compare(self, artifacts: Sequence[Artifact]) -> list[Artifact]:
         """The artifacts that the index lacks. Raises if it has some from another build."""

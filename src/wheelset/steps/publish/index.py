@@ -10,16 +10,12 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 import requests
 
-from wheelset.steps.publish.retry import Passing, is_passing, persist
+from wheelset.formats import pypi
+from wheelset.steps.publish.retry import TransientError, is_transient, with_retries
 from wheelset.system.errors import BuildError, UsageError
 
 T = TypeVar("T")
 
-_UPLOAD_URLS = {
-    "pypi": "https://upload.pypi.org/legacy/",
-    "testpypi": "https://test.pypi.org/legacy/",
-}
-_PYPI_HOSTS = {"upload.pypi.org": "pypi.org", "test.pypi.org": "test.pypi.org"}
 _TIMEOUT = 60
 _MAX_REDIRECTS = 5
 
@@ -33,8 +29,8 @@ class Index:
     @classmethod
     def at(cls, location: str, simple_url: str | None, retries: int) -> "Index":
         """`location` is `pypi`, `testpypi` or an upload URL."""
-        upload_url = _checked(_UPLOAD_URLS.get(location.lower(), location))
-        if host := _PYPI_HOSTS.get(urlsplit(upload_url).hostname or ""):
+        upload_url = _checked(pypi.upload_url(location))
+        if host := pypi.HOSTS.get(urlsplit(upload_url).hostname or ""):
             usual = f"https://{host}/simple"
         else:
             usual = f"{upload_url.rstrip('/').removesuffix('/legacy')}/simple"
@@ -42,7 +38,7 @@ class Index:
 
     @property
     def is_pypi(self) -> bool:
-        return urlsplit(self.upload_url).hostname in _PYPI_HOSTS
+        return pypi.is_pypi(self.upload_url)
 
     def listing(self, project: str) -> dict[str, str] | None:
         """The URL of each of a project's files, or None if there is no such project."""
@@ -82,13 +78,13 @@ class Index:
                 except requests.exceptions.SSLError as error:
                     raise BuildError(f"cannot read {url}: {error}") from None
                 except requests.RequestException as error:
-                    raise Passing(f"cannot read {url}: {type(error).__name__}") from None
+                    raise TransientError(f"cannot read {url}: {type(error).__name__}") from None
                 target = urljoin(target, response.headers["Location"])
                 if not leave_host and urlsplit(target).netloc != urlsplit(url).netloc:
                     return None
             raise BuildError(f"{url} redirects without end")
 
-        return persist(attempt, self.retries)
+        return with_retries(attempt, self.retries)
 
     def _request(self, url: str) -> requests.Response:
         own = urlsplit(url)[:2] == urlsplit(self.upload_url)[:2] and not self.is_pypi
@@ -114,7 +110,7 @@ def login() -> tuple[str, str] | None:
 def _exists(response: requests.Response) -> bool:
     if response.ok or response.status_code == 404:
         return response.ok
-    kind = Passing if is_passing(response.status_code) else BuildError
+    kind = TransientError if is_transient(response.status_code) else BuildError
     raise kind(f"cannot read {response.url}: {response.status_code} {response.reason}")
 
 

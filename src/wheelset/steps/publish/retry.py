@@ -14,20 +14,20 @@ T = TypeVar("T")
 _LONGEST_PAUSE = 60
 
 
-class Passing(BuildError):
+class TransientError(BuildError):
     """The index is busy, down, or slow to show a file."""
 
 
-def is_passing(status: int) -> bool:
+def is_transient(status: int) -> bool:
     return status in (408, 429) or status >= 500
 
 
-def persist(attempt: Callable[[], T], retries: int) -> T:
-    """Repeat `attempt` while it raises `Passing`, each time after twice as long a pause."""
+def with_retries(attempt: Callable[[], T], retries: int) -> T:
+    """Repeat `attempt` while it raises `TransientError`, each time after twice as long a pause."""
     for number in range(retries + 1):
         try:
             return attempt()
-        except Passing as error:
+        except TransientError as error:
             fault = str(error)
         if number < retries:
             pause = min(0.5 * 2**number, _LONGEST_PAUSE)

@@ -8,7 +8,7 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from wheelset.steps.publish.index import Index, login
-from wheelset.steps.publish.retry import Passing, is_passing
+from wheelset.steps.publish.retry import TransientError, is_transient
 from wheelset.system import process
 from wheelset.system.errors import BuildError
 
@@ -26,22 +26,24 @@ def upload(path: Path, index: Index) -> None:
     command = [find_uv_bin(), "publish", "--no-config", "--no-progress", "--color=never"]
     command += [f"--trusted-publishing={trusted}", f"--publish-url={index.upload_url}"]
     # Secrets reach uv only by inheritance. It reads a path as a glob, so it gets a bare name.
-    variables = {k: v for k, v in os.environ.items() if k not in _OVERRIDDEN and v}
-    variables["UV_HTTP_RETRIES"] = "0"
-    variables["UV_NO_WRAP"] = "1"  # a secret that was folded across lines would not be found
-    result = process.run([*command, path.name], cwd=path.parent, env=variables, check=False)
+    env = {k: v for k, v in os.environ.items() if k not in _OVERRIDDEN and v}
+    env["UV_HTTP_RETRIES"] = "0"
+    env["UV_NO_WRAP"] = "1"  # a secret that was folded across lines would not be found
+    result = process.run([*command, path.name], cwd=path.parent, env=env, check=False)
     if result.returncode == 0:
         return
 
     output = _without_secrets(result.output)
     message = output[max(output.find("error: "), 0) :].strip().removeprefix("error: ")
     if status := _STATUS.search(message):
-        passing = is_passing(int(status[1]))
+        transient = is_transient(int(status[1]))
     else:
-        passing = bool(_NETWORK_FAULT.search(message))
+        transient = bool(_NETWORK_FAULT.search(message))
     if "Missing credentials" in message:
         message += "\nSet UV_PUBLISH_TOKEN or, for trusted publishing, grant `id-token: write`."
-    raise (Passing if passing else BuildError)(message or f"uv ended with {result.returncode}")
+    raise (TransientError if transient else BuildError)(
+        message or f"uv ended with {result.returncode}"
+    )
 
 
 def _without_secrets(output: str) -> str:

@@ -1,1 +1,1 @@
-"""The dynamic gate: install the final wheels with pip and run them on each target."""
+"""Install the final wheels with pip, and run them on each target."""

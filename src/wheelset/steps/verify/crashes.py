@@ -5,61 +5,53 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from wheelset.formats.results.verify import Status
+from wheelset.formats.results.verify import DEPENDENCY_CANNOT_RUN
+from wheelset.shipped.guest.protocol import Action, Crash
 from wheelset.steps.verify import syscalls
+from wheelset.steps.verify.cases import Case, Verdict
 from wheelset.steps.verify.install import GUEST
-from wheelset.steps.verify.runs import Crash, Place, Run, Runner
+from wheelset.steps.verify.runs import Launcher, Run
 from wheelset.system.errors import WheelsetError
 
 _FAULTHANDLER = ('  File "', "Fatal Python error", "Stack (most", "Extension modules:")
-_WINDOWS_FAULTS = {
-    0xC0000005: "an access violation",
-    0xC000001D: "an illegal instruction",
-    0xC0000094: "a division by zero",
-    0xC00000FD: "a stack overflow",
-    0xC0000409: "an abort",
-}
-
-
-def ending(run: Run, timeout: float) -> str:
-    """How a process ended, in words."""
-    code = run.result.returncode
-    if run.result.timed_out:
-        return f"did not finish within the timeout of {timeout:g} s"
-    if -code in set(signal.Signals):
-        return f"crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-    if code in _WINDOWS_FAULTS:
-        return f"crashed with {_WINDOWS_FAULTS[code]}"
-    return f"exited with {code}"
 
 
 def explain(
-    runner: Runner, place: Place, run: Run, action: str, imports: Sequence[str] = ()
-) -> tuple[Status, str]:
+    launcher: Launcher, case: Case, run: Run, action: Action, imports: Sequence[str] = ()
+) -> Verdict:
     """The verdict on a run of the child that did not succeed."""
-    what = "importing the package" if action == "import" else action
-    if run.answer and run.answer.malformed:
-        return "failed", run.answer.error
-    crash = None
-    if run.answer and run.answer.error:
-        summary, _, details = run.answer.error.partition("\n")
-        importing = run.answer.importing
+    answer, crash = run.answer, None
+    if answer.get("malformed") or answer.get("float_mode"):
+        return Verdict("failed", answer["error"])
+    if answer.get("error"):
+        summary, _, details = answer["error"].partition("\n")
+        importing = answer["importing"]
     else:
-        summary, details = ending(run, runner.time_limit(place)), _last_words(run)
+        summary, details = run.ending, _last_words(run)
         if not run.result.returncode:
             summary += " before it returned"
         elif run.result.returncode < 0 and not run.result.timed_out:
-            crash = _repeat(runner, place, run, action, imports)
-        importing = crash.importing if crash else []
-        summary += _location(runner, run, crash) if crash else ""
+            crash = _repeat(launcher, case, run, action, imports)
+        importing = crash["importing"] if crash else []
+        summary += _location(launcher, run, crash) if crash else ""
 
-    if place.emulated and (dependency := _dependency(runner, place, run, crash, importing)):
-        return "untested", (
-            f"{dependency}, a dependency, does not run on this CPU: it {summary}\n"
+    if case.emulated and (dependency := _dependency(launcher, case, run, crash, importing)):
+        return Verdict(
+            "untested",
+            f"{dependency}{DEPENDENCY_CANNOT_RUN}: it {summary}\n"
             f"To test the package here, pin a release of {dependency} that runs on it in "
-            "`test-requires`."
+            "`test-requires`.",
         )
-    return "failed", f"{what} {summary}\n{details}".rstrip()
+    # With an answer that holds no error, the process died as it exited, whatever it imported last.
+    if run.module and answer.get("error") != "":
+        lines = [f"importing {run.module} {summary}", details]
+        if run.module not in launcher.wheels.packages:
+            lines.append(
+                "If the package imports it only where it works, name it in `skip-imports`."
+            )
+    else:
+        lines = [f"{'importing the package' if action == 'import' else action} {summary}", details]
+    return Verdict("failed", "\n".join(filter(None, lines)))
 
 
 def _last_words(run: Run) -> str:
@@ -72,61 +64,63 @@ def _last_words(run: Run) -> str:
 
 
 def _repeat(
-    runner: Runner, place: Place, run: Run, action: str, imports: Sequence[str]
+    launcher: Launcher, case: Case, run: Run, action: Action, imports: Sequence[str]
 ) -> Crash | None:
     """Run again what crashed, this time to learn where."""
-    if runner.runtime.system != "linux":
+    if launcher.runtime.system != "linux":
         return None
     limit = 2 * run.seconds + 5
-    if not place.emulated or -run.result.returncode not in (signal.SIGILL, signal.SIGFPE):
-        return runner.child(place, action, names=imports, autopsy=True, timeout=limit).crash
-    with tempfile.NamedTemporaryFile("w+", errors="surrogateescape", dir=runner.scratch) as log:
+    if not case.emulated or -run.result.returncode not in (signal.SIGILL, signal.SIGFPE):
+        return launcher.child(case, action, names=imports, locate_crash=True, timeout=limit).crash
+    with tempfile.NamedTemporaryFile("w+", errors="surrogateescape", dir=launcher.scratch) as log:
         logged = {"QEMU_STRACE": "1", "QEMU_LOG_FILENAME": log.name}
-        runner.child(place, action, names=imports, variables=logged, timeout=2 * limit)
+        launcher.child(case, action, names=imports, env=logged, timeout=2 * limit)
         found = syscalls.fault(log)
     if found is None:
         return None
     name, offset = found
-    path, site = Path(name).resolve(), runner.runtime.site.resolve()
+    path, site = Path(name).resolve(), launcher.runtime.site.resolve()
     if name and path.is_relative_to(site):
         name = path.relative_to(site).as_posix()
-    return Crash([(name, offset)], [])
+    return Crash(frames=[(name, offset)], importing=[])
 
 
 def _dependency(
-    runner: Runner, place: Place, run: Run, crash: Crash | None, importing: Sequence[str]
+    launcher: Launcher, case: Case, run: Run, crash: Crash | None, importing: Sequence[str]
 ) -> str | None:
     """The other project that this CPU is too old for, if that is why the run failed."""
     if crash and run.result.returncode == -signal.SIGILL:
-        path = PurePosixPath(crash.frames[0][0])
-        if not path.name or str(path) in runner.subject.members:
+        path = PurePosixPath(crash["frames"][0][0])
+        if not path.name or str(path) in launcher.wheels.members:
             return None
         return path.name if path.is_absolute() else path.parts[0].partition(".")[0]
     # A dependency may test the CPU itself, and refuse. Then it does so without the package too.
-    own = {package.partition(".")[0] for package in runner.subject.packages}
+    own = {package.partition(".")[0] for package in launcher.wheels.packages}
     tops = [name.partition(".")[0] for name in importing]
     name = tops[-1] if tops else None
     if name is None or name in own or name.startswith("_wheelset_"):
         return None
-    alone = runner.child(place, "import", names=[name])
-    said = alone.answer.error if alone.answer else ""
+    alone = launcher.child(case, "import", names=[name])
+    said = alone.answer.get("error", "")
     is_missing = said.startswith(("raised ModuleNotFoundError", "raised ImportError"))
-    loaded_ours = any(trace.mapped & runner.subject.members for trace in alone.traces)
+    loaded_ours = any(
+        launcher.wheels.members.intersection(trace["mapped"]) for trace in alone.traces
+    )
     return None if alone.succeeded or is_missing or loaded_ours else name
 
 
-def _location(runner: Runner, run: Run, crash: Crash) -> str:
+def _location(launcher: Launcher, run: Run, crash: Crash) -> str:
     """The library, symbol and instruction of a crash, and the feature that the CPU lacks."""
     from wheelset.formats.decoders.explain import instruction_at
 
-    frames = crash.frames
+    frames = crash["frames"]
     if run.result.returncode == -signal.SIGABRT:  # it ends in the C library, whoever called that
-        frames = [frame for frame in frames if frame[0] in runner.subject.members] or frames
+        frames = [frame for frame in frames if frame[0] in launcher.wheels.members] or frames
     name, offset = frames[0]
     if not name:
         return f" at {offset:#x}, outside any library"
     try:
-        found = instruction_at(runner.runtime.site / Path(name), offset)
+        found = instruction_at(launcher.runtime.site / Path(name), offset)
     except (WheelsetError, OSError):
         found = None
     if found is None:
@@ -134,8 +128,7 @@ def _location(runner: Runner, run: Run, crash: Crash) -> str:
     where = f" in {name}, {found.symbol or f'at offset {offset:#x}'}"
     if run.result.returncode == -signal.SIGABRT:
         return where
-    present = run.machine.features if run.machine else frozenset()
-    lacking = [feature for feature in found.features if feature not in present]
+    lacking = [feature for feature in found.features if feature not in run.features]
     if lacking and run.result.returncode == -signal.SIGILL:
         return f"{where}: `{found.text}` needs {', '.join(lacking)}, which this CPU lacks"
     return f"{where}: `{found.text}`"

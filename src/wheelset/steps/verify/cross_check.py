@@ -1,6 +1,6 @@
-"""Holding the loader's GPU probes against cupy, `vulkan` and pyopencl, which others wrote."""
+"""Checking the loader's probes against cpufeature, cupy, `vulkan` and pyopencl."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,25 @@ LIBRARIES = {"cuda": "cupy", "rocm": "cupy", "vulkan": "vulkan", "opencl": "pyop
 TIME_LIMIT = 120
 
 _SCRIPT = resources.SHIPPED / "ask.py"
-_MARK = "second opinion: "
+_MARK = "cross-check: "
+# The flags of cpufeature that together mean one of the catalogue's features.
+_CPU_FLAGS = {
+    "sse3": ["SSE3"],
+    "ssse3": ["SSSE3"],
+    "sse4.1": ["SSE4.1"],
+    "sse4.2": ["SSE4.2"],
+    "bmi": ["BMI1"],
+    "bmi2": ["BMI2"],
+    "avx": ["AVX", "OS_AVX"],
+    "avx2": ["AVX2", "OS_AVX"],
+    "fma": ["FMA3", "OS_AVX"],
+    **{f"avx512{part}": [f"AVX512{part}", "OS_AVX512"] for part in ("f", "cd", "bw", "dq", "vl")},
+}
 
 Device = Mapping[str, Any]
 
 
-class Opinion(msgspec.Struct, frozen=True, omit_defaults=True):
+class CrossCheck(msgspec.Struct, frozen=True, omit_defaults=True):
     api: str
     library: str
     skipped: str | None = None
@@ -42,20 +55,20 @@ def gather(
     python: str | Path,
     reports: Mapping[str, Mapping[str, Any]],
     env: Mapping[str, str] | None = None,
-) -> list[Opinion]:
-    """An opinion on each API in `reports`, the `gpu` table of a profile, that has a library.
+) -> list[CrossCheck]:
+    """A cross-check of each API in `reports`, the `gpu` table of a profile, that has a library.
 
     Each library is asked in a child of `python`, whose whole environment is `env`.
     """
 
-    def consult(api: str) -> Opinion:
+    def consult(api: str) -> CrossCheck:
         answer = _ask(python, api, env)
         if answer.skipped:
-            return Opinion(api, LIBRARIES[api], answer.skipped)
+            return CrossCheck(api, LIBRARIES[api], answer.skipped)
         views = [reports[api].get("devices", []), answer.devices]
         if api == "opencl":  # of a driver that is named twice, some ICD loaders list both
             views = [list({device["name"]: device for device in view}.values()) for view in views]
-        return Opinion(api, LIBRARIES[api], None, tuple(disagreements(*views)))
+        return CrossCheck(api, LIBRARIES[api], None, tuple(disagreements(*views)))
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(consult, [api for api in reports if api in LIBRARIES]))
@@ -93,3 +106,13 @@ def disagreements(ours: Sequence[Device], theirs: Sequence[Device]) -> Iterator[
 def _facts(device: Device) -> dict[str, Any]:
     plain = ("kind", "memory", "api", "driver", "architecture")
     return {key: device[key] for key in plain if key in device} | dict(device.get("limits", {}))
+
+
+def disputed_features(detected: Collection[str], flags: Mapping[str, bool]) -> list[str]:
+    """The CPU features that only one of the loader and cpufeature found."""
+    return [
+        feature
+        for feature, names in _CPU_FLAGS.items()
+        if all(name in flags for name in names)
+        and all(flags[name] for name in names) != (feature in detected)
+    ]

@@ -11,7 +11,7 @@ from packaging import tags
 
 from wheelset.planning.catalogue.targets import Target
 from wheelset.steps.verify.runtimes import Runtime, Unavailable, batch_script, posix_script, qemu
-from wheelset.steps.verify.subject import Wheel
+from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host, process
 from wheelset.system.environments import Environment, clean_variables
 from wheelset.system.errors import BuildError
@@ -108,11 +108,11 @@ class QemuRuntime(_ForeignRuntime):
     def python(self) -> list[str]:
         return [str(Environment(self.root).python)]
 
-    def variables(self) -> dict[str, str]:
+    def env(self) -> dict[str, str]:
         path = os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()])
         return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
 
-    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
         return ["/bin/sh", "-c", posix_script(command, str(project))]
 
 
@@ -147,7 +147,7 @@ class WineRuntime(_ForeignRuntime):
 
     def _run(self, command: list[str]) -> None:
         # pip looks for the user's index settings in Windows' places unless it is told.
-        process.run(command, env=_pip_config() | self.variables())
+        process.run(command, env=_pip_config() | self.env())
 
     def emulator(self, target: Target) -> list[str]:
         if target.qemu:
@@ -157,12 +157,12 @@ class WineRuntime(_ForeignRuntime):
     def python(self) -> list[str]:
         return wine.command(self.path(self.root / "Scripts" / "python.exe"))
 
-    def variables(self) -> dict[str, str]:
+    def env(self) -> dict[str, str]:
         scripts = self.path(self.root / "Scripts")
         return wine.variables() | {"WINEPATH": scripts, "VIRTUAL_ENV": self.path(self.root)}
 
-    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
-        files.write(folder / "test.bat", batch_script(command, self.path(project)).encode())
+    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
+        files.write(directory / "test.bat", batch_script(command, self.path(project)).encode())
         return wine.command("cmd", "/d", "/c", "test.bat")
 
     def path(self, path: Path) -> str:
@@ -173,12 +173,12 @@ def _pip_config() -> dict[str, str]:
     """The most specific of pip's configuration files on this machine."""
     from platformdirs import site_config_path, user_config_path
 
-    folders = [
+    directories = [
         Path(sys.prefix),
         user_config_path("pip"),
         Path.home() / ".pip",
         Path("/etc"),
         site_config_path("pip"),
     ]
-    found = (path for folder in folders if (path := folder / "pip.conf").is_file())
+    found = (path for directory in directories if (path := directory / "pip.conf").is_file())
     return next(({"PIP_CONFIG_FILE": wine.path(path)} for path in found), {})

@@ -4,77 +4,80 @@ import compileall
 import shlex
 import site
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from wheelset.formats import wheels
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runtimes import Runtime, Unavailable
-from wheelset.steps.verify.subject import Subject
+from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import files, resources
 from wheelset.system.errors import BadWheelError, BuildError, UsageError
 
 GUEST = "_wheelset_verify"
 
-# Its name sorts last, so that the witness starts once the path is complete.
+# Its name sorts last, so that the tracer starts once the path is complete.
 _PTH = "zz_wheelset_verify.pth"
 _START = (
     "import os; 'WHEELSET_VERIFY' in os.environ and "
-    f"__import__('{GUEST}.guest.witness', fromlist='*').start()\n"
+    f"__import__('{GUEST}.guest.tracer', fromlist='*').start()\n"
 )
 
 
 class Installation:
-    def __init__(self, runtime: Runtime, subject: Subject, options: Options) -> None:
-        self._runtime, self._subject, self._options = runtime, subject, options
+    def __init__(self, runtime: Runtime, wheel_set: WheelSet, options: Options) -> None:
+        self._runtime, self._wheel_set, self._options = runtime, wheel_set, options
 
     def prepare(self) -> None:
-        """Install the wheels, and all that the core and the tests need."""
-        subject, options = self._subject, self._options
-        needed = [*subject.dependencies(subject.core), *options.requires]
+        """Make the environment, with the wheels and the guest code but no dependency yet."""
+        wheel_set, options = self._wheel_set, self._options
         key = [
             self._runtime.identity,
-            {wheel.name: subject.dependencies(wheel) for wheel in subject.wheels},
+            {wheel.name: wheel_set.dependencies(wheel) for wheel in wheel_set.all},
             [options.requires, options.find_links, options.use_installed],
         ]
         self._once("environment", key, self._runtime.create)
-        self._once("wheels", [wheel.sha256 for wheel in subject.wheels], self._install_wheels)
+        self._once("wheels", [wheel.sha256 for wheel in wheel_set.all], self._install_wheels)
         guest = _guest_files()
         self._once("guest", list(map(files.sha256, guest.values())), lambda: self._copy(guest))
         if options.use_installed:
             self._once("borrowed", None, self._borrow)
-        self._once("dependencies", None, lambda: self._install(needed))
 
-    def add_backend(self, name: str) -> None:
-        """Install a backend's dependencies, which can be huge, once a device can use them."""
-        needed = self._subject.dependencies(self._subject.backends[name])
-        self._once(f"backend-{name}", None, lambda: self._install(needed))
+    def add_dependencies(self, backends: Collection[str]) -> None:
+        """Install what the core, the tests and these backends need.
+
+        A backend's dependencies can be huge, so only those that have a device are named.
+        """
+        wanted = [self._wheel_set.core, *(self._wheel_set.backends[n] for n in sorted(backends))]
+        needed = [each for wheel in wanted for each in self._wheel_set.dependencies(wheel)]
+        needed += self._options.requires
+        self._once("dependencies", needed, lambda: self._install(needed))
 
     def add_cpufeature(self) -> bool:
-        """Install the second opinion where it has a wheel, out of the package's sight."""
-        folder = self._runtime.root / "cpufeature"
+        """Install cpufeature where it has a wheel, out of the package's sight."""
+        directory = self._runtime.root / "cpufeature"
 
         def install() -> None:
             quick = ["--only-binary=:all:", "--retries=0", "--timeout=5", "--no-deps"]
             with suppress(BuildError):
-                self._runtime.install(*quick, "--target", folder, *self._sources, "cpufeature")
+                self._runtime.install(*quick, "--target", directory, *self._sources, "cpufeature")
 
         self._once("cpufeature", None, install)
-        return folder.is_dir()
+        return directory.is_dir()
 
     def _once(self, name: str, key: object, action: Callable[[], None]) -> None:
-        stamp, digest = self._runtime.root / f"{name}.done", files.digest(key).encode()
-        if stamp.is_file() and stamp.read_bytes() == digest:
+        marker, digest = self._runtime.root / f"{name}.done", files.digest(key).encode()
+        if marker.is_file() and marker.read_bytes() == digest:
             return
-        stamp.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
         try:
             action()
         except BaseException:
             # pip may have stopped half way, so nothing here can be trusted next time.
             (self._runtime.root / "environment.done").unlink(missing_ok=True)
             raise
-        files.write(stamp, digest)
+        files.write(marker, digest)
 
     @property
     def _sources(self) -> list[str]:
@@ -82,7 +85,7 @@ class Installation:
         return ["--no-index", *links] if self._options.use_installed else links
 
     def _install_wheels(self) -> None:
-        paths = [wheel.path for wheel in self._subject.wheels]
+        paths = [wheel.path for wheel in self._wheel_set.all]
         try:
             self._runtime.install("--no-deps", "--no-index", "--force-reinstall", *paths)
         except BuildError as error:
@@ -106,10 +109,10 @@ class Installation:
                     self._runtime.install(*self._sources, "--", requirement)
 
     def _copy(self, guest: dict[str, Path]) -> None:
-        folder = files.empty_folder(self._runtime.site / GUEST)
+        directory = files.empty_folder(self._runtime.site / GUEST)
         for name, path in guest.items():
-            files.write(folder / name, path.read_bytes())
-        compileall.compile_dir(folder, quiet=2)
+            files.write(directory / name, path.read_bytes())
+        compileall.compile_dir(directory, quiet=2)
         files.write(self._runtime.site / _PTH, _START.encode())
 
     def _borrow(self) -> None:
@@ -119,9 +122,11 @@ class Installation:
         python = self._runtime.python()[0]
         if Path(python).resolve() != Path(sys.executable).resolve() and sys.platform != "win32":
             raise UsageError("--use-installed needs wheelset to run in the wheel's own Python")
-        folders = [folder for folder in sys.path if Path(folder).name.endswith("-packages")]
-        folders += site.getsitepackages()
-        line = f"import site; list(map(site.addsitedir, {folders!a}))\n"
+        directories = [
+            directory for directory in sys.path if Path(directory).name.endswith("-packages")
+        ]
+        directories += site.getsitepackages()
+        line = f"import site; list(map(site.addsitedir, {directories!a}))\n"
         files.write(self._runtime.site / "borrowed.pth", line.encode())
         # Their own launchers would start the other Python, which does not have the wheels.
         for entry in entry_points(group="console_scripts"):

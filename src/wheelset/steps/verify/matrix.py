@@ -1,193 +1,195 @@
-"""Deciding which variant runs on which target, and running them all."""
+"""Running the cases. `cases` decides what runs, and `judge` what that proves."""
 
 import platform
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from wheelset.formats.results.verify import NO_TARGET, Cell, WheelVerdict
+from wheelset.formats.results.verify import WheelVerdict
 from wheelset.planning.catalogue.targets import Target
-from wheelset.steps.verify import copies, foreign, gpus, runtimes
+from wheelset.shipped.guest.protocol import Action
+from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.steps.verify import cases, crashes, cross_check, foreign, judge, runtimes
+from wheelset.steps.verify.cases import Case, Outcome, Probe, Verdict
 from wheelset.steps.verify.install import Installation
 from wheelset.steps.verify.options import Options
-from wheelset.steps.verify.runs import Place, Runner
+from wheelset.steps.verify.runs import Launcher, Run
 from wheelset.steps.verify.runtimes import Unavailable
-from wheelset.steps.verify.subject import Subject
-from wheelset.steps.verify.trial import Trial
+from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import host, process
 
+_CPUFEATURE_SECONDS = 20
 
-def verify(subject: Subject, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
+
+def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
     """Run a wheel on each target. `environment` may be kept from an earlier call."""
     try:
-        runtime = runtimes.find(subject.core, environment) or foreign.find(
-            subject.core, environment
-        )
-        installation = Installation(runtime, subject, options)
-        installation.prepare()
-    except Unavailable as reason:
-        cells = [
-            Cell(_intended(subject, options, options.target(name)), name, "untested", str(reason))
-            for name in options.targets
-        ]
-        return _verdict(subject, cells, str(reason))
-    cells = _Matrix(Runner(runtime, subject, options, scratch), installation).run()
-    return _verdict(subject, cells, "none of the targets can run it")
-
-
-def _verdict(subject: Subject, cells: list[Cell], why_not: str) -> WheelVerdict:
-    placed = {cell.variant for cell in cells}
-    rest = [Cell(v, NO_TARGET, "untested", why_not) for v in subject.variants if v not in placed]
-    hashes = {wheel.path.name: wheel.sha256 for wheel in subject.wheels}
-    return WheelVerdict(subject.core.path.name, hashes, [*cells, *rest])
-
-
-def _intended(subject: Subject, options: Options, target: Target) -> str:
-    """The variant that a target is meant for, when it cannot be asked."""
-    manifest = subject.manifest
-    for backend in manifest.backends if manifest else ():
-        if backend.name == target.backend:
-            return backend.variants[-1].name
-    if target.backend or manifest is None or target.level is None:
-        return target.backend or subject.cpu_variants[0]
-    claimed = options.catalogue.level_features(target.level)
-    return copies.best(manifest.variants, manifest, claimed) or subject.cpu_variants[0]
+        runtime = runtimes.find(wheels.core, environment) or foreign.find(wheels.core, environment)
+        wheels = wheels.installable(runtime.accepts)
+        outcomes = _Matrix(Launcher(runtime, wheels, options, scratch)).run()
+        why_not = "none of the targets can run it"
+    except Unavailable as error:
+        why_not = str(error)
+        probes = {name: Probe(options.target(name), why_not) for name in options.targets}
+        outcomes = list(map(Outcome.of, cases.plan(wheels, probes, runs_natively=False)))
+    return WheelVerdict(
+        wheel=wheels.core.path.name,
+        sha256={wheel.path.name: wheel.sha256 for wheel in wheels.all},
+        cells=judge.cells(wheels, options, outcomes, _processor(), why_not),
+        settings=options.settings,
+    )
 
 
 class _Matrix:
-    def __init__(self, runner: Runner, installation: Installation) -> None:
-        self._runner, self._installation = runner, installation
-        self._subject, self._options = runner.subject, runner.options
-        self._baseline = self._subject.cpu_variants[0]
+    """Each stage leaves out the cases on which an earlier one gave a verdict."""
 
-    def run(self) -> list[Cell]:
-        trials = [trial for name in self._options.targets for trial in self._trials(name)]
-        first = self._first(trials)
-        if first:
-            first.check()
-            if first.is_hopeless:
-                for trial in trials:
-                    trial.end("untested", f"not run, since check failed on {first.place.name}")
-        _in_parallel(Trial.check, [trial for trial in trials if trial is not first])
-        for variant in self._subject.cpu_variants:
-            trials += self._last_resort(variant, trials)
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._wheels, self._options = launcher, launcher.wheels, launcher.options
+        self._installation = Installation(launcher.runtime, launcher.wheels, launcher.options)
+        self._probes: dict[str, Probe] = {}
 
-        # A hidden run of the baseline is shown only if it is the reason for something.
-        hidden = [first] if first and first not in trials else []
-        references = (t for t in [*hidden, *trials] if t.variant == self._baseline and t.numbers)
-        numbers = next((trial.numbers for trial in references), None)
-        for trial in [*hidden, *trials]:
-            trial.compare(numbers)
-        self._second_opinions(trials)
-        is_wanted = any(trial.variant == self._baseline for trial in trials)
-        _in_parallel(Trial.test, _testers([*hidden, *trials] if is_wanted else trials))
-        if self._subject.manifest:
-            for trial in trials:
-                trial.time()
-
-        shown = [*(t for t in hidden if t.verdict and t.verdict[0] == "failed"), *trials]
-        for trial in shown:
-            trial.variant = trial.variant or _intended(
-                self._subject, self._options, trial.place.target
-            )
-        return [trial.cell() for trial in shown]
-
-    def _trials(self, name: str) -> list[Trial]:
-        """An emulated CPU runs what the loader picks there; this machine runs every variant."""
-        target = self._options.target(name)
-        if target.backend:
-            return gpus.trials(self._runner, self._installation, name)
-        own_choice = self._trial(Place(name, target))
-        manifest = self._subject.manifest
-        if own_choice.verdict or target.qemu or manifest is None:
-            return [own_choice]
-        machine = self._runner.child(own_choice.place, "import").machine
-        if machine is None:
-            return [own_choice]
-        own_choice.variant = own_choice.deserved(machine.features)
-        return [
-            own_choice
-            if variant == own_choice.variant
-            else self._forced(own_choice.place, variant, machine.features)
-            for variant in self._subject.cpu_variants
-        ]
-
-    def _trial(self, place: Place, variant: str = "") -> Trial:
-        device = f"QEMU {place.target.qemu}" if place.emulated else _processor()
-        trial = Trial(self._runner, place, variant, not place.emulated, device)
-        try:
-            self._runner.runtime.emulator(place.target)
-        except Unavailable as reason:
-            trial.end("untested", str(reason))
-        return trial
-
-    def _forced(self, place: Place, variant: str, features: frozenset[str]) -> Trial:
-        manifest = self._subject.manifest
-        assert manifest
-        level = next(each.level for each in manifest.variants if each.name == variant)
-        trial = self._trial(Place(place.name, place.target, {"WHEELSET_CPU": level}), variant)
-        return trial.needing(level, features)
-
-    def _first(self, trials: Sequence[Trial]) -> Trial | None:
-        """The trial that goes ahead alone: the baseline if possible, whose numbers all need."""
-        ready = sorted((t for t in trials if not t.verdict), key=lambda t: t.place.emulated)
-        if self._subject.manifest is None:
-            return next(iter(ready), None)
-        if own := [t for t in ready if t.variant == self._baseline]:
-            return own[0]
-        natively = self._forced(Place("native", Target()), self._baseline, frozenset())
-        return next(iter(ready), None) if natively.verdict else natively
-
-    def _last_resort(self, variant: str, trials: Sequence[Trial]) -> list[Trial]:
-        """Force a variant that this machine cannot run and no target picks onto an emulator."""
-        own = [trial for trial in trials if trial.variant == variant]
-        has_run = any(
-            trial.done or (trial.verdict and trial.verdict[0] == "failed") for trial in own
+    def run(self) -> list[Outcome]:
+        wheels, options = self._wheels, self._options
+        self._installation.prepare()
+        self._probes = {name: self._probe(name, options.target(name)) for name in options.targets}
+        planned = cases.plan(wheels, self._probes, not self._unavailable(Target()))
+        self._installation.add_dependencies(
+            {c.backend for c in planned if c.backend and not c.skip}
         )
-        if has_run or self._subject.manifest is None or not self._options.every_variant:
-            return []
-        for working in (t for t in trials if t.place.emulated and not t.verdict):
-            trial = self._forced(working.place, variant, working.features or frozenset())
-            if not trial.verdict:
-                trial.check()
-                return [trial]
-        return []
 
-    def _second_opinions(self, trials: Iterable[Trial]) -> None:
-        """Once for each target, on behalf of the variant that the loader picks there."""
-        unforced = (trial for trial in trials if "WHEELSET_CPU" not in trial.place.variables)
-        working = [trial for trial in unforced if not trial.verdict]
-        _in_parallel(Trial.ask_gpu_library, [t for t in working if t.place.target.backend])
-        on_cpus = [trial for trial in working if not trial.place.target.backend]
-        runtime = self._runner.runtime
+        outcomes = list(map(Outcome.of, planned))
+        if first := cases.first(wheels, outcomes):
+            self._check(first)
+            if first.is_fatal:
+                reason = f"not run, since check failed on {first.case.target_name}"
+                for outcome in outcomes:
+                    outcome.settle(Verdict("untested", reason))
+        _in_parallel(self._check, [outcome for outcome in outcomes if outcome is not first])
+        if options.every_variant:
+            forced = list(map(Outcome.of, cases.fallbacks(wheels, outcomes)))
+            _in_parallel(self._check, forced)
+            outcomes += forced
+        verdicts = judge.results(wheels, outcomes, options.tolerance)
+        for outcome, verdict in zip(outcomes, verdicts, strict=True):
+            outcome.settle(verdict)
+
+        self._cross_check([outcome for outcome in outcomes if outcome.case.level is None])
+        if options.test:
+            _in_parallel(self._test, cases.to_test(outcomes))
+        for outcome in outcomes:
+            is_timed = outcome.hardware and not outcome.case.is_reference
+            if wheels.manifest and options.check and is_timed and not outcome.verdict:
+                self._time(outcome)
+        return outcomes
+
+    def _unavailable(self, target: Target) -> str | None:
+        try:
+            self._launcher.runtime.emulator(target)
+        except Unavailable as reason:
+            return str(reason)
+        return None
+
+    def _probe(self, name: str, target: Target) -> Probe:
+        unavailable = self._unavailable(target)
+        if unavailable or self._wheels.manifest is None or (target.qemu and not target.backend):
+            return Probe(target, unavailable)
+        if not target.backend:
+            run = self._launcher.child(Case(name, target), "import")
+            return Probe(target, features=run.features if run.machine else None)
+        run = self._launcher.child(Case(name, target), "devices", names=[api_of(target.backend)])
+        if not run.succeeded:
+            return Probe(target, f"the driver could not be asked\n{run.tail()}")
+        return Probe(target, features=run.features, gpu=run.answer["report"])
+
+    def _check(self, outcome: Outcome) -> None:
+        """Run the check if there is one, and then import every extension module."""
+        case = outcome.case
+        action: Action = "check" if self._options.check else "import"
+        modules = self._wheels.imports(case.variant, self._options.skip_imports)
+        run = self._launcher.child(case, action, names=modules)
+        outcome.translated = bool(run.machine and run.machine["translated"])
+        outcome.settle(judge.target(case, run, self._options.catalogue))
+        if outcome.verdict:
+            return
+        outcome.features = run.features
+        outcome.variant = outcome.variant or self._wheels.best_variant(run.features)
+        if not run.succeeded:
+            outcome.is_fatal = run.result.timed_out or run.answer.get("malformed", False)
+            outcome.settle(crashes.explain(self._launcher, case, run, action, modules))
+            if action == "check" and not outcome.failed:
+                # The dependency that cannot run here may be one that only the check needs.
+                alone = self._launcher.child(case, "import", names=modules)
+                if not alone.succeeded:
+                    outcome.settle(crashes.explain(self._launcher, case, alone, "import", modules))
+            return
+        outcome.results = run.answer.get("results")
+        self._record(outcome, action, run)
+        outcome.settle(judge.choice(outcome, run.traces))
+
+    def _record(self, outcome: Outcome, stage: str, run: Run) -> None:
+        outcome.done.append(stage)
+        outcome.traces += run.traces
+        outcome.settle(judge.processes(self._wheels, run.traces))
+
+    def _cross_check(self, outcomes: Sequence[Outcome]) -> None:
+        """Compare what the loader detects on each target with what other libraries do."""
+        _in_parallel(self._ask_gpu_library, [each for each in outcomes if each.case.backend])
+        on_cpus = [each for each in outcomes if not each.case.backend and not each.verdict]
+        runtime = self._launcher.runtime
         # On macOS, cpufeature cannot see that the kernel turns AVX-512 on at first use.
         can_answer = runtime.arch == "x86_64" and runtime.system != "macos"
-        has_loader = self._subject.manifest is not None
-        if on_cpus and has_loader and can_answer and self._installation.add_cpufeature():
-            _in_parallel(Trial.ask_cpufeature, on_cpus)
+        if on_cpus and self._wheels.manifest and can_answer and self._installation.add_cpufeature():
+            _in_parallel(self._ask_cpufeature, on_cpus)
+
+    def _ask_cpufeature(self, outcome: Outcome) -> None:
+        detected = next((trace["detected"] for trace in outcome.traces if trace["cpu"]), None)
+        if detected is None:
+            return
+        run = self._launcher.child(outcome.case, "cpufeature", timeout=_CPUFEATURE_SECONDS)
+        if flags := run.answer.get("flags"):
+            if disputed := cross_check.disputed_features(detected, flags):
+                reason = f"the loader and cpufeature disagree on {', '.join(disputed)}"
+                outcome.settle(Verdict("failed", reason))
+            outcome.done.append("cpufeature")
+
+    def _ask_gpu_library(self, outcome: Outcome) -> None:
+        case = outcome.case
+        reports = {api_of(str(case.backend)): self._probes[case.target_name].gpu}
+        python = self._launcher.runtime.python()[0]
+        for answer in cross_check.gather(python, reports, self._launcher.env(case)):
+            if answer.disagreements:
+                reason = f"the loader's probe is in doubt: {answer.describe()}"
+                outcome.settle(Verdict("failed", reason))
+            elif not answer.skipped:
+                outcome.done.append(answer.library)
+
+    def _test(self, outcome: Outcome) -> None:
+        run = self._launcher.test(outcome.case, str(self._options.test))
+        outcome.settle(judge.tests(run))
+        self._record(outcome, "test", run)
+
+    def _time(self, outcome: Outcome) -> None:
+        run = self._launcher.child(outcome.case, "benchmark")
+        if run.succeeded:
+            outcome.timings = run.answer["timings"]
+        else:
+            outcome.settle(crashes.explain(self._launcher, outcome.case, run, "benchmark"))
 
 
-def _testers(trials: Iterable[Trial]) -> list[Trial]:
-    """Where the tests run: once for each CPU variant, natively if possible, and on each GPU."""
-    chosen: dict[object, Trial] = {}
-    for trial in sorted((t for t in trials if not t.verdict), key=lambda t: not t.hardware):
-        chosen.setdefault((trial.variant, trial.place.target.backend and trial.place.name), trial)
-    return list(chosen.values())
-
-
-def _in_parallel(step: Callable[[Trial], None], trials: Sequence[Trial]) -> None:
+def _in_parallel(stage: Callable[[Outcome], None], outcomes: Sequence[Outcome]) -> None:
     """One run for each core. Runs on real GPUs take turns, so that each has all the memory."""
-    on_gpus = [trial for trial in trials if trial.hardware and trial.place.target.backend]
+    due = [outcome for outcome in outcomes if not outcome.verdict]
+    on_gpus = [outcome for outcome in due if outcome.case.hardware and outcome.case.backend]
     with ThreadPoolExecutor(host.cores()) as pool:
         try:
-            list(pool.map(step, [trial for trial in trials if trial not in on_gpus]))
+            list(pool.map(stage, [outcome for outcome in due if outcome not in on_gpus]))
         except BaseException:
             pool.shutdown(wait=False, cancel_futures=True)
             process.kill_all()
             raise
-    for trial in on_gpus:
-        step(trial)
+    for outcome in on_gpus:
+        stage(outcome)
 
 
 def _processor() -> str:

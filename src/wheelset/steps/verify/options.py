@@ -1,11 +1,14 @@
 """What one verification is asked to do."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wheelset.formats.results.verify import Settings
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.targets import Target
+from wheelset.steps.verify.build_dirs import Hidden
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,9 +18,10 @@ class Options:
     timeout: float
     check: Path | None = None
     tolerance: Mapping[str, float] = field(default_factory=dict)
+    skip_imports: Sequence[str] = ()
     test: str | None = None
     copy_project: Callable[[Path], Path] | None = None
-    """Fills a folder with a private copy of the project, and returns what `{project}` means."""
+    """Fills a directory with a private copy of the project, and returns what `{project}` means."""
     requires: Sequence[str] = ()
     """Packages that `check` and `test` need."""
     find_links: Sequence[str] = ()
@@ -25,7 +29,19 @@ class Options:
     """Take dependencies from the Python that runs wheelset, and ask no index."""
     every_variant: bool = True
     """Force a variant that no target picks onto one that can run it."""
+    hidden: Hidden = field(default_factory=Hidden)
 
     def target(self, name: str) -> Target:
         """A catalogue entry, or any QEMU CPU string."""
         return self.catalogue.targets.get(name) or Target(qemu=name.removeprefix("qemu:"))
+
+    @property
+    def settings(self) -> Settings:
+        # Git may check the same file out with other line endings on another machine.
+        source = self.check.read_bytes().replace(b"\r\n", b"\n") if self.check else None
+        return Settings(
+            check=None if source is None else hashlib.sha256(source).hexdigest(),
+            tolerance=dict(self.tolerance),
+            test=self.test,
+            skip_imports=list(self.skip_imports),
+        )

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
-from wheelset.steps.verify.subject import Wheel
+from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host, process
 from wheelset.system.environments import Environment, clean_variables
 
@@ -27,7 +27,7 @@ class Runtime(ABC):
     """A Python that can run a wheel, with one test environment that all targets share."""
 
     root: Path
-    """The environment's folder, which is its `sys.prefix`."""
+    """The environment's directory, which is its `sys.prefix`."""
     system: str
     arch: str
 
@@ -58,12 +58,16 @@ class Runtime(ABC):
         """The command that starts the environment's Python, after the emulator's words."""
 
     @abstractmethod
-    def variables(self) -> dict[str, str]:
+    def env(self) -> dict[str, str]:
         """The environment variables of a run."""
 
     @abstractmethod
-    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
-        """How to run a user's command with `{project}` in it. May write into `folder`."""
+    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
+        """How to run a user's command with `{project}` in it. May write into `directory`."""
+
+    def accepts(self, wheel: Wheel) -> bool:
+        """Whether the system is new enough for a wheel of the right Python and architecture."""
+        return True
 
     def path(self, path: Path) -> str:
         """A path of this machine, as the environment's Python spells it."""
@@ -111,6 +115,9 @@ class HostRuntime(Runtime):
         version = process.run(query, env=clean_variables(), stderr=False).output.strip()
         return version not in SpecifierSet(metadata("pip")["Requires-Python"])
 
+    def accepts(self, wheel: Wheel) -> bool:
+        return _fits_this_system(wheel)
+
     def emulator(self, target: Target) -> list[str]:
         if target.qemu is None:
             return []
@@ -121,13 +128,13 @@ class HostRuntime(Runtime):
     def python(self) -> list[str]:
         return [str(self._environment.python)]
 
-    def variables(self) -> dict[str, str]:
+    def env(self) -> dict[str, str]:
         path = os.pathsep.join([str(self._environment.scripts), *os.get_exec_path()])
         return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
 
-    def shell(self, command: str, project: Path, folder: Path) -> list[str]:
+    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
         if self.system == "windows":
-            files.write(folder / "test.bat", batch_script(command, str(project)).encode())
+            files.write(directory / "test.bat", batch_script(command, str(project)).encode())
             return ["cmd", "/d", "/c", "test.bat"]
         return ["/bin/sh", "-c", posix_script(command, str(project))]
 
@@ -139,10 +146,11 @@ def find(wheel: Wheel, root: Path) -> Runtime | None:
     """
     if wheel.tags.intersection(tags.sys_tags()):
         return HostRuntime(root, None)
-    platforms = {tag.platform for tag in wheel.tags}
-    if platforms.isdisjoint({"any", *tags.platform_tags()}):
-        return None
-    return HostRuntime(root, _interpreter(wheel))
+    return HostRuntime(root, _interpreter(wheel)) if _fits_this_system(wheel) else None
+
+
+def _fits_this_system(wheel: Wheel) -> bool:
+    return not {tag.platform for tag in wheel.tags}.isdisjoint({"any", *tags.platform_tags()})
 
 
 def _interpreter(wheel: Wheel) -> str:
@@ -155,7 +163,7 @@ def _interpreter(wheel: Wheel) -> str:
         name = f"{flavour}3.{minor}{'t' if tag.abi.endswith('t') else ''}"
         later = range(minor + 1, minor + 8) if tag.abi in ("abi3", "none") else ()
         for program in filter(None, map(host.which, [name, *(f"python3.{n}" for n in later)])):
-            # A version manager's stand-in exists whether or not that version is enabled.
+            # A version manager's shim exists whether or not that version is enabled.
             query = [program, "-c", "import sys; print(sys.executable)"]
             answer = process.run(query, env=clean_variables(), check=False, stderr=False)
             if not answer.returncode:

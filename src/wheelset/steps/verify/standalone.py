@@ -1,25 +1,29 @@
-"""What stands in for a project when `wheelset verify` is given only wheels."""
+"""What replaces the project when `wheelset verify` is given only wheels."""
 
+import os
 import shutil
+import sys
 from pathlib import Path
 
-from wheelset.formats import wheels
-from wheelset.steps.verify.subject import Subject
-from wheelset.system import files
+from wheelset.formats import release_json, wheels
+from wheelset.steps.verify import build_dirs
+from wheelset.steps.verify.wheel_set import WheelSet
+from wheelset.system import files, host
+from wheelset.system.errors import UsageError
 
 
-def stored_check(subject: Subject, folder: Path) -> Path | None:
+def stored_check(wheel_set: WheelSet, directory: Path) -> Path | None:
     """Unpack the check file that a release with GPU backends carries."""
-    member = subject.manifest and subject.manifest.check
-    if not member or member not in subject.core.members:
+    member = wheel_set.manifest and wheel_set.manifest.check
+    if not member or member not in wheel_set.core.members:
         return None
-    with wheels.open_wheel(subject.core.path) as archive:
-        files.write(folder / "project" / "check.py", archive.read(member))
-    return folder / "project" / "check.py"
+    with wheels.open_wheel(wheel_set.core.path) as archive:
+        files.write(directory / "project" / "check.py", archive.read(member))
+    return directory / "project" / "check.py"
 
 
-def copy_current_folder(target: Path) -> Path:
-    """A private copy for `{project}`, without hidden folders, environments and wheels."""
+def copy_current_directory(target: Path) -> Path:
+    """A private copy for `{project}`, without hidden directories, environments and wheels."""
 
     def left_out(parent: str, names: list[str]) -> list[str]:
         def is_unwanted(path: Path) -> bool:
@@ -31,3 +35,24 @@ def copy_current_folder(target: Path) -> Path:
         return [name for name in names if is_unwanted(Path(parent, name))]
 
     return shutil.copytree(Path.cwd(), target, symlinks=True, ignore=left_out)
+
+
+def skipped_imports(wheel_set: WheelSet) -> list[str]:
+    """The release's own `skip-imports`, if its record is beside the wheel."""
+    try:
+        families = release_json.read(wheel_set.core.path.parent).families
+    except UsageError:
+        return []
+    own = (f.settings for f in families if f.wheels.core == wheel_set.core.path.name)
+    return next((settings.skip_imports for settings in own if settings), [])
+
+
+def hide_build_directories(wheel_set: WheelSet, work: Path) -> build_dirs.Hidden:
+    """Hide where the wheels were built, except for the Pythons and tools that run them."""
+    directories = build_dirs.named_by(wheel.path for wheel in wheel_set.all)
+    pythons = map(Path, [sys.prefix, sys.base_prefix])
+    programs = map(Path, host.search_path().split(os.pathsep))
+    # Another Python on PATH has its library beside its `bin`.
+    others = [path.parent for path in programs if path.name == "bin" and any(path.glob("python3*"))]
+    needed = [work, host.tools_folder(), *pythons, *others]
+    return build_dirs.masked(directories, needed, work / "hidden")

@@ -1,5 +1,7 @@
 """The verify step of a release."""
 
+import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -9,9 +11,16 @@ from wheelset.formats.results.build import Merged
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
 from wheelset.shipped.loader import cpu
-from wheelset.steps.verify import foreign, runtimes
+from wheelset.steps.verify import build_dirs, foreign, runtimes
 from wheelset.system import files
 from wheelset.workspace.state import Workspace
+
+# A test may read any variable. Only those that differ from one shell or CI job to the next, and
+# describe no more than that, are left out of the step's inputs.
+_NOISE = re.compile(
+    r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|STY|WINDOWID|\w*SESSION\w*|PYTEST_CURRENT_TEST|NOX_\w+"
+    r"|(TERM|ITERM|TMUX|SSH|GPG|VSCODE|KITTY|KONSOLE|GNOME_TERMINAL|GITHUB|RUNNER|ACTIONS)(_\w+)?"
+)
 
 
 def inputs(workspace: Workspace, step: Step) -> object:
@@ -26,6 +35,9 @@ def inputs(workspace: Workspace, step: Step) -> object:
         "targets": workspace.plan.platforms[step.platform].targets,
         "cpu": cpu.probe(rules),
         "runtimes": [runtimes.survey(), foreign.survey()],
+        "environment": ascii(
+            sorted(kv for kv in os.environ.items() if not _NOISE.fullmatch(kv[0]))
+        ),
         "gpus": _gpus(workspace, step),
     }
 
@@ -41,33 +53,40 @@ def _gpus(workspace: Workspace, step: Step) -> object:
 def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
     from wheelset.steps.verify import matrix, targets
     from wheelset.steps.verify.options import Options
-    from wheelset.steps.verify.subject import Subject
+    from wheelset.steps.verify.wheel_set import WheelSet
 
     config, platform = workspace.project.config, workspace.plan.platforms[step.platform]
-    scratch = workspace.scratch(step.name)
-    # pytest looks upwards for its settings, and would take the real project for its own folder.
+    catalogue, scratch = workspace.project.catalogue, workspace.scratch(step.name)
+    targets.refuse_unknown_models(catalogue, platform.targets, platform.arch)
+    # pytest looks upwards for its settings, and would take the real project for its rootdir.
     files.write(workspace.work / "pytest.ini", b"[pytest]\n")
     check = None
     if config.check:
         check = workspace.source.copy_to(scratch / "source") / config.check
         if not check.is_file():  # git ignores it, or it lies outside the source
             check = workspace.project.root / config.check
-    options = Options(
-        catalogue=workspace.project.catalogue,
-        targets=platform.targets,
-        timeout=config.timeout,
-        check=check,
-        tolerance=config.tolerance,
-        test=config.test,
-        copy_project=workspace.source.copy_to,
-        requires=config.test_requires,
-    )
-    targets.refuse_unknown_models(options.catalogue, options.targets, platform.arch)
-    merge = f"merge-{step.platform}"
+    (merge,) = step.needs
     verdicts = []
-    for family in workspace.result(merge, Merged).families:
-        subject = Subject.read(workspace.folder(merge) / family.core)
-        abi = wheels.abi(family.core)
-        environment = workspace.work / "environments" / f"{step.name}-{abi}"
-        verdicts.append(matrix.verify(subject, options, environment, scratch / abi))
+    built_in = [workspace.source_copy, workspace.work / "objects", workspace.work / "requirements"]
+    with (
+        workspace.locked("compiler", quiet=True),
+        build_dirs.moved_away(built_in, workspace.work / "hidden") as hidden,
+    ):
+        options = Options(
+            catalogue=catalogue,
+            targets=platform.targets,
+            timeout=config.timeout,
+            check=check,
+            tolerance=config.tolerance,
+            skip_imports=config.skip_imports,
+            test=config.test,
+            copy_project=workspace.source.copy_to,
+            requires=config.test_requires,
+            hidden=hidden,
+        )
+        for family in workspace.result(merge, Merged).families:
+            wheel_set = WheelSet.read(workspace.folder(merge) / family.core)
+            abi = wheels.abi(family.core)
+            environment = workspace.work / "environments" / f"{step.name}-{abi}"
+            verdicts.append(matrix.verify(wheel_set, options, environment, scratch / abi))
     return Verified(verdicts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 from typing import get_args
 
-from wheelset.formats.release_json import FamilyRecord, Release
+from wheelset.formats.release_json import UNTESTED_ADVICE, FamilyRecord, Release
 from wheelset.formats.results.audit import lines
 from wheelset.formats.results.build import ShippedVariant
 from wheelset.formats.results.verify import Cell, Status
@@ -24,11 +24,9 @@ def verdict(release: Release) -> str:
     subject = f"{release.name} {release.version}"
     if release.failures:
         return f"{subject} failed the gate."
-    if release.unproven:
-        return (
-            f"{subject} passed the gate, but cannot be published: {'; '.join(release.unproven)}. "
-            "Verify on a machine that has the hardware, or name the variant in `allow-untested`."
-        )
+    if release.blockers:
+        advice = f" {UNTESTED_ADVICE}" if release.untested else ""
+        return f"{subject} cannot be published: {'; '.join(release.blockers)}.{advice}"
     return f"{subject} passed the gate and can be published."
 
 
@@ -82,6 +80,9 @@ class FamilyView:
             for reason in dict.fromkeys(f.exempt for f in audit.findings if f.exempt):
                 exempt = lines(finding for finding in audit.findings if finding.exempt == reason)
                 self.remarks += [f"exempt ({reason}): {line}" for line in exempt]
+        for key in family.joined:
+            if shortfall := family.shortfall(key):
+                self.remarks.append(f"the passes in {key} do not count: it ran with {shortfall}")
         by_reason: dict[str, dict[str, None]] = {}
         for cell in self.cells:
             if cell.status == "untested":

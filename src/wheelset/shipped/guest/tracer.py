@@ -1,7 +1,7 @@
-"""Watches every Python process of a test environment, from a `.pth` file.
+"""Traces every Python process of a test environment, from a `.pth` file.
 
 It keeps each one on the emulator, makes it import the installed package and not source that
-happens to be on its path, and writes down which files it used.
+happens to be on its path, and records which files it used.
 """
 
 from __future__ import annotations
@@ -17,33 +17,45 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
+    from .protocol import Trace, TracerConfig
+
 VARIABLE = "WHEELSET_VERIFY"
 EMULATED = "WHEELSET_VERIFY_EMULATED"
 
 SITE = os.path.realpath(os.path.join(__file__, *[os.pardir] * 3))
-orders: dict[str, Any] = json.loads(os.environ.get(VARIABLE, "{}"))
+config: TracerConfig = json.loads(os.environ.get(VARIABLE, "{}"))
 
 _opened: set[str] = set()
 _escaped: set[str] = set()
+_used: list[set[str]] = []
 
 
 def start() -> None:
     if any(isinstance(finder, _Installed) for finder in sys.meta_path):
         return  # a virtual environment reads its `.pth` files twice
-    # The mark is used up here, so a child, which the kernel starts natively, comes without it.
-    if orders["emulator"] and not os.environ.pop(EMULATED, None):
+    # qemu-user does not follow execve. Pop the flag, so that a child Python restarts under QEMU.
+    if config["emulator"] and not os.environ.pop(EMULATED, None):
         with open("/proc/self/cmdline", "rb") as file:
             arguments = [os.fsdecode(word) for word in file.read().split(b"\0")[1:-1]]
-        command = [*orders["emulator"], sys.executable, *arguments]
+        command = [*config["emulator"], sys.executable, *arguments]
         os.execve(command[0], command, {**os.environ, EMULATED: "1"})
     if sys.platform != "win32":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     sys.meta_path.insert(0, _Installed())
-    if orders["watch"]:
-        write(f"process-{os.getpid()}", {})
-        sys.addaudithook(_notice)
+    if config["record"]:
+        # A process that ends without running its exit handlers still shows that it started.
+        blank: Trace = {
+            "cpu": None,
+            "gpu": None,
+            "detected": [],
+            "mapped": [],
+            "used": [],
+            "escaped": [],
+        }
+        write(f"process-{os.getpid()}", blank)
+        sys.addaudithook(_audit_hook)
         atexit.register(record)
 
 
@@ -51,57 +63,69 @@ class _Installed:
     """Finds the wheel's packages in site-packages, whatever comes first on the path."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name not in orders["packages"]:
+        if name not in config["packages"]:
             return None
         return _machinery.PathFinder.find_spec(name, [os.path.join(SITE, *name.split(".")[:-1])])
 
 
-def _notice(event: str, arguments: tuple[Any, ...]) -> None:
+def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event in ("open", "wheelset.path"):
-        if isinstance(arguments[0], str) and "_wheelset_" in arguments[0]:
-            _opened.add(arguments[0])
-    elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn") and orders["emulator"]:
+        path = arguments[0]
+        if isinstance(path, str) and "site-packages" in path and not path.endswith(".pyc"):
+            _opened.add(path)
+    elif event in ("subprocess.Popen", "os.exec", "os.posix_spawn") and config["emulator"]:
         if isinstance(arguments[0], int):  # an open file, which has no name to go by
             return
-        program, variables = os.fsdecode(arguments[0]), arguments[-1]
-        if _escapes(program, os.environ if variables is None else variables):
+        program, env = os.fsdecode(arguments[0]), arguments[-1]
+        if _escapes(program, os.environ if env is None else env):
             _escaped.add(program)
             record()
 
 
-def _escapes(program: str, variables: Any) -> bool:
+def _escapes(program: str, env: Any) -> bool:
     """Whether a program of the test environment would run without the emulator."""
     import shutil
 
     path = os.path.abspath(shutil.which(program) or program)
     if not path.startswith(os.path.join(sys.prefix, "")) or not os.path.isfile(path):
         return False
-    if VARIABLE not in variables:
+    if VARIABLE not in env:
         return True
     with open(path, "rb") as file:
         return file.read(2) != b"#!" and not os.path.samefile(path, sys.executable)
 
 
-def record() -> None:
-    """Write down what this process has used so far."""
-    active = sys.modules.get(f"{orders['loader']}.active")
-    loaders = (getattr(sys.modules.get(name), "__loader__", None) for name in orders["modules"])
+def end_of_use() -> None:
+    """From here on, what the process loads is no evidence that the user's code needed it."""
+    _used.append(_files()[1])
+
+
+def _files() -> tuple[set[str], set[str]]:
+    """The files that are mapped, and those together with the ones that were opened."""
+    loaders = (getattr(sys.modules.get(name), "__loader__", None) for name in config["modules"])
     imported = filter(None, (getattr(loader, "path", None) for loader in loaders))
-    write(
-        f"process-{os.getpid()}",
-        {
-            "cpu": getattr(active, "cpu_choice", {}).get("chosen"),
-            "gpu": getattr(active, "gpu_choice", {}),
-            "detected": getattr(active, "machine", {}).get("cpu", {}).get("features", []),
-            "mapped": sorted(map(relative, set(_libraries()))),
-            "opened": sorted(map(relative, {*_opened, *imported})),
-            "escaped": sorted(_escaped),
-        },
-    )
+    mapped = set(map(relative, set(_libraries())))
+    return mapped, mapped.union(map(relative, {*_opened, *imported}))
+
+
+def record() -> None:
+    """Write down what this process has loaded so far."""
+    active = sys.modules.get(f"{config['loader']}.active")
+    gpu = getattr(active, "gpu_choice", {})
+    mapped, used = _files()
+    trace: Trace = {
+        "cpu": getattr(active, "cpu_choice", {}).get("chosen"),
+        "gpu": gpu.get("variant") or gpu.get("chosen"),
+        "detected": getattr(active, "machine", {}).get("cpu", {}).get("features", []),
+        "mapped": sorted(mapped),
+        "used": sorted(_used[0] if _used else used),
+        "escaped": sorted(_escaped),
+    }
+    write(f"process-{os.getpid()}", trace)
 
 
 def write(name: str, value: object) -> None:
-    path = os.path.join(orders["folder"], name)
+    path = os.path.join(config["directory"], name)
     try:
         with open(f"{path}.part", "w", encoding="utf-8") as file:
             file.write(json.dumps(value))

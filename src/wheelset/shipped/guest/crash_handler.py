@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from . import witness
+from . import tracer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+
+    from .protocol import Crash
 
 # Where Linux keeps the program counter in a `ucontext_t`.
 _PROGRAM_COUNTER = {"x86_64": 168, "aarch64": 440}
@@ -23,16 +25,16 @@ def importing(frame: FrameType | None) -> list[str]:
     names = []
     while frame:
         code = frame.f_code
-        if code.co_name == "<module>" and not os.path.isabs(witness.relative(code.co_filename)):
+        if code.co_name == "<module>" and not os.path.isabs(tracer.relative(code.co_filename)):
             names.append(frame.f_globals["__name__"])
         frame = frame.f_back
     return names[::-1]
 
 
-def arm() -> None:
+def install() -> None:
     """Write down the native stack if this process crashes (Linux).
 
-    The handler is Python, and waits for ever if another thread holds the interpreter's lock. So
+    The handler is Python, and waits for ever if another thread holds the GIL. So
     it is used only to repeat a crash that has already been seen.
     """
     import ctypes
@@ -42,17 +44,18 @@ def arm() -> None:
     stack = (ctypes.c_uint64 * 64)()
     backtrace = getattr(libc, "backtrace", lambda *_: 0)  # musl has none
     backtrace(stack, len(stack))  # the first call loads the unwinder
-    libc = ctypes.PyDLL(None)  # from here on the lock is kept, so one thread at a time reports
+    libc = ctypes.PyDLL(None)  # from here on the GIL is kept, so one thread at a time reports
 
     def report(number: int, info: int, context: int) -> None:
         try:
             sys.setswitchinterval(60)
             at = ctypes.c_uint64.from_address(context + _PROGRAM_COUNTER[os.uname().machine]).value
-            regions = witness.regions()
+            regions = tracer.regions()
 
             def write(addresses: list[int]) -> None:
                 frames = [_locate(address, regions) for address in addresses]
-                witness.write("crash", {"frames": frames, "importing": modules})
+                crash: Crash = {"frames": frames, "importing": modules}
+                tracer.write("crash", crash)
 
             modules = importing(sys._getframe())
             write([at])  # first, because unwinding a damaged stack may crash too
@@ -73,5 +76,5 @@ def arm() -> None:
 def _locate(address: int, regions: list[tuple[int, int, int, str]]) -> tuple[str, int]:
     for start, end, offset, path in regions:
         if start <= address < end:
-            return witness.relative(path), address - start + offset
+            return tracer.relative(path), address - start + offset
     return "", address

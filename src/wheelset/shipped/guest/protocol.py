@@ -1,0 +1,80 @@
+"""The JSON that `verify` and its child processes exchange.
+
+The host validates what it reads against these types. The children import them only for type
+checking, since `typing` is slow to import under an emulator.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+Action = Literal["import", "check", "benchmark", "devices", "cpufeature"]
+
+
+class TracerConfig(TypedDict):
+    """For every Python of a run, in the environment variable `WHEELSET_VERIFY`."""
+
+    directory: str
+    """Where the run's other messages are, each in a file."""
+    emulator: list[str]
+    record: bool
+    packages: list[str]
+    loader: str | None
+    modules: list[str]
+    """Those that the loader serves."""
+
+
+class Job(TypedDict):
+    """For `child`, in job.json."""
+
+    action: Action
+    check: str
+    names: list[str]
+    """The modules to import or, for `devices`, the GPU API."""
+    locate_crash: bool
+    features: dict[str, Any]
+
+
+class Machine(TypedDict):
+    """What the target's CPU says of itself, in machine.json."""
+
+    features: list[str]
+    error: str
+    translated: bool
+
+
+class Answer(TypedDict, total=False):
+    """In answer.json: an `error` with its details, or an empty one with the action's own key."""
+
+    error: str
+    malformed: bool
+    float_mode: bool
+    importing: list[str]
+    results: dict[str, list[Any]]
+    timings: dict[str, float]
+    flags: dict[str, bool]
+    report: dict[str, Any]
+
+
+class Crash(TypedDict):
+    """In crash.json."""
+
+    frames: list[tuple[str, int]]
+    """The file and offset of the instruction that failed, and of its callers."""
+    importing: list[str]
+
+
+class Trace(TypedDict):
+    """What one Python process loaded, in process-PID.json. Paths in site-packages are relative."""
+
+    cpu: str | None
+    """The CPU variant that the loader chose."""
+    gpu: str | None
+    """The GPU variant."""
+    detected: list[str]
+    """The CPU features that the wheel's own loader found."""
+    mapped: list[str]
+    used: list[str]
+    """The files that the user's code mapped or opened, without those that `child` added."""
+    escaped: list[str]
+    """The programs that it started outside the emulator."""

@@ -1,0 +1,245 @@
+"""The wheels under test, as far as they can be known without running them."""
+
+import re
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import Tag
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from wheelset.formats import manifest, metadata, wheels
+from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
+from wheelset.formats.results.verify import AS_BUILT
+from wheelset.planning.catalogue.cpu import Arch
+from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.system import files
+from wheelset.system.errors import BadWheelError
+
+_BINARY = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll|dylib)$", re.IGNORECASE)
+_MODULE = re.compile(r"((?:\w+/)*\w+)(\.py|\.(?:cpython|pypy|abi3)[\w-]*\.so|(?:\.[\w-]+)?\.pyd)")
+# Python imports these too, but most files with such a name are plain libraries.
+_UNTAGGED = re.compile(r"((?:\w+/)*\w+)\.so")
+_SYSTEM_VERSION = re.compile(r"(?<=linux)(1|20\d\d)?(_\d+_\d+)?|(?<=macosx)_\d+_\d+|^many")
+_PACKED_BY_MISTAKE = {"test", "tests", "docs", "examples", "benchmarks"}
+
+
+def is_binary(name: str) -> bool:
+    return bool(_BINARY.search(name))
+
+
+def variants_of(found: Manifest) -> dict[str, Variant]:
+    """The CPU variants and those of every backend."""
+    variants = [*found.variants, *(v for backend in found.backends for v in backend.variants)]
+    return {variant.name: variant for variant in variants}
+
+
+def layers_of(found: Manifest) -> list[Layer]:
+    return [found.common, *(variant.layer for variant in variants_of(found).values())]
+
+
+@dataclass(frozen=True)
+class Wheel:
+    path: Path
+    name: str
+    tags: frozenset[Tag]
+    members: frozenset[str]
+    """By installed name."""
+    requires: list[Requirement]
+    manifest: Manifest | None
+
+    @classmethod
+    def read(cls, path: Path) -> "Wheel":
+        with wheels.open_wheel(path) as archive:
+            try:
+                name, _, _, tags = parse_wheel_filename(path.name)
+                requires = list(map(Requirement, metadata.read(path).get("requires_dist", [])))
+            except (InvalidWheelFilename, InvalidRequirement, KeyError) as error:
+                raise BadWheelError(f"{path} is not a valid wheel: {error}") from None
+            members = frozenset(map(wheels.installed_name, archive.namelist()))
+            found = manifest.read(archive)
+        if found and (problem := next(_manifest_problems(found), None)):
+            raise BadWheelError(f"{path}: its manifest is damaged: {problem}")
+        return cls(path.absolute(), name, tags, members, requires, found)
+
+    @cached_property
+    def sha256(self) -> str:
+        return files.sha256(self.path)
+
+    @property
+    def kinds(self) -> set[tuple[str, str]]:
+        """Its ABIs and platforms, less the version of the system that it needs."""
+        return {(tag.abi, _SYSTEM_VERSION.sub("", tag.platform)) for tag in self.tags}
+
+    @cached_property
+    def modules(self) -> dict[str, str]:
+        """The members that Python can import, each by its path without the suffix."""
+        found = {m[0]: m[1] for m in map(_MODULE.fullmatch, self.members) if m}
+        with wheels.open_wheel(self.path) as archive:
+            for member in archive.namelist():
+                match = _UNTAGGED.fullmatch(wheels.installed_name(member))
+                if match and _has_init_function(archive, member, match[1]):
+                    found[match[0]] = match[1]
+        return {
+            member: path
+            for member, path in found.items()
+            if path.split("/")[0] not in _PACKED_BY_MISTAKE and not path.startswith("_wheelset_")
+        }
+
+
+def _manifest_problems(found: Manifest) -> Iterator[str]:
+    if not found.variants or not all(backend.variants for backend in found.backends):
+        yield "a list of variants is empty"
+    for variant in variants_of(found).values():
+        if variant.level not in found.levels:
+            yield f"the variant {variant.name} has the unknown level {variant.level!r}"
+
+
+def _has_init_function(archive: zipfile.ZipFile, member: str, path: str) -> bool:
+    name = re.escape(path.removesuffix("/__init__").rpartition("/")[2].encode())
+    return bool(re.search(rb"Py(?:Init|ModExport)(?:_%b\0|U_)" % name, archive.read(member)))
+
+
+@dataclass(frozen=True)
+class WheelSet:
+    """A core wheel with its backend wheels, or any other wheel by itself."""
+
+    core: Wheel
+    backends: dict[str, Wheel]
+    absent: dict[str, str]
+    """Why each of the manifest's other backends cannot be installed."""
+
+    @classmethod
+    def read(cls, path: Path) -> "WheelSet":
+        """Read a wheel, and the wheels beside it that were released with it."""
+        core = Wheel.read(path)
+        backends, absent = {}, {}
+        for backend in core.manifest.backends if core.manifest else ():
+            stem = canonicalize_name(backend.distribution).replace("-", "_")
+            # A backend may need a newer glibc or macOS than its core, so their tags may differ.
+            for sibling in map(Wheel.read, sorted(path.parent.glob(f"{stem}-*.whl"))):
+                if backend.stamp in sibling.members and sibling.kinds & core.kinds:
+                    backends[backend.name] = sibling
+            if backend.name not in backends:
+                absent[backend.name] = (
+                    f"the {backend.distribution} wheel of this release is not beside the core"
+                )
+        return cls(core, backends, absent)
+
+    def installable(self, accepts: Callable[[Wheel], bool]) -> "WheelSet":
+        """This set without the backends that pip would refuse, though it takes the core."""
+        refused = {
+            name: f"{wheel.path.name} needs a newer system than this one"
+            for name, wheel in self.backends.items()
+            if not accepts(wheel)
+        }
+        backends = {name: wheel for name, wheel in self.backends.items() if name not in refused}
+        return replace(self, backends=backends, absent=self.absent | refused)
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.core.manifest
+
+    @property
+    def all(self) -> list[Wheel]:
+        return [self.core, *self.backends.values()]
+
+    @property
+    def arch(self) -> Arch | None:
+        """None for a wheel that is not tied to one."""
+        platforms = " ".join(tag.platform for tag in self.core.tags)
+        if re.search("x86_64|amd64", platforms):
+            return "x86_64"
+        return "aarch64" if re.search("aarch64|arm64", platforms) else None
+
+    @property
+    def cpu_variants(self) -> list[str]:
+        """From the baseline upwards."""
+        return [v.name for v in reversed(self.manifest.variants)] if self.manifest else [AS_BUILT]
+
+    @property
+    def baseline(self) -> str:
+        return self.cpu_variants[0]
+
+    @property
+    def variants(self) -> list[str]:
+        backends = self.manifest.backends if self.manifest else []
+        return [*self.cpu_variants, *(v.name for b in backends for v in reversed(b.variants))]
+
+    def backends_for(self, name: str) -> list[Backend]:
+        """The backend of this name or, for the name of an API, each backend that uses it."""
+        backends = self.manifest.backends if self.manifest else []
+        return [backend for backend in backends if name in (backend.name, api_of(backend.name))]
+
+    def level_of(self, variant: str) -> str:
+        return variants_of(self.manifest)[variant].level if self.manifest else AS_BUILT
+
+    def lacking(self, level: str, features: Collection[str]) -> str | None:
+        """Why a CPU with these features cannot run a level, if it cannot."""
+        needed = self.manifest.levels[level] if self.manifest else []
+        missing = [feature for feature in needed if feature not in features]
+        return f"this CPU lacks {', '.join(missing)}" if missing else None
+
+    def best_variant(self, features: Collection[str]) -> str | None:
+        """The variant that a CPU should get, worked out apart from the loader under test."""
+        best_first = reversed(self.cpu_variants)
+        return next((v for v in best_first if not self.lacking(self.level_of(v), features)), None)
+
+    @cached_property
+    def members(self) -> frozenset[str]:
+        return frozenset().union(*(wheel.members for wheel in self.all))
+
+    def dependencies(self, wheel: Wheel) -> list[str]:
+        """What a wheel needs from an index: never a wheel of its own release."""
+        own = {self.core.name, *(self.manifest.offered if self.manifest else ())}
+        return [str(r) for r in wheel.requires if canonicalize_name(r.name) not in own]
+
+    @cached_property
+    def packages(self) -> list[str]:
+        """The outermost regular packages and modules: `a`, or `a.b` in a namespace `a`."""
+        found, paths = set(), set(self._modules.values())
+        for path in paths:
+            parts = path.split("/")
+            inits = ("/".join([*parts[:n], "__init__"]) for n in range(1, len(parts)))
+            depth = next((n for n, init in enumerate(inits, 1) if init in paths), len(parts))
+            found.add(".".join(parts[:depth]))
+        return sorted(found)
+
+    def imports(self, variant: str | None, skipped: Sequence[str] = ()) -> list[str]:
+        """The package and every extension module, with those that a GPU `variant` adds."""
+        names = [self.manifest.package] if self.manifest else self.packages
+        binaries = (path for member, path in self._modules.items() if is_binary(member))
+        extensions = {path.replace("/", ".").removesuffix(".__init__") for path in binaries}
+        if self.manifest:
+            variants = variants_of(self.manifest)
+            layers = [self.manifest.common, *(each.layer for each in self.manifest.variants)]
+            if variant in variants:
+                layers.append(variants[variant].layer)
+            served = (pair for layer in layers for pair in layer.modules.items())
+            extensions |= {name for name, original in served if is_binary(original)}
+        return [
+            name
+            for name in dict.fromkeys([*names, *sorted(extensions)])
+            if not any(fnmatchcase(name, glob) for glob in skipped)
+        ]
+
+    @cached_property
+    def _modules(self) -> dict[str, str]:
+        """The core's modules, without the variants' copies of them."""
+        layers = layers_of(self.manifest) if self.manifest else []
+        copies = {copy for layer in layers for path, copy in layer.files.items() if copy != path}
+        return {member: path for member, path in self.core.modules.items() if member not in copies}
+
+
+def read_all(path: Path) -> list[WheelSet]:
+    """One wheel, or the core wheels in a release's directory."""
+    if not path.is_dir():
+        return [WheelSet.read(path)]
+    cores = [each for each in map(WheelSet.read, sorted(path.glob("*.whl"))) if each.manifest]
+    if not cores:
+        raise BadWheelError(f"{path} holds no wheel that wheelset released; name a wheel in it")
+    return cores
