@@ -358,6 +358,16 @@ def test_an_extension_that_the_check_leaves_out_is_imported_too(verify, wheel, t
     assert verify(path=broken, skip_imports=["*._b"])[V2, "native"].status == "passed"
 
 
+def test_an_extension_under_the_wrong_name_fails_and_a_plain_library_does_not(
+    verify, wheel, tmp_path
+):
+    contents = wheels.unpack(with_extension(wheel, tmp_path, "_b", ""), tmp_path / "again")
+    for source, status in (("_b.abi3.so", "failed"), ("lib/libsample-cpu.so", "passed")):
+        path = tmp_path / wheel.name
+        wheels.pack(path, contents | {"sample/_c.abi3.so": contents[f"sample/{source}"]})
+        assert verify(path=path)[V1, "native"].status == status
+
+
 @on_qemu
 def test_extensions_are_imported_even_where_the_checks_dependency_cannot_run(
     verify, wheel, environment, tmp_path
@@ -432,6 +442,16 @@ def test_any_wheel_that_reads_its_source_tree_fails(tmp_path):
     (project / "check.py").write_text("from helper import check")
     (project / "helper.py").write_text(check_of("return {'a': sample.total(5)}"))
     user.wheelset(*arguments, cwd=project, env={"TMPDIR": str(project / "src")})
+
+
+def test_a_module_beside_the_check_does_not_stand_in_for_one_that_the_wheel_lacks(
+    verify, wheel, tmp_path
+):
+    broken = altered(wheel, tmp_path, "sample/__init__.py", lambda code: code + b"\nimport helper")
+    check = f"open(__file__.replace('check.py', 'helper.py'), 'w').close()\n{projects.CHECK}"
+    assert (
+        "No module named 'helper' in the wheel" in verify(check, path=broken)[V1, "native"].reason
+    )
 
 
 def test_a_pass_is_not_reused_once_a_variable_has_changed(tmp_path):

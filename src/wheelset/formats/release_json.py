@@ -96,7 +96,7 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
     def untested_targets(self) -> dict[str, str]:
         """The CPU targets that could not run, each with the reason.
 
-        A target is excused if a dependency cannot run there, since no user can either. `native` is
+        A target is excused if a dependency cannot run there. `native` is
         no particular CPU: it stands for the variants that it runs, which `untested` covers.
         """
         settled = {"native", NO_TARGET} | {

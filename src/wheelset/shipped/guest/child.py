@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from importlib import machinery
 
 from ..loader import compare, cpu
 from . import float_mode, tracer
@@ -72,11 +73,38 @@ def _describe(error: BaseException) -> Answer:
     return {"error": "".join(lines).rstrip(), "importing": importing(frames[-1])}
 
 
+class _SourceGuard:
+    """Keeps the package's own import statements from finding what lies beside the check file.
+
+    That is usually the project's source, which would stand in for a module that the wheel lacks.
+    """
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        find = machinery.PathFinder.find_spec
+        if path is not None or not find(name, [self._directory]):
+            return
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+            frame = frame.f_back
+        if not tracer.is_own(frame.f_globals.get("__name__", "")):
+            return
+        # A package may still load the user's modules by name, as plug-ins or through pickle.
+        operation = frame.f_code.co_code[frame.f_lasti]
+        is_statement = operation == __import__("opcode").opmap["IMPORT_NAME"]
+        elsewhere = [entry for entry in sys.path if entry != self._directory]
+        if is_statement and name not in sys.builtin_module_names and not find(name, elsewhere):
+            raise ModuleNotFoundError(f"No module named {name!r} in the wheel", name=name)
+
+
 def _load(path: str) -> ModuleType:
     """Import the check file. What lies beside it can be imported, but hides nothing installed."""
     from importlib.util import find_spec, module_from_spec, spec_from_file_location
 
     sys.path.append(os.path.dirname(path))
+    sys.meta_path.insert(0, _SourceGuard(os.path.dirname(path)))
     name = os.path.basename(path).partition(".")[0]
     # Under its own name where that is free, so that `multiprocessing` can find it again.
     if not name or name in sys.modules or getattr(find_spec(name), "origin", path) != path:
@@ -104,10 +132,17 @@ def _import_all(names: list[str], monitor: float_mode.Monitor) -> None:
         try:
             __import__(name)
         except ImportError as error:
-            # setuptools gives an extension's suffix also to libraries that are meant for ctypes.
-            if "does not define module export function" not in str(error):
+            if not _is_plain_library(error):
                 raise
         monitor.require_unchanged(f"importing {name}")
+
+
+def _is_plain_library(error: ImportError) -> bool:
+    """setuptools gives an extension's suffix also to libraries that are meant for ctypes."""
+    if "does not define module export function" not in str(error) or not error.path:
+        return False
+    with open(error.path, "rb") as file:
+        return b"\0PyInit_" not in file.read()  # if it is there, it has the wrong name
 
 
 def _check(job: Job) -> Answer:

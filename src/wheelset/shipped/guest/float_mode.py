@@ -56,7 +56,7 @@ class Monitor:
             was_unchanged = _mode() == self._expected
             loaded = load(spec_or_module, *arguments)
             if not self._culprit and _mode() != self._expected:
-                if any(f"{name}.".startswith(f"{own}.") for own in tracer.config["packages"]):
+                if tracer.is_own(name):
                     self._culprit = f"importing {name}"
                 elif was_unchanged:
                     self._expected = _mode()

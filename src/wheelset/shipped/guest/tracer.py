@@ -68,6 +68,11 @@ class _Installed:
         return _machinery.PathFinder.find_spec(name, [os.path.join(SITE, *name.split(".")[:-1])])
 
 
+def is_own(module: str) -> bool:
+    """Whether a module belongs to the wheel under test."""
+    return any(f"{module}.".startswith(f"{package}.") for package in config["packages"])
+
+
 def _audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event in ("open", "wheelset.path"):
         path = arguments[0]

@@ -224,7 +224,8 @@ class WheelSet:
         return [
             name
             for name in dict.fromkeys([*names, *sorted(extensions)])
-            if not any(fnmatchcase(name, glob) for glob in skipped)
+            # Importing a compiled `__main__` would run the program.
+            if not any(fnmatchcase(name, glob) for glob in [*skipped, "*.__main__"])
         ]
 
     @cached_property
