@@ -8,6 +8,7 @@ run without a compiler cache. Downloads come from pip's warm cache on both sides
 
 import json
 import os
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -24,7 +25,6 @@ sys.path.insert(0, str(REPOSITORY / "tests"))
 from support import sdists, user
 from wheelset.pipeline import release
 from wheelset.planning.config import BuildOptions
-from wheelset.steps.building import options
 
 EDITS = {
     "ggml-python": ["vendor/ggml/src/ggml-alloc.c", "vendor/ggml/src/ggml-cpu/vec.cpp"],
@@ -40,8 +40,10 @@ print(json.dumps({name: seconds / 3 * 1e3 for name, seconds in best.items()}))
 
 def by_hand(root: Path, out: Path, build: BuildOptions) -> tuple[Usage, Path]:
     """One `pip wheel`, with the options that wheelset would give."""
-    project = release.prepare(root).project
-    variables = options.variables(project, build, "gnu", {}) | {"CCACHE_DISABLE": "1"}
+    flags = shlex.join(build.flags)
+    defines = [f"-D{k}={({True: 'ON', False: 'OFF'}).get(v, v)}" for k, v in build.defines.items()]
+    variables = {"CFLAGS": flags, "CXXFLAGS": flags, "CMAKE_ARGS": shlex.join(defines)}
+    variables |= {"CCACHE_DISABLE": "1", **build.environment}
     copy = shutil.copytree(root, out / "source", ignore=shutil.ignore_patterns(".nox", "dist"))
     used = usage(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", out, copy, env=variables)
     shutil.rmtree(copy)

@@ -71,10 +71,10 @@ jobs:
           - { platform: musllinux-aarch64, part: cpu, runner: ubuntu-24.04-arm }
           - { platform: musllinux-aarch64, part: vulkan, runner: ubuntu-24.04-arm }
           - { platform: musllinux-aarch64, part: opencl, runner: ubuntu-24.04-arm }
-          - { platform: windows-x86_64, part: cpu, runner: windows-2025 }
-          - { platform: windows-x86_64, part: cuda, runner: windows-2025 }
-          - { platform: windows-x86_64, part: vulkan, runner: windows-2025 }
-          - { platform: windows-x86_64, part: opencl, runner: windows-2025 }
+          - { platform: windows-x86_64, part: cpu, runner: windows-2022 }
+          - { platform: windows-x86_64, part: cuda, runner: windows-2022 }
+          - { platform: windows-x86_64, part: vulkan, runner: windows-2022 }
+          - { platform: windows-x86_64, part: opencl, runner: windows-2022 }
           - { platform: windows-aarch64, part: cpu, runner: windows-11-arm }
           - { platform: windows-aarch64, part: vulkan, runner: windows-11-arm }
           - { platform: windows-aarch64, part: opencl, runner: windows-11-arm }
@@ -174,7 +174,7 @@ jobs:
         include:
           - { platform: linux-x86_64, runner: ubuntu-24.04 }
           - { platform: linux-aarch64, runner: ubuntu-24.04-arm }
-          - { platform: windows-x86_64, runner: windows-2025 }
+          - { platform: windows-x86_64, runner: windows-2022 }
           - { platform: windows-aarch64, runner: windows-11-arm }
           - { platform: macos-x86_64, runner: macos-15-intel }
           - { platform: macos-aarch64, runner: macos-15 }
@@ -290,7 +290,7 @@ jobs:
           pattern: result-*
           merge-multiple: true
           path: ".nox/wheelset/steps"
-      - run: nox --no-dependencies --session companions gate
+      - run: nox --no-dependencies --session sdist-build companions gate
       - run: nox --session summary
         if: ${{ !cancelled() }}
       - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2

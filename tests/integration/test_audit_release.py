@@ -36,7 +36,10 @@ def audited(project, code=0):
 def test_fma3_in_the_avx_variant(tmp_path):
     plant = '#ifdef __AVX__\n__asm__("vfmadd213ss %xmm0, %xmm0, %xmm15");\n#endif'
     message = stopped(projects.make(tmp_path, config=CONFIG, plant=plant))
-    assert "_core.abi3.so [x86-64-v2-avx]: `vfmadd213ss xmm15, xmm0, xmm0` in total" in message
+    assert (
+        "_core.abi3.so.x86-64-v2-avx [x86-64-v2-avx]: `vfmadd213ss xmm15, xmm0, xmm0` in total"
+        in message
+    )
     assert "needs fma, which x86-64-v2-avx lacks" in message
 
 
@@ -97,8 +100,8 @@ def test_a_released_wheel_is_judged_variant_by_variant(merged):
 
 def test_contents_that_differ_from_the_manifest(merged, tmp_path):
     files = wheels.unpack(merged, tmp_path / "files")
-    stored = next(name for name in files if "/variants/x86-64-v2-avx/" in name)
-    moved = stored.replace("x86-64-v2-avx", "stray")
+    stored = next(name for name in files if name.endswith(".x86-64-v2-avx"))
+    moved = "_wheelset_sample/variants/stray/_core.abi3.so"
     files[moved] = files.pop(stored)
     wheels.pack(changed := tmp_path / merged.name, files)
     with zipfile.ZipFile(changed, "a") as archive:
@@ -178,7 +181,8 @@ def test_cuda_code_is_held_against_the_requirements(tmp_path):
         "nvcc -cubin -arch sm_90a k.cu -o src/NAME_/k.cubin",
         "nvcc -ptx -arch sm_89 k.cu -o src/NAME_/k.ptx",
     ]
-    options = 'requires = { driver = "11.0", architectures = ["sm_86", "sm_90", "compute_90"] }'
+    options = 'requires.driver = "11.0"\nrequires.toolkit = "11.0"\n'
+    options += 'requires.architectures = ["sm_86", "sm_90", "compute_90"]'
     files = {"k.cu": "__global__ void k(float *x) { *x = 1; }"}
     _, backend = audited(gpu_project(tmp_path, "cuda", options, commands, files), code=1)
     assert backend.gpu_code == {"cuda": ["compute_89", "compute_90a", "sm_80", "sm_90a"]}

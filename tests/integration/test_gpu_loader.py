@@ -234,7 +234,7 @@ def test_a_radeon_whose_vulkan_is_wrong_and_whose_rocm_is_full(machine):
     assert choice["chosen"] is None
     assert "it computes wrong numbers: 'total'" in choice["passed_over"]["vulkan"]
     assert "MemoryError" in choice["passed_over"]["rocm"]
-    assert "tried again" in choice["passed_over"]["rocm"]
+    assert "will be retried" in choice["passed_over"]["rocm"]
 
     machine.checks()
     assert machine.choice()["chosen"] is None
@@ -250,7 +250,9 @@ def test_a_chip_without_kernels_is_refused_and_no_override_is_set(machine):
     choice = machine.choice(
         "import sample, os; assert 'HSA_OVERRIDE_GFX_VERSION' not in os.environ"
     )
-    assert "is gfx1036, but the code is for gfx1030" in choice["passed_over"]["rocm"]
+    assert (
+        "is gfx1036, but the code is for gfx90a, gfx942, gfx1030" in choice["passed_over"]["rocm"]
+    )
 
 
 @pytest.mark.parametrize(

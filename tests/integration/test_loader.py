@@ -84,7 +84,7 @@ def test_exactly_the_chosen_copy_of_each_library_is_mapped(site, style, level):
     assert ran == level
     names = [os.path.basename(path).split(".so")[0] for path in mapped]
     assert len(names) == len(set(names)) == (2 if "linked" in style else 1)
-    assert sum(f"/variants/{HIGHER}/" in path for path in mapped) == (level == HIGHER)
+    assert sum(path.endswith(f".{HIGHER}") for path in mapped) == (level == HIGHER)
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -21,9 +21,9 @@ from wheelset.formats.binaries import macho_edit
 from wheelset.formats.results.build import Built
 from wheelset.pipeline.release import prepare
 from wheelset.shipped.loader import native
-from wheelset.shipped.loader.redirect import Redirect
+from wheelset.shipped.loader.overlay import Overlay
+from wheelset.steps.merge import family
 from wheelset.steps.merge.builds import Reader
-from wheelset.steps.merge.family import Family
 from wheelset.system import host
 from wheelset.system.errors import BuildError
 from wheelset.workspace import cross
@@ -49,7 +49,7 @@ OUTER = "const char *level(void); const char *outer(void) { return level(); }"
 
 def merged(folder, platform, tag, compiler, commands, files=None):
     """Build each variant with `commands`, merge and unpack. Returns the folder and manifest."""
-    config = 'cpu = ["x86-64-v2", "x86-64-v2-avx", "armv8.2-dotprod"]'
+    config = 'cpu = ["x86-64-v2", "x86-64-v2-avx", "armv8.6-i8mm"]'
     project = projects.make(folder / "project", "ctypes", config=config, files=files)
     (project / "outer.c").write_text(OUTER)
     text = (project / "pyproject.toml").read_text()
@@ -63,8 +63,11 @@ def merged(folder, platform, tag, compiler, commands, files=None):
         env |= {"_PYTHON_HOST_PLATFORM": tag, "PATH": host.search_path()}
         run(sys.executable, "-c", "import backend; backend.build_wheel('.')", cwd=source, env=env)
         builds.append(reader.read(variant, user.core_wheel(source)))
-    family = Family(workspace.project, plan, builds, folder / "stored")
-    core = folder / family.write(folder, dict.fromkeys(plan.variants, Built()), {}).core
+    settings, built = (
+        family.Settings(catalogue=workspace.project.catalogue),
+        dict.fromkeys(plan.variants, Built()),
+    )
+    core = folder / family.merge(settings, builds, built, folder / "stored", folder).core
     wheels.unpack(core, folder / "site")
     with wheels.open_wheel(core) as archive:
         return folder / "site", manifest.read(archive)
@@ -72,14 +75,13 @@ def merged(folder, platform, tag, compiler, commands, files=None):
 
 def opened(site, described, level, original):
     """What the loader opens, in order, when the package asks for one of its libraries."""
-    redirect, paths = Redirect(str(site)), []
+    overlay, paths = Overlay(str(site), msgspec.to_builtins(described.common)), []
     variant = next(each for each in described.variants if each.name == level)
-    for layer in (described.common, variant.layer):
-        redirect.add(msgspec.to_builtins(layer), str(site))
+    overlay.add(msgspec.to_builtins(variant.layer), str(site), level)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(native, "open_library", lambda path, _: paths.append(path))
-        last = redirect.prepare(original)
-    return [*paths, last]
+        last = overlay.prepare(original)
+    return list(dict.fromkeys([*paths, last]))
 
 
 @needs_x86
@@ -104,8 +106,16 @@ def test_musl_links_to_the_chosen_copy_and_maps_no_other(tmp_path, soname):
         paths = opened(site, described, level, "sample/lib/libsample.so")
         ran, *maps = run(tmp_path / "harness", *paths).stdout.splitlines()
         assert ran == code
-        assert {line.split(None, 5)[-1] for line in maps if str(site) in line} == set(paths)
-        assert len(paths) == 3
+        mapped = {line.split(None, 5)[-1] for line in maps if str(site) in line}
+        names = [
+            os.path.basename(path).lstrip(".").partition(".")[0]
+            for path in mapped
+            if "/stubs/" not in path
+        ]
+        assert sorted(names) == ["libdeep", "libinner", "libsample"]
+        assert any("x86-64-v2/sample/lib/libdeep" in path for path in mapped) == (
+            level == "x86-64-v2"
+        )
 
 
 def wrong_pages(path):
@@ -137,9 +147,9 @@ def test_macos_files_ask_for_the_chosen_copy_by_install_name_and_stay_signed(tmp
         " -o src/sample/lib/libsample.dylib",
     ]
     site, described = merged(tmp_path, "macos-aarch64", "macosx_11_0_arm64", ZIG, commands)
-    inner, outer = opened(site, described, "armv8.2-dotprod", "sample/lib/libsample.dylib")
+    inner, outer = opened(site, described, "armv8.6-i8mm", "sample/lib/libsample.dylib")
     chosen, asking = (binaries.read(site / path) for path in (inner, outer))
-    assert b"armv8.2-dotprod" in (site / inner).read_bytes()
+    assert b"armv8.6-i8mm" in (site / inner).read_bytes()
     assert chosen.soname.startswith("@rpath/")
     assert chosen.soname in asking.needed
 
@@ -152,7 +162,7 @@ def test_macos_files_ask_for_the_chosen_copy_by_install_name_and_stay_signed(tmp
     found = [f"{each}/{relative}" for each in folders(outer, asking)]
     assert list(filter(os.path.exists, found)) == [str(site / "sample/lib/libinner.dylib")]
     assert folders(inner, chosen) == [str(site / "sample/lib")]
-    assert [wrong_pages(path) for path in site.rglob("*.dylib")] == [[], [], []]
+    assert [wrong_pages(path) for path in site.rglob("*.dylib*")] == [[], [], []]
 
     before = (site / inner).read_bytes()
     with pytest.raises(BuildError, match="headerpad_max_install_names"):

@@ -16,7 +16,7 @@ SOURCE = user.REPOSITORY / "examples" / "kernels"
 COMPUTE = f"""
 import json, runpy, sys, wheelset_kernels
 assert runpy.run_path({str(SOURCE / "check.py")!r})["check"]() and "numpy" not in sys.modules
-print(json.dumps([line.split()[-1] for line in open("/proc/self/maps") if "/_cpu." in line]))
+print(json.dumps([line.split()[-1] for line in open("/proc/self/maps") if "_cpu.abi3" in line]))
 """
 
 
@@ -38,7 +38,7 @@ def level_that_ran(*command):
     level = json.loads(explained)["cpu"]["chosen"]
     (mapped,) = set(json.loads(run(*command, "-c", COMPUTE).stdout))
     is_baseline = catalogue.builtin().levels[level].base is None
-    assert "/variants/" not in mapped if is_baseline else f"/variants/{level}/" in mapped
+    assert mapped.endswith(".so" if is_baseline else f".so.{level}")
     return level
 
 

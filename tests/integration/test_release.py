@@ -70,8 +70,8 @@ def test_the_wheel_is_valid_installs_from_the_index_and_uninstalls_cleanly(relea
 
 def test_equal_files_are_stored_once(released):
     names = zipfile.ZipFile(user.core_wheel(released / "dist")).namelist()
-    assert [name for name in names if "/variants/" in name] == [
-        "_wheelset_sample/variants/x86-64-v2/sample/lib/libsample.so.1"
+    assert [name for name in names if ".x86-64-v" in name] == [
+        "sample/lib/.libsample.so.1.x86-64-v2"
     ]
 
 
@@ -114,7 +114,7 @@ def test_a_variant_equal_to_a_lower_one_is_dropped(tmp_path):
     folder = projects.make(tmp_path, config=config)
     assert "dropped x86-64-v2: its code is the same as x86-64's" in release(folder).stderr
     names = zipfile.ZipFile(user.core_wheel(folder / "dist")).namelist()
-    assert not any("/variants/" in name for name in names)
+    assert not any(".x86-64-v" in name for name in names)
 
 
 def test_a_failed_build_is_explained_and_leaves_the_last_release(project):

@@ -147,7 +147,12 @@ def test_a_crash_in_another_thread_is_explained(verify):
     )
     cell = verify(check_of(body), ["qemu:Opteron_G4"])[V2, "qemu:Opteron_G4"]
     assert cell.status == "failed"
-    for words in ("SIGILL", f"{V2}/sample/lib/libsample-cpu.so, total", "vfmadd213ss", "needs fma"):
+    for words in (
+        "SIGILL",
+        f"sample/lib/.libsample-cpu.so.{V2}, total",
+        "vfmadd213ss",
+        "needs fma",
+    ):
         assert words in cell.reason
 
 
@@ -241,7 +246,7 @@ def test_tests_that_run_in_another_python_do_not_count(verify):
 @pytest.mark.parametrize(
     ("member", "fault", "words"),
     [
-        ("redirect.py", b"\nRedirect.install = lambda *_: None\n", "is not the copy of"),
+        ("openers.py", b"\nOpeners.install = lambda *_: None\n", "is not the copy of"),
         ("cpu.py", b"\ndecode_x86 = lambda *_: []\n", "the loader chose x86-64, not x86-64-v2"),
     ],
 )
@@ -308,7 +313,7 @@ def test_a_corrupt_binary_fails(verify, wheel, tmp_path):
     ("plant", "words"),
     [
         ("if (width == 97) return 0;", "wrong numbers: 'total'"),
-        ("if (width % 4) __builtin_abort();", "SIGABRT (Aborted) in _wheelset_sample/variants/"),
+        ("if (width % 4) __builtin_abort();", "SIGABRT (Aborted) in sample/"),
     ],
 )
 def test_a_faulty_variant_stops_a_release(tmp_path, plant, words):

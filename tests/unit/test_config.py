@@ -114,7 +114,7 @@ def test_options_are_layered_and_custom_levels_are_ranked(tmp_path):
     assert list(found) == ["x86-64", "v2-aes", "x86-64-v3", "x86-64-v4"]
     options = found["x86-64-v3"].options
     assert (options.defines, options.environment) == ({"A": 1, "B": 2}, {"C": "3"})
-    assert options.flags == ("-march=x86-64-v3", "-O2")
+    assert options.flags == ("-march=x86-64-v3", "-ffp-contract=off", "-O2")
     assert "v2-aes" not in catalogue.builtin().levels
 
 

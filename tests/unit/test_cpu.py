@@ -47,7 +47,7 @@ def decode(xcr0=0x600E7, last_leaf=7, osxsave=True):
     ("machine", "level"),
     [
         ({}, "x86-64-v4-amx"),
-        ({"xcr0": 0xE7}, "x86-64-v4-vnni"),
+        ({"xcr0": 0xE7}, "x86-64-v4-bf16"),
         ({"xcr0": 0x7}, "x86-64-v3-vnni"),
         ({"xcr0": 0x3}, "x86-64-v2"),
         ({"osxsave": False}, "x86-64-v2"),

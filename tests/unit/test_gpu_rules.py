@@ -35,7 +35,7 @@ def lacks(requires, found):
 
 def test_h100_gets_cuda_then_vulkan_then_opencl_on_the_gpu():
     usable, reasons = rules.rank(DEFAULTS, recorded("h100"))
-    assert list(usable) == ["cuda", "vulkan", "opencl"]
+    assert list(usable) == ["cuda", "cuda-12", "vulkan", "opencl"]
     assert [(d["index"], d["kind"]) for d in usable["opencl"]] == [(1, "discrete")]
     assert reasons.keys() == {"rocm", "metal"}
     forced, _ = rules.rank(DEFAULTS, recorded("h100"), "opencl")

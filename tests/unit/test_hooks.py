@@ -10,6 +10,10 @@ from wheelset.steps.merge.hooks import Entry, hooked
     [
         b"",
         b"# only a comment",
+        b'"""Doc""";\nfrom __future__ import annotations\nx = 1\n',
+        b'"""Doc"""; S = 1\n',
+        b'"""Doc \xc3\xa9"""; \\\n  S = 1; T = 2\n',
+        b"from __future__ import annotations; from ._a import total\n",
         b'"""Doc."""',
         b'#!/usr/bin/env python\n"""Doc\nstring."""\n\nx = 1\n',
         b'("Doc" "string")\nfrom __future__ import (\n  annotations,\n)\n"not a docstring"\n',
@@ -21,19 +25,17 @@ from wheelset.steps.merge.hooks import Entry, hooked
 )
 def test_the_hook_is_the_first_thing_to_run_and_nothing_else_changes(source):
     before = ast.parse(source)
-    after = ast.parse(hooked(Entry("p", "p/__init__.py"), source, "_loader", True))
-    at = next(i for i, node in enumerate(after.body) if isinstance(node, ast.Import))
-    assert [ast.unparse(n) for n in after.body[at : at + 2]] == [
-        "import _loader.active",
-        "del _loader",
-    ]
-    assert all(isinstance(node, ast.Expr | ast.ImportFrom) for node in after.body[:at])
+    after = ast.parse(hooked(Entry("p", "p/__init__.py"), source, "_loader"))
+    at = next(i for i, node in enumerate(after.body) if isinstance(node, ast.Try))
+    assert all(
+        isinstance(node, ast.Expr) or node.module == "__future__" for node in after.body[:at]
+    )
     assert ast.get_docstring(after) == ast.get_docstring(before)
     compile(after, "hooked", "exec")
-    del after.body[at : at + 2]
+    assert "_loader.enter(globals())" in ast.unparse(after.body.pop(at))
     assert ast.dump(after) == ast.dump(before)
 
 
 def test_syntax_newer_than_this_python_is_left_alone():
     source = b"import os\nnew syntax T[$] = ?\n"
-    assert hooked(Entry("p", "p/__init__.py"), source, "_loader", True).endswith(source)
+    assert hooked(Entry("p", "p/__init__.py"), source, "_loader").endswith(source)

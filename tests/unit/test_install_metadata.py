@@ -75,7 +75,7 @@ def test_each_version_of_the_core_admits_its_own_selector_and_no_other():
     pairs = {v: requirements.selector(Distribution("a", v)) for v in versions}
     for version, (wheel, sdist) in pairs.items():
         assert Version(wheel.version) < Version(sdist.version)
-        offers = {"cuda": plan.Offer("auto", 'os_name == "posix"')}
+        offers = {"cuda": plan.Offer("auto", 'os_name == "posix"', "cuda")}
         *_, line = requirements.of_core(Distribution("a", version), offers)
         everything = [each.version for pair in pairs.values() for each in pair]
         admitted = Requirement(line).specifier.filter(everything, prereleases=True)
@@ -90,5 +90,6 @@ def test_the_gate_refuses_cores_that_were_merged_under_different_plans(loaded):
         name = metadata.write_empty_wheel(folder, own, next(cores(loaded, [platform])))
         sources[f"{platform}/{name}"] = folder / name
     artifacts = [Artifact(path, "core", "", 0) for path in sources]
-    found = list(dependencies.problems(SimpleNamespace(project=loaded), artifacts, sources))
+    workspace = SimpleNamespace(plan=plan.make(loaded, "linux-x86_64", PLATFORMS, "cibuildwheel"))
+    found = list(dependencies.problems(workspace, artifacts, sources))
     assert "require different backends" in found[-1]

@@ -13,7 +13,7 @@ def contents(folder):
 
 
 def update(root, copy):
-    mirror.update(root, {n: files.sha256(p) for n, p in files.listing(root).items()}, copy)
+    mirror.update(root, {n: mirror.identify(p) for n, p in files.listing(root).items()}, copy)
     assert contents(copy) == contents(root)
 
 

@@ -55,7 +55,9 @@ def test_every_level_that_qemu_can_run_has_a_target():
     entries = catalogue.builtin()
     claimed = {target.level for target in entries.targets.values()}
     assert {n for n in entries.levels if "v4" not in n and "vnni" not in n} <= claimed
-    assert {target.backend for target in entries.targets.values()} >= set(entries.backends)
+    assert {target.backend for target in entries.targets.values()} >= {
+        n.partition("-")[0] for n in entries.backends
+    }
     for target in entries.targets.values():
         if target.level:
             known = entries.features[entries.levels[target.level].arch]

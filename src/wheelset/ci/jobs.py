@@ -48,7 +48,7 @@ def divide(project: Project) -> Jobs:
     for name in (*names, *made.backends):
         if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
             raise UsageError(f"{name!r} cannot name a job; use lower-case letters, digits and '-'")
-    if strays := ci.gpu_runners.keys() - made.backends.keys():
+    if strays := ci.gpu_runners.keys() - {each.group for each in made.backends.values()}:
         raise UsageError(f"tool.wheelset.ci.gpu-runners: no platform builds {min(strays)!r}")
 
     def place(name: str) -> Place:

@@ -9,7 +9,7 @@ from wheelset.system.errors import UsageError
 
 NOXFILE = "import wheelset.nox\n\nwheelset.nox.register()\n"
 SESSIONS = {
-    *("setup", "plan", "preflight", "sdist", "companions", "gate", "release"),
+    *("setup", "plan", "preflight", "sdist", "sdist-build", "companions", "gate", "release"),
     *("publish", "workflow", "pythons", "summary", "join"),
 }
 """Those of wheelset's sessions whose names a noxfile may have taken already."""

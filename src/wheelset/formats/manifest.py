@@ -31,12 +31,29 @@ class Layer(msgspec.Struct, frozen=True):
     """Module name to original path, for the modules that the loader must serve."""
     needs: dict[str, list[str]] = {}
     """The package's own libraries that each binary links to, all by original path."""
+    links: dict[str, str] = {}
+    """The library behind each copy that stands for a symbolic link, both by original path."""
+    stubs: dict[str, dict[str, str]] = {}
+    """For each CPU variant that this layer is used with, the stub that loads each binary."""
+    names: dict[str, str] = {}
+    """In `common`: the name by which others link to each library that a variant replaces."""
+    runtimes: dict[str, list[str]] = {}
+    """The vendor's libraries that each binary links to."""
+    musl: bool = False
+    """In `common`: whether the wheel is for musl."""
 
 
 class Variant(msgspec.Struct, frozen=True):
     name: str
     level: str
     layer: Layer
+
+
+class Runtime(msgspec.Struct, frozen=True):
+    """Where a vendor's library comes from, if it has a wheel."""
+
+    requirement: str | None = None
+    folder: str | None = None
 
 
 class Backend(msgspec.Struct, frozen=True):
@@ -50,6 +67,14 @@ class Backend(msgspec.Struct, frozen=True):
     requires: Requirements
     variants: list[Variant]
     """Best first."""
+    group: str = ""
+    """The backend's public name, which the wheels that it is split over share."""
+    mixes: bool = True
+    """Whether it may be used with a CPU variant above its own level."""
+    runtimes: dict[str, Runtime] = {}
+    """By SONAME or DLL name, each after those that it needs."""
+    roots: list[str] = []
+    """Where a toolkit that has them may be installed."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -77,8 +102,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     openers: list[str] = []
     """How the package may open libraries by path: `ctypes`, `cffi`."""
     check: str | None = None
-    """The stored copy of the project's check file, in releases with backends."""
+    """The stored copy of the preset's check, or of the project's in releases with backends."""
     tolerance: dict[str, float] = {}
+
+    def stubs(self) -> set[str]:
+        """The stored path of every stub. They hold no code."""
+        variants = [*(v for backend in self.backends for v in backend.variants), *self.variants]
+        return {path for v in variants for each in v.layer.stubs.values() for path in each.values()}
 
     def owners(self) -> dict[str, Variant]:
         """For each stored path, the lowest variant that uses it, whose level it must keep to."""
@@ -97,6 +127,11 @@ def read(archive: zipfile.ZipFile) -> Manifest | None:
         return None
     try:
         literal = ast.literal_eval(archive.read(name).decode().removeprefix(_PREFIX))
-        return msgspec.convert(literal, Manifest)
+        found = msgspec.convert(literal, Manifest)
     except (SyntaxError, ValueError, msgspec.ValidationError) as error:
         raise BadWheelError(f"{archive.filename}: {name} is damaged: {error}") from None
+    if found.format > FORMAT:
+        raise BadWheelError(
+            f"{archive.filename} has manifest format {found.format}; upgrade wheelset"
+        )
+    return found

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
 from packaging.utils import canonicalize_name
@@ -15,7 +14,7 @@ from wheelset import __version__
 from wheelset.formats import requirements, wheels
 from wheelset.formats.names import Distribution as Distribution
 from wheelset.formats.wheels import Content
-from wheelset.planning.plan import BackendPlan, Offer
+from wheelset.planning.plan import Offer
 
 LOADER_PYTHON = ">=3.9"
 ANYWHERE = Tag("py3", "none", "any")
@@ -24,12 +23,6 @@ ANYWHERE = Tag("py3", "none", "any")
 def distribution(content: bytes) -> Distribution:
     fields, _ = parse_email(content)
     return Distribution(fields["name"], str(Version(fields["version"])))
-
-
-def depends_on(content: bytes, name: str) -> bool:
-    fields, _ = parse_email(content)
-    needed = (Requirement(each) for each in fields.get("requires_dist", []))
-    return any(canonicalize_name(each.name) == name for each in needed)
 
 
 def strictest_tags(builds: Iterable[frozenset[Tag]]) -> frozenset[Tag]:
@@ -56,13 +49,14 @@ def read(wheel: Path) -> RawMetadata:
 def core_metadata(original: bytes, offers: Mapping[str, Offer]) -> bytes:
     """The project's own metadata, untouched but for what the loader and the backends add.
 
-    The additions come from the plan, whatever this platform shipped, as uv reads one wheel and
-    believes it of all.
+    The additions come from the plan, whatever this platform shipped, because uv assumes that all
+    wheels of a version have the same metadata.
     """
     fields, _ = parse_email(original)
     core = distribution(original)
     own_extras = set(map(canonicalize_name, fields.get("provides_extra", [])))
-    extras = [name for name in (*offers, "all", "auto") if name not in own_extras]
+    offered = dict.fromkeys([*(offer.extra for offer in offers.values()), "all", "auto"])
+    extras = [name for name in offered if name not in own_extras]
     lines = [
         f"Requires-Python: {_requires_python(fields.get('requires_python', ''))}",
         *(f"Provides-Extra: {name}" for name in extras),
@@ -79,14 +73,34 @@ def extended(original: bytes, added: Iterable[str], without: str | None = None) 
     return _text([*kept, *added]) + f"\n{body}".encode()
 
 
-def companion_metadata(own: Distribution, summary: str, usage: str, lines: Iterable[str]) -> bytes:
+def companion_metadata(
+    own: Distribution, core: RawMetadata, summary: str, usage: str, lines: Iterable[str]
+) -> bytes:
     """The METADATA of a distribution that wheelset adds, which users install as `usage`."""
+    # Its code is the project's, so it has the project's licence, authors and links.
+    fields = {
+        "License-Expression": "license_expression",
+        "Author": "author",
+        "Author-email": "author_email",
+    }
+    inherited = [f"{key}: {value}" for key, name in fields.items() if (value := core.get(name))]
+    if not core.get("license_expression"):
+        inherited += [
+            f"License: {line}" for line in core.get("license", "").strip().splitlines()[:1]
+        ]
+        inherited += [
+            f"Classifier: {c}" for c in core.get("classifiers", []) if c.startswith("License ::")
+        ]
+    inherited += [
+        f"Project-URL: {label}, {url}" for label, url in core.get("project_urls", {}).items()
+    ]
     return _text(
         [
             "Metadata-Version: 2.4",
             f"Name: {own.name}",
             f"Version: {own.version}",
             f"Summary: {summary}",
+            *(" ".join(line.split()) for line in inherited),
             f"Requires-Python: {LOADER_PYTHON}",
             *lines,
             "Description-Content-Type: text/markdown",
@@ -96,29 +110,49 @@ def companion_metadata(own: Distribution, summary: str, usage: str, lines: Itera
     )
 
 
-def backend_metadata(core: Distribution, name: str, backend: BackendPlan) -> bytes:
-    needed = (f"{core.name}=={core.version}", *backend.dependencies)
+def backend_metadata(
+    fields: RawMetadata,
+    name: str,
+    extra: str,
+    dependencies: Iterable[str],
+    licences: Iterable[str] = (),
+) -> bytes:
+    """`fields` are the core's."""
+    core = Distribution(fields["name"], str(Version(fields["version"])))
+    needed = (f"{core.name}=={core.version}", *dependencies)
     return companion_metadata(
         core.companion(name),
+        fields,
         f"The {name} backend of {core.name}.",
-        f"{core.name}[{name}]",
-        (f"Requires-Dist: {each}" for each in needed),
+        f"{core.name}[{extra}]",
+        [
+            *(f"License-File: {each}" for each in licences),
+            *(f"Requires-Dist: {each}" for each in needed),
+        ],
     )
 
 
 def backend_info(
-    core: Distribution, name: str, backend: BackendPlan, dist_info: str, paths: Mapping[str, Path]
+    original: bytes,
+    name: str,
+    extra: str,
+    dependencies: Iterable[str],
+    dist_info: str,
+    paths: Mapping[str, Path],
 ) -> dict[str, Content]:
-    """A backend wheel's METADATA and licences."""
-    own = core.companion(name)
-    licences = f"{dist_info}/licenses/"
+    """A backend wheel's METADATA, and the licences and SBOMs in its own build's `dist_info`."""
+    own = distribution(original).companion(name).dist_info
+    kept = {
+        member.removeprefix(f"{dist_info}/"): path
+        for member, path in paths.items()
+        if member.startswith((f"{dist_info}/licenses/", f"{dist_info}/sboms/"))
+    }
+    licences = [each.removeprefix("licenses/") for each in kept if each.startswith("licenses/")]
     return {
-        f"{own.dist_info}/METADATA": backend_metadata(core, name, backend),
-        **{
-            f"{own.dist_info}/licenses/{member.removeprefix(licences)}": path
-            for member, path in paths.items()
-            if member.startswith(licences)
-        },
+        f"{own}/METADATA": backend_metadata(
+            parse_email(original)[0], name, extra, dependencies, licences
+        ),
+        **{f"{own}/{member}": path for member, path in kept.items()},
     }
 
 

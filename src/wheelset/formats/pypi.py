@@ -69,7 +69,7 @@ def _of_file(path: Path, size_limit: int, is_pypi: bool) -> Iterator[str]:
     if (size := path.stat().st_size) > size_limit << 20:
         yield (
             f"is {size / 2**20:.1f} MiB, over the limit of {size_limit} MiB; "
-            "if the index allows more, say so with --size-limit"
+            "if the index allows more, set `size-limit` or pass --size-limit"
         )
     try:
         if path.suffix == ".whl":

@@ -134,6 +134,12 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     version: str
     commit: str | None
+    dirty: bool = False
+    """Whether the source had changes that are not in `commit`."""
+    source: str | None = None
+    """A hash of the source."""
+    size_limit: int = 100
+    """The config's, in MiB."""
     artifacts: list[Artifact]
     families: list[FamilyRecord]
     problems: list[str] = []

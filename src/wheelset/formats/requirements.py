@@ -12,7 +12,7 @@ def of_core(core: Distribution, offers: Mapping[str, Offer]) -> Iterator[str]:
     for name, offer in offers.items():
         if offer.install == "always":
             yield of_backend(core, name, offer)
-        for extra in (name, "all"):
+        for extra in (offer.extra, "all"):
             yield of_backend(core, name, offer, extra)
     if has_selector(offers):
         wheel, sdist = selector(core)
@@ -32,7 +32,8 @@ def has_selector(offers: Mapping[str, Offer]) -> bool:
 def selector(core: Distribution) -> tuple[Distribution, Distribution]:
     """The selector's wheel and its sdist, which installers prefer because its version is higher.
 
-    Each version of the core has a pair of its own: 1.0 has 1.0 and 1.0.post1, so 1.0.post1 cannot.
+    Each version of the core has a pair of its own: core 1.0 uses 1.0 and 1.0.post1,
+    so core 1.0.post1 must use .post4 and .post5.
     """
     version = Version(core.version)
     stem = version.public.partition(".post")[0].partition(".dev")[0]

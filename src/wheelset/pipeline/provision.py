@@ -4,15 +4,19 @@ import logging
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterable
 from glob import glob
 
 from wheelset.planning.catalogue.tools import Tool
+from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
+from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.system import conda, host, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
-from wheelset.workspace import cross, wine
+from wheelset.workspace import cross, toolkits, wine
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -29,15 +33,41 @@ def install(workspace: Workspace) -> None:
     uses = {"always"}
     for platform in workspace.plan.platforms.values():
         uses |= {platform.os, platform.builder}
-        uses |= {f"cross:{platform.name}"} if platform.cross else set(platform.backends)
+        uses |= (
+            {f"cross:{platform.name}"} if platform.cross else set(map(api_of, platform.backends))
+        )
     foreign = {p.name: cross.target(p.name) for p in workspace.plan.platforms.values() if p.cross}
     tools = workspace.project.catalogue.tools
     install_tools({name: tool for name, tool in tools.items() if uses.intersection(tool.used_by)})
+    for platform in workspace.plan.platforms.values():
+        if (
+            platform.builder == "host"
+        ):  # cibuildwheel's image may have its own, so the build decides
+            for variant in platform.variants.values():
+                _install_toolkit(workspace, platform, variant)
     for name, target in foreign.items():
         _install_python(name, target)
     if "windows-x86_64" in foreign and _can_run_wine() and not wine.is_ready():
         log.info("setup: making a Wine prefix in %s", wine.prefix())
         wine.create_prefix()
+
+
+def _install_toolkit(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> None:
+    need = toolkits.needed(workspace, platform, variant)
+    if need is None:
+        return
+    try:
+        log.info(
+            "setup: %s: ready in %s", need.name, need.find(toolkits.host_environment(variant)).root
+        )
+    except LookupError as reason:
+        if not need.can_be_fetched:
+            log.info("setup: %s: install it yourself (%s)", need.name, reason)
+            return
+        try:
+            need.fetch()
+        except BuildError as error:  # the release says what it leaves out for want of it
+            log.warning("setup: %s: %s", need.name, error)
 
 
 def install_tools(tools: dict[str, Tool]) -> None:
@@ -104,15 +134,17 @@ def _install_privately(name: str, tool: Tool) -> None:
         environment = Environment(folder)
         environment.create()
         environment.pip("install", *tool.packages["pip"])
-    elif cpu.system() == "linux":
+    elif cpu.system() != "macos":
         log.info("setup: fetching %s from conda-forge", " ".join(tool.packages["conda"]))
-        conda.fetch(conda.subdir("linux", cpu.architecture()), tool.packages["conda"], folder)
+        conda.fetch(conda.subdir(cpu.system(), cpu.architecture()), tool.packages["conda"], folder)
     for program in tool.programs:
-        for path in folder.rglob(program):
+        for path in folder.rglob(f"{program}.exe" if sys.platform == "win32" else program):
             if not (path.is_file() and os.access(path, os.X_OK)):
                 continue
             # A script, not a link: compilers find their other parts from their own path.
             launcher = host.tools_folder() / "bin" / program
             launcher.parent.mkdir(exist_ok=True)
-            launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(str(path))} "$@"\n')
-            launcher.chmod(0o755)
+            if sys.platform == "win32":
+                launcher.with_suffix(".cmd").write_text(f'@"{path}" %*\n')
+            else:
+                script(launcher, f'exec {shlex.quote(str(path))} "$@"')

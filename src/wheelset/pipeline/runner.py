@@ -11,7 +11,7 @@ from typing import Protocol, cast
 import msgspec
 
 from wheelset.planning.plan import Step
-from wheelset.system import console, files, resources
+from wheelset.system import console, files, host, resources
 from wheelset.system.errors import GateError, WheelsetError
 from wheelset.workspace.state import RECORD, Record, Workspace
 
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _MODULES = {
     "sdist": "wheelset.steps.building.sdist",
+    "rebuild": "wheelset.steps.building.rebuild",
     "build": "wheelset.steps.building.step",
     "merge": "wheelset.steps.merge.step",
     "audit": "wheelset.steps.audit.step",
@@ -39,7 +40,10 @@ class Action(Protocol):
 
 def run_step(workspace: Workspace, step: Step) -> None:
     with workspace.locked(step.name):
-        needs = {name: _needed(workspace, name).identity for name in step.needs}
+        records = [_needed(workspace, name) for name in step.needs]
+        if len({record.source for record in records if step.kind == "merge"}) > 1:
+            raise GateError(f"the builds of {step.platform} are not all from the same source")
+        needs = {record.step: record.identity for record in records}
         if step.kind == "gate":
             from wheelset.steps import gate
 
@@ -66,6 +70,8 @@ def _needed(workspace: Workspace, name: str) -> Record:
         raise GateError(
             f"the result of {name} is from commit {record.commit}, not {workspace.source.commit}"
         )
+    if record.host == host.platform() and record.source != workspace.source.build_digest:
+        raise GateError(f"the source has changed since {name} ran; run the whole release again")
     return record
 
 
@@ -74,10 +80,13 @@ def _reuse(workspace: Workspace, step: Step, key: str) -> bool:
         record = workspace.intact(step.name)
     except GateError:
         return False
-    if record.key == key and record.commit != workspace.source.commit:
-        current = msgspec.structs.replace(record, commit=workspace.source.commit)
+    if record.key != key or not workspace.watched_are_unchanged(step.name):
+        return False
+    source = workspace.source
+    current = msgspec.structs.replace(record, commit=source.commit, source=source.build_digest)
+    if current != record:
         files.write(workspace.folder(step.name) / RECORD, files.to_json(current))
-    return record.key == key
+    return True
 
 
 def _execute(
@@ -101,6 +110,8 @@ def _execute(
         needs=needs,
         files={name: files.sha256(path) for name, path in files.listing(out).items()},
         result=result,
+        source=workspace.source.build_digest,
+        host=host.platform(),
     )
     files.write(out / RECORD, files.to_json(record))
     if not failures:

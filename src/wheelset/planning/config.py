@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.gpu import Install, Requirements
-from wheelset.planning.catalogue.presets import Defines
+from wheelset.planning.catalogue.presets import Defines, Mebibytes
 from wheelset.planning.ci import CI
 from wheelset.planning.ci import Builder as Builder
 from wheelset.planning.validation import Model, doc
@@ -49,6 +49,13 @@ class BackendOptions(BuildOptions, frozen=True, kw_only=True):
     requires: Annotated[
         Requirements, doc("What a device must offer; each key replaces the catalogue's.")
     ] = Requirements()
+    architecture_size: Annotated[
+        Mebibytes | None,
+        doc(
+            "The MiB that each of `requires.architectures` adds to the wheel. If together they "
+            "pass `size-limit`, they are split over several wheels."
+        ),
+    ] = None
     tiers: Annotated[
         dict[str, str],
         doc(
@@ -89,6 +96,24 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         str, doc("The folder that holds all the source, if the build reads above the project.")
     ] = "."
     include: Annotated[Names, doc("Globs of files that git ignores and the build needs.")] = ()
+    sdist: Annotated[bool, doc("Release an sdist, once a wheel has been built from it.")] = True
+    size_limit: Annotated[
+        int, Meta(gt=0), doc("The largest file that the index takes, in MiB.")
+    ] = 100
+    fp_contract: Annotated[
+        bool | None,
+        doc(
+            "Let levels with FMA fuse `a * b + c`, which is faster and changes results. "
+            "Default: no, except with the `ggml` preset."
+        ),
+    ] = None
+    use_baseline: Annotated[
+        Names,
+        doc("Globs of files in the wheel whose baseline copy is right for every level."),
+    ] = ()
+    linked_only: Annotated[
+        Names, doc("Globs of libraries in the wheel that no C code opens with `dlopen`.")
+    ] = ()
     check: Annotated[
         str | None,
         doc(

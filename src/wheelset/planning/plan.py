@@ -4,51 +4,33 @@ Planning is pure. It starts no process, and knows the host only by the name that
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from wheelset.planning import markers, validation
-from wheelset.planning.catalogue import Catalogue
+from wheelset.planning import gpu_wheels, markers, validation, variants
 from wheelset.planning.catalogue.cpu import Arch, Compiler
-from wheelset.planning.catalogue.gpu import Install, Requirements
+from wheelset.planning.catalogue.gpu import Install
 from wheelset.planning.catalogue.platforms import System
-from wheelset.planning.catalogue.presets import Defines
-from wheelset.planning.config import BackendOptions, Builder, BuildOptions
+from wheelset.planning.config import BackendOptions, Builder
+from wheelset.planning.gpu_wheels import BackendPlan as BackendPlan
 from wheelset.planning.project import Project
+from wheelset.planning.variants import Variant as Variant
+from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.system.errors import UsageError
 
-Kind = Literal["sdist", "build", "merge", "audit", "verify", "companions", "gate"]
+Kind = Literal["sdist", "rebuild", "build", "merge", "audit", "verify", "companions", "gate"]
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """How the core's metadata offers a backend."""
+    """How the core's metadata requires a backend's wheel."""
 
     install: Install
     marker: str
-    """True on the platforms that are planned to have its wheel."""
-
-
-class Variant(msgspec.Struct, frozen=True):
-    """One build of the project: a CPU level, with or without a GPU backend."""
-
-    name: str
-    level: str
-    backend: str | None
-    options: BuildOptions
-
-
-class BackendPlan(msgspec.Struct, frozen=True):
-    """A backend's catalogue entry with the project's options laid over it."""
-
-    install: Install
-    optional: bool
-    tools: tuple[str, ...]
-    system_libraries: tuple[str, ...]
-    dependencies: tuple[str, ...]
-    requires: Requirements
-    tiers: dict[str, str]
+    """True on the platforms that are planned to have the wheel."""
+    extra: str
 
 
 class PlatformPlan(msgspec.Struct, frozen=True):
@@ -103,7 +85,10 @@ def make(
     ]
     builder = builder or project.config.builder
     plans = {name: _platform(project, name, builder, name != host) for name in names}
-    steps = [Step("sdist", "sdist"), *(s for plan in plans.values() for s in _steps(plan))]
+    steps = [step for plan in plans.values() for step in _steps(plan)]
+    if project.config.sdist:
+        # The wheel from the sdist is built last, when the compiler cache can serve it.
+        steps = [Step("sdist", "sdist"), *steps, Step("sdist-build", "rebuild", ("sdist",))]
     if any(plan.backends for plan in plans.values()):
         merges = tuple(step.name for step in steps if step.kind == "merge")
         steps.append(Step("companions", "companions", merges))
@@ -113,17 +98,26 @@ def make(
 
 def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
     everywhere = {(each.os, each.arch) for each in platforms}
-    installs = {n: b.install for each in platforms for n, b in each.backends.items()}
+    backends = {n: b for each in platforms for n, b in each.backends.items()}
     offers = {}
-    for name, install in sorted(installs.items()):
+    for name, backend in sorted(backends.items()):
         having = {(each.os, each.arch) for each in platforms if name in each.backends}
-        offers[name] = Offer(install, markers.select(having, everywhere))
+        offers[name] = Offer(backend.install, markers.select(having, everywhere), backend.group)
     return offers
 
 
 def _steps(platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
-    builds = [Step(f"build-{name}-{v}", "build", (), name, v) for v in platform.variants]
+    builds = [
+        Step(
+            f"build-{name}-{variant.name}",
+            "build",
+            (f"build-{name}-{variant.backend}",) if variant.only_if_static else (),
+            name,
+            variant.name,
+        )
+        for variant in platform.variants.values()
+    ]
     yield from builds
     yield Step(f"merge-{name}", "merge", tuple(step.name for step in builds), name)
     yield Step(f"audit-{name}", "audit", (f"merge-{name}",), name)
@@ -131,38 +125,52 @@ def _steps(platform: PlatformPlan) -> Iterator[Step]:
 
 
 def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> PlatformPlan:
-    config, entries = project.config, project.catalogue
-    platform = entries.platforms[name]
+    config, catalogue = project.config, project.catalogue
+    platform = catalogue.platforms[name]
     cross = foreign and builder == "host"
-    compiler: Compiler = "msvc" if platform.os == "windows" and not cross else "gnu"
+    compiler: Compiler = "apple" if platform.os == "macos" else "gnu"
+    if platform.os == "windows" and not cross:
+        compiler = "msvc"
 
-    wanted = _levels(entries, platform.arch, config.cpu)
-    levels = [level for level in wanted if compiler in entries.levels[level].flags]
-    left_out = {
-        level: f"{compiler} has no flags for this level" for level in wanted if level not in levels
-    }
-    variants = [_variant(project, compiler, level, level, None) for level in levels]
-    backends = {}
-    for backend in (backend for backend in entries.backends if backend in config.gpu):
-        if platform.os not in entries.backends[backend].systems:
-            left_out[backend] = f"there is no {backend} on {platform.os}"
-            continue
-        if backend in platform.lacks:
-            left_out[backend] = f"there is no {backend} toolkit for {name}"
-            continue
-        if cross:
-            left_out[backend] = f"a cross build has no {backend} toolchain; build on {name} itself"
-            continue
-        backends[backend] = _backend(project, backend)
-        own = config.backends.get(backend, BackendOptions()).cpu
-        if strays := [n for n in own if n in entries.levels_of(platform.arch) and n not in wanted]:
-            raise UsageError(f"tool.wheelset.backends.{backend}.cpu: add {strays[0]!r} to `cpu`")
-        for level in [level for level in levels if level in own] or levels[:1]:
-            label = backend if level == levels[0] else f"{backend}-{level}"
-            variants.append(_variant(project, compiler, label, level, backend))
+    wanted = _levels(project, platform.arch)
+    left_out = {}
+    for level in wanted:
+        if level in platform.implied:
+            left_out[level] = f"the baseline of {name} includes this level"
+        elif catalogue.levels[level].flags_for(compiler) is None:
+            left_out[level] = f"{compiler} has no flags for this level"
+    levels = [level for level in wanted if level not in left_out]
+    make_variant = partial(variants.make, project, name, compiler)
+    planned = [make_variant(level) for level in levels]
+
+    backends: dict[str, BackendPlan] = {}
+    for group in (backend for backend in catalogue.backends if backend in config.gpu):
+        if platform.os not in catalogue.backends[group].systems:
+            left_out[group] = f"there is no {group} on {platform.os}"
+        elif not {group, api_of(group)}.isdisjoint(platform.lacks):
+            left_out[group] = f"there is no {group} toolkit for {name}"
+        elif cross:
+            left_out[group] = f"a cross build has no {group} toolchain; build on {name} itself"
+        else:
+            own = config.backends.get(group, BackendOptions()).cpu
+            for level in own:
+                if level in catalogue.levels_of(platform.arch) and level not in wanted:
+                    raise UsageError(f"tool.wheelset.backends.{group}.cpu: add {level!r} to `cpu`")
+            for wheel, backend in gpu_wheels.plan(project, group).items():
+                backends[wheel] = backend
+                for level in [level for level in levels if level in own] or levels[:1]:
+                    planned.append(make_variant(level, wheel, backend))
+                # Another copy of code for every architecture would not fit the wheel.
+                if not (own or backend.requires.architectures):
+                    planned += [
+                        replace(make_variant(level, wheel, backend), only_if_static=True)
+                        for level in levels
+                        if level in project.preset.static_cpu
+                    ]
 
     def fits(target: str) -> bool:
-        return entries.suits(target, platform.arch, platform.os == "linux", backends)
+        groups = [backend.group for backend in backends.values()]
+        return catalogue.suits(target, platform.arch, platform.os == "linux", groups)
 
     return PlatformPlan(
         name=name,
@@ -172,80 +180,15 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
         builder=builder,
         cross=cross,
         compiler=compiler,
-        variants={variant.name: variant for variant in variants},
+        variants={variant.name: variant for variant in planned},
         backends=backends,
         left_out=left_out,
-        targets=tuple(filter(fits, config.targets or entries.targets)),
+        targets=tuple(filter(fits, config.targets or catalogue.targets)),
     )
 
 
-def _levels(entries: Catalogue, arch: Arch, configured: Sequence[str]) -> list[str]:
-    known = entries.levels_of(arch)
-    wanted = [n for n in known if n in configured] or [
-        n for n in known if entries.levels[n].default
-    ]
+def _levels(project: Project, arch: Arch) -> list[str]:
+    known = project.catalogue.levels_of(arch)
+    defaults = project.catalogue.default_levels(project.preset)
+    wanted = [n for n in known if n in project.config.cpu] or [n for n in known if n in defaults]
     return list(dict.fromkeys([known[0], *wanted]))
-
-
-def _backend(project: Project, name: str) -> BackendPlan:
-    entry = project.catalogue.backends[name]
-    options = project.config.backends.get(name, BackendOptions())
-    given = {key: v for key, v in msgspec.structs.asdict(options.requires).items() if v}
-    return BackendPlan(
-        install=options.install or entry.install,
-        optional=options.optional,
-        tools=entry.tools,
-        system_libraries=(*entry.system_libraries, *options.system_libraries),
-        dependencies=options.dependencies,
-        requires=replace(entry.requires, **given),
-        tiers=options.tiers,
-    )
-
-
-def _variant(
-    project: Project, compiler: Compiler, name: str, level: str, backend: str | None
-) -> Variant:
-    config, entries = project.config, project.catalogue
-    layers = [
-        _preset_options(project, compiler, level, backend),
-        config,
-        config.variants.get(level, BuildOptions()),
-    ]
-    if backend:
-        architectures = ";".join(
-            map(_cmake_name, _backend(project, backend).requires.architectures)
-        )
-        environment = {
-            key: value.replace("{cmake_architectures}", architectures)
-            for key, value in entries.backends[backend].environment.items()
-        }
-        layers.insert(1, BuildOptions(environment=environment))
-        layers.append(config.backends.get(backend, BackendOptions()))
-    options = BuildOptions(
-        flags=tuple(flag for layer in layers for flag in layer.flags),
-        defines={k: v for layer in layers for k, v in layer.defines.items()},
-        environment={k: v for layer in layers for k, v in layer.environment.items()},
-        config_settings={k: v for layer in layers for k, v in layer.config_settings.items()},
-    )
-    return Variant(name, level, backend, options)
-
-
-def _preset_options(
-    project: Project, compiler: Compiler, level: str, backend: str | None
-) -> BuildOptions:
-    entries = project.catalogue
-    preset, entry = entries.presets[project.config.preset], entries.levels[level]
-    present = {*entries.level_features(level), backend}
-    defines: Defines = preset.defines | {k: v in present for k, v in preset.switches.items()}
-    for flag in entry.flags[compiler]:
-        if flag.startswith("-march=") and entry.arch in preset.march:
-            defines[preset.march[entry.arch]] = flag.removeprefix("-march=")
-    # The baseline's flags are spelt out too: some compilers default to a higher level.
-    flagged = level if preset.level_flags else entries.baseline(entry.arch)
-    return BuildOptions(flags=entries.levels[flagged].flags[compiler], defines=defines)
-
-
-def _cmake_name(architecture: str) -> str:
-    """`sm_80` as `80-real` and `compute_80` as `80-virtual`; gfx names stay as they are."""
-    kind, _, number = architecture.partition("_")
-    return {"sm": f"{number}-real", "compute": f"{number}-virtual"}.get(kind, architecture)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from wheelset.planning import catalogue, validation
 from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.config import Config
 from wheelset.system.errors import UsageError
 
@@ -22,6 +23,7 @@ class Project(msgspec.Struct, frozen=True):
     name: str
     """The distribution's name, or the folder's where only the build backend knows it."""
     build_backend: str
+    build_requires: tuple[str, ...]
     pyproject: dict[str, Any]
     config: Config
     catalogue: Catalogue
@@ -31,6 +33,33 @@ class Project(msgspec.Struct, frozen=True):
     def source_root(self) -> Path:
         return (self.root / self.config.source_root).resolve()
 
+    def written_requirements(self, backend: str) -> set[str]:
+        """The fields that a backend's `requires` table names, even with an empty value."""
+        tables = self.pyproject.get("tool", {}).get("wheelset", {}).get("backends", {})
+        table: dict[str, Any] = next(
+            (t for name, t in tables.items() if validation.fold(name) == backend), {}
+        )
+        return {key.replace("-", "_") for key in table.get("requires", {})}
+
+    @property
+    def has_dynamic_version(self) -> bool:
+        return "version" not in self.pyproject.get("project", {})
+
+    @property
+    def own_tables(self) -> dict[str, Any]:
+        """pyproject.toml without `[tool.wheelset]`."""
+        tools = {k: v for k, v in self.pyproject.get("tool", {}).items() if k != "wheelset"}
+        return self.pyproject | {"tool": tools}
+
+    @property
+    def preset(self) -> Preset:
+        return self.catalogue.presets[self.config.preset]
+
+
+class _BuildSystem(msgspec.Struct, rename="kebab"):
+    requires: tuple[str, ...] = ("setuptools",)
+    build_backend: str = "setuptools"
+
 
 def load(root: Path) -> Project:
     root = root.resolve()
@@ -39,6 +68,12 @@ def load(root: Path) -> Project:
         raise UsageError(f"{root} has no pyproject.toml; name the project's folder")
     pyproject = validation.read_toml(path)
     try:
+        for header in ("tool", "tools", "project", "build-system"):
+            if not isinstance(pyproject.get(header, {}), dict):
+                raise UsageError(f"`{header}` must be a table")
+        build_system = validation.convert(
+            pyproject.get("build-system", {}), _BuildSystem, "build-system"
+        )
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
         entries = catalogue.builtin().extended(config.catalogue)
         config = _canonical(config, entries, root)
@@ -48,7 +83,8 @@ def load(root: Path) -> Project:
     return Project(
         root=root,
         name=pyproject.get("project", {}).get("name", root.name),
-        build_backend=pyproject.get("build-system", {}).get("build-backend", "setuptools"),
+        build_backend=build_system.build_backend,
+        build_requires=build_system.requires,
         pyproject=pyproject,
         config=config,
         catalogue=entries,
@@ -114,12 +150,21 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         return f"{platform(scope)}/{name}" if slash else name
 
     cpu = [name for name in config.cpu if validation.fold(name) != "default"]
+    preset_name = "".join(
+        names.listed(
+            "preset", [config.preset], partial(validation.resolve, "preset", valid=entries.presets)
+        )
+    )
+    preset = entries.presets.get(preset_name, Preset())
     if len(cpu) < len(config.cpu):
-        cpu += [name for name, entry in entries.levels.items() if entry.default]
-    preset = partial(validation.resolve, "preset", valid=entries.presets)
+        cpu += entries.default_levels(preset)
     config = replace(
         config,
-        preset="".join(names.listed("preset", [config.preset], preset)),
+        preset=preset_name,
+        # A project's own "*" is meant for every name.
+        tolerance=({} if "*" in config.tolerance else preset.tolerance) | config.tolerance,
+        linked_only=(*preset.linked_only, *config.linked_only),
+        fp_contract=preset.fp_contract if config.fp_contract is None else config.fp_contract,
         cpu=names.listed("cpu", cpu, level),
         gpu=names.listed("gpu", config.gpu, backend),
         platforms=names.listed("platforms", config.platforms, platform),
@@ -144,6 +189,13 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         names.problems.append(
             f"tool.wheelset.check: {validation.unknown('file', config.check, files)}"
         )
+    for pattern in config.include:
+        parts = PurePath(pattern).parts
+        if not parts or PureWindowsPath(pattern).anchor or any("**" in p != "**" for p in parts):
+            names.problems.append(
+                f"tool.wheelset.include: {pattern!r} must be a glob relative to the project, "
+                "with `**` only as a whole folder name"
+            )
     if not root.is_relative_to((root / config.source_root).resolve()):
         names.problems.append("tool.wheelset.source-root: must be the project or a folder above it")
     if names.problems:

@@ -36,7 +36,7 @@ def _pick() -> str:
 
     machines = json.loads((_HERE / "backends.json").read_bytes())
     backends = machines.get(f"{cpu.system()}-{cpu.architecture()}", [])
-    names = [backend["name"] for backend in backends]
+    names = [backend[key] for backend in backends for key in ("group", "name")]
     forced = rules.requested(os.environ.get("WHEELSET_GPU", ""), names)
     if forced:  # No probe: an image is often built away from its GPU.
         return forced if forced in names else "none"

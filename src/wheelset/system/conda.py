@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wheelset.system import files
@@ -24,22 +25,22 @@ def subdir(system: str, arch: str) -> str:
     return "linux-64" if arch == "x86_64" else "linux-aarch64"
 
 
-def fetch(subdir: str, specs: Sequence[str], folder: Path) -> None:
-    """Make `folder` hold the packages and all that they need. It is whole, or not there.
+def fetch(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str] = ("*",)) -> None:
+    """Make `folder` hold the packages, and those that they need and `only` matches, or nothing.
 
     They are unpacked and not installed: installing for macOS takes Apple's tools, and these
     packages find their files wherever they are.
     """
     partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
     try:
-        asyncio.run(_unpack(subdir, specs, partial))
+        asyncio.run(_unpack(subdir, specs, partial, only))
     except Exception as error:  # rattler's errors have no common base
         raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
     files.remove(folder)
     partial.rename(folder)
 
 
-async def _unpack(subdir: str, specs: Sequence[str], folder: Path) -> None:
+async def _unpack(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str]) -> None:
     import rattler
     from rattler.package_streaming import download_and_extract
 
@@ -55,11 +56,22 @@ async def _unpack(subdir: str, specs: Sequence[str], folder: Path) -> None:
     )
     client = rattler.Client()
     for record in records:
-        with tempfile.TemporaryDirectory() as unpacked:
+        if not any(fnmatchcase(record.name.normalized, glob) for glob in only):
+            continue
+        with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
             digest, _ = await download_and_extract(
                 client, record.url, Path(unpacked), record.sha256
             )
             if digest != record.sha256:
                 raise BuildError(f"{record.url} does not have the checksum that its channel lists")
             shutil.rmtree(f"{unpacked}/info")
-            shutil.copytree(unpacked, folder, symlinks=True, dirs_exist_ok=True)
+            _move_into(Path(unpacked), folder)
+
+
+def _move_into(source: Path, folder: Path) -> None:
+    for path in source.iterdir():
+        target = folder / path.name
+        if not target.is_dir():
+            path.replace(target)
+        elif not path.is_symlink():
+            _move_into(path, target)

@@ -42,6 +42,8 @@ def run(
     timeout: float | None = None,
     check: bool = True,
     stderr: bool = True,
+    stdin: IO[bytes] | None = None,
+    logged: bool = True,
 ) -> Result:
     """Run a command to its end. `env` is its whole environment.
 
@@ -55,7 +57,7 @@ def run(
             [os.fspath(word) for word in command],
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin or subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if stderr else subprocess.PIPE,
             start_new_session=timeout is not None,
@@ -64,9 +66,9 @@ def run(
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
 
     lines: list[str] = []
-    readers = [threading.Thread(target=_read, args=(child.stdout, lines), daemon=True)]
+    readers = [threading.Thread(target=_read, args=(child.stdout, lines, logged), daemon=True)]
     if not stderr:
-        readers.append(threading.Thread(target=_read, args=(child.stderr, []), daemon=True))
+        readers.append(threading.Thread(target=_read, args=(child.stderr, [], logged), daemon=True))
     if timeout is not None:
         _groups.add(child)
     expired = threading.Event()
@@ -109,11 +111,12 @@ def shell_line(command: Command, cwd: Path | None, env: Mapping[str, str] | None
     return f"cd {shlex.quote(str(cwd))} && {line}" if cwd else line
 
 
-def _read(stream: IO[bytes], lines: list[str]) -> None:
+def _read(stream: IO[bytes], lines: list[str], logged: bool) -> None:
     with stream:
         for raw in stream:
             lines.append(raw.decode(errors="surrogateescape"))
-            log.debug("%s", raw.decode(errors="replace").rstrip())
+            if logged:
+                log.debug("%s", raw.decode(errors="replace").rstrip())
 
 
 def _kill(child: subprocess.Popen[bytes]) -> None:

@@ -1,29 +1,35 @@
 """The project's source: which files it is, their hash, and a private copy to build in."""
 
 import codecs
+import logging
 import os
 import re
-import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch, translate
 from functools import cached_property
 from pathlib import Path
 
 from wheelset.planning.project import Project
-from wheelset.system import files, host, process
-from wheelset.workspace import mirror
+from wheelset.system import files
+from wheelset.workspace import git, mirror
 
-_LITTER = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuild"}
+log = logging.getLogger(__name__)
+
+_TOOL_FOLDERS = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuild"}
 _GENERATED_MARKERS = {"CACHEDIR.TAG", "CMakeCache.txt", "meson-private", "pyvenv.cfg"}
 # setuptools would take the objects in these for up to date, and compile nothing.
 _SETUPTOOLS_OUTPUT = ("lib.*", "temp.*", "bdist.*")
-_BUILD_FILES = (
-    *("CMakeLists.txt", "*.cmake", "CMakePresets.json", "meson.build", "meson.options"),
-    *("setup.py", "setup.cfg", "pyproject.toml", "*build*.py", "*backend.py", "*build*.sh"),
-    *("[Mm]akefile*", "GNUmakefile", "*.mk", "configure.ac", "*.bazel", "*.vcxproj"),
-    *("build.rs", "config.toml"),
-)
+# What an earlier build in place leaves. make would take it for up to date at every level.
+_COMPILED = re.compile(r"\.(o|obj|a|lib|pyc|pyd|dll|dylib|so(\.\d+)*)$")
+_BUILD_FILES = [
+    *["CMakeLists.txt", "*.cmake", "CMakePresets.json", "meson.build", "meson.options"],
+    *["setup.py", "setup.cfg", "pyproject.toml", "*build*.py", "*backend.py", "*build*.sh"],
+    *["[Mm]akefile*", "GNUmakefile", "*.mk", "configure.ac", "*.bazel", "*.vcxproj"],
+    *["build.rs", "config.toml"],
+]
 _BUILD_FILE = re.compile("|".join(map(translate, _BUILD_FILES)))
+# Build requirements that ask git for a version or a list of files, even from a subfolder.
+_READS_GIT = re.compile("scm|vcs|git|version|hatch|pdm|poetry|flit|maturin", re.IGNORECASE)
 
 
 def is_build_file(path: str) -> bool:
@@ -32,19 +38,27 @@ def is_build_file(path: str) -> bool:
 
 
 class Source:
-    """What git would commit or, outside git, every file that no tool generated."""
+    """What a plain build would see, less what tools have generated.
+
+    In git that is the tracked and the unignored files, with submodules, and the ignored ones inside
+    packages. Elsewhere it is every file.
+    """
 
     def __init__(self, project: Project, outputs: Sequence[Path]) -> None:
         self._project = project
         self._outputs = {*outputs, project.root / "dist"}
         self.root = project.source_root
+        self._pyproject = self._relative(project.root / "pyproject.toml")
+        self._generated: dict[Path, bool] = {self.root: False}
 
     @cached_property
     def paths(self) -> list[str]:
         """Relative to `root`. Symbolic links count as files."""
-        pyproject = (self._project.root / "pyproject.toml").relative_to(self.root).as_posix()
-        listed = self._git_files(self.root)
-        found = set(listed if pyproject in listed else self._walk(self.root))
+        if self.in_git:
+            found = {*self.tracked, *self._untracked}
+            found.update(self._ignored_in_packages(found))
+        else:
+            found = set(self._walk(self.root))
         for pattern in self._project.config.include:
             for match in self._project.root.glob(pattern):
                 path = Path(os.path.normpath(match))
@@ -52,59 +66,150 @@ class Source:
         return sorted(found)
 
     @cached_property
+    def in_git(self) -> bool:
+        return self._pyproject in {*self.tracked, *self._untracked}
+
+    @cached_property
+    def tracked(self) -> list[str]:
+        return [path for each in self._repositories for path in self._listed(each, "--cached")]
+
+    @cached_property
     def commit(self) -> str | None:
-        return self._git(self.root, "rev-parse", "--verify", "-q", "HEAD").strip() or None
+        return git.ask(self.root, "rev-parse", "--verify", "-q", "HEAD").strip() or None
+
+    @cached_property
+    def dirty(self) -> bool:
+        """Whether the source is not that of `commit`."""
+        return self.commit is not None and (
+            not self.in_git or self._modified or bool(self._untracked)
+        )
 
     @cached_property
     def digest(self) -> str:
         """Changes with any file's name, content or executable bit, and with what git tells."""
-        tags = self._git(self.root, "describe", "--tags", "--always") if self._has_history else ""
-        commit = self.commit if self._has_history else None
-        return files.digest([commit, tags, ascii(self._identities)])  # names need not be UTF-8
+        return files.digest([self._history, ascii(self._identities)])  # names need not be UTF-8
 
     @cached_property
-    def _identities(self) -> dict[str, str]:
-        return {path: _identify(self.root / path) for path in self.paths}
+    def build_digest(self) -> str:
+        """`digest` without wheelset's own config and the check, which no build reads."""
+        check = self._project.config.check
+        apart = (self._pyproject, check and os.path.relpath(self._project.root / check, self.root))
+        rest = {path: each for path, each in self._identities.items() if path not in apart}
+        dirty = self._modified if self._project.has_dynamic_version else None
+        return files.digest([self._history, dirty, ascii(self._project.own_tables), ascii(rest)])
+
+    @cached_property
+    def build_text(self) -> str:
+        """All the build files, without their comments."""
+        return "\n".join(self.build_files.values())
+
+    @cached_property
+    def build_files(self) -> dict[str, str]:
+        paths = (p for p in filter(is_build_file, self.paths) if (self.root / p).is_file())
+        texts = {path: (self.root / path).read_text(errors="replace") for path in paths}
+        texts[self._pyproject] = repr(self._project.own_tables).replace("#", "")
+        return {path: re.sub(r"(?m)(^|\s)#.*", "", text) for path, text in texts.items()}
 
     def copy_to(self, folder: Path) -> Path:
         """Make `folder` an exact copy. Returns the project's folder inside it."""
-        mirror.update(self.root, self._identities, folder)
-        if self._has_history:
-            # Versions from git need its history. A clone, so that no build can write to the real.
-            clone = folder.with_name(f"{folder.name}.clone")
-            files.remove(clone)
-            process.run(["git", "clone", "-q", "--shared", "--no-checkout", self.root, clone])
-            (clone / ".git").rename(folder / ".git")
-            clone.rmdir()
-            process.run(["git", "reset", "-q", "--no-refresh", str(self.commit)], cwd=folder)
-        project = folder / self._project.root.relative_to(self.root)
+        top = self._top or self.root
+        inside = self.root.relative_to(top)
+        identities = {(inside / path).as_posix(): each for path, each in self._identities.items()}
+        for path in (p / n for p in inside.parents for n in (".gitignore", ".gitmodules")):
+            if (top / path).is_file():
+                identities[path.as_posix()] = mirror.identify(top / path)
+        mirror.update(top, identities, folder)
+        if self._top:
+            git.attach(top, folder, inside.as_posix() if inside.parts else "")
+            for submodule in self._repositories[1:]:
+                if (copy := folder / submodule.relative_to(top)).is_dir():
+                    git.attach(submodule, copy)
+        project = self.project_in(folder)
         pyproject = project / "pyproject.toml"
         if (content := pyproject.read_bytes()).startswith(codecs.BOM_UTF8):
             files.write(pyproject, content.removeprefix(codecs.BOM_UTF8))  # backends reject it
         return project
 
-    @property
-    def _has_history(self) -> bool:
-        return (self.root / ".git").exists() and self.commit is not None
+    def project_in(self, folder: Path) -> Path:
+        """Where a copy in `folder` has the project."""
+        return folder / self._project.root.relative_to(self._top or self.root)
 
-    def _git_files(self, folder: Path) -> list[str]:
-        found = []
-        output = self._git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        generated: dict[Path, bool] = {self.root: False}
+    @cached_property
+    def _identities(self) -> dict[str, mirror.Identity]:
+        return {path: mirror.identify(self.root / path) for path in self.paths}
 
-        def is_generated(path: Path) -> bool:
-            if path not in generated:
-                generated[path] = is_generated(path.parent) or self._is_generated(path)
-            return generated[path]
+    @cached_property
+    def _top(self) -> Path | None:
+        """The top of the repository, if the build may ask git."""
+        if not (self.in_git and self.commit):
+            return None
+        top = Path(git.ask(self.root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+        asks = self._project.has_dynamic_version or _READS_GIT.search(
+            " ".join(re.split(r"[^\w.-]", each)[0] for each in self._project.build_requires)
+        )
+        return top if top == self.root or (asks and self.root.is_relative_to(top)) else None
 
-        for path in (folder / name for name in output.split("\0") if name):
-            if not os.path.lexists(path) or is_generated(path.parent):
-                continue
-            if path.is_symlink() or not path.is_dir():
-                found.append(self._relative(path))
-            elif (path / ".git").exists():  # a submodule
-                found += self._git_files(path)
+    @cached_property
+    def _history(self) -> tuple[str | None, str] | None:
+        if self._top is None:
+            return None
+        return self.commit, git.ask(self.root, "describe", "--tags", "--always")
+
+    @cached_property
+    def _modified(self) -> bool:
+        return bool(
+            git.names(self.root, "status", "--porcelain", "--untracked-files=no", "--", ".")
+        )
+
+    @cached_property
+    def _repositories(self) -> list[Path]:
+        """`root`, and each submodule or other repository below it."""
+        found = [self.root]
+        for folder in found:
+            for name in git.names(folder, "ls-files", "--cached", "--others", "--exclude-standard"):
+                path = folder / name
+                is_nested = not path.is_symlink() and os.path.exists(path / ".git")
+                if is_nested and not self._in_generated(path.parent):
+                    found.append(path)
         return found
+
+    @cached_property
+    def _untracked(self) -> list[str]:
+        return [
+            path
+            for repository in self._repositories
+            for path in self._listed(repository, "--others", "--exclude-standard")
+            if not self._in_generated((self.root / path).parent) and not _is_log(self.root / path)
+        ]
+
+    def _listed(self, repository: Path, *which: str) -> Iterator[str]:
+        for path in (repository / name for name in git.names(repository, "ls-files", *which)):
+            if path.is_symlink() or path.is_file():
+                yield self._relative(path)
+
+    def _ignored_in_packages(self, listed: set[str]) -> Iterator[str]:
+        """Generated package data is often ignored, and build backends pack it all the same."""
+        packages = {(self.root / p).parent for p in listed if p.endswith("/__init__.py")}
+        manifest = self._project.root / "MANIFEST.in"
+        named = (
+            re.findall(r"[\w.-]+", manifest.read_text(errors="replace"))
+            if manifest.is_file()
+            else []
+        )
+        which = ("--others", "--ignored", "--exclude-standard", "--directory")
+        for repository in self._repositories:
+            for path in (repository / name for name in git.names(repository, "ls-files", *which)):
+                is_named = path.name in named and path.name not in ("build", "dist")
+                if (packages.isdisjoint(path.parents) and not is_named) or self._in_generated(path):
+                    continue
+                is_folder = path.is_dir() and not path.is_symlink()
+                for name in self._walk(path) if is_folder else [self._relative(path)]:
+                    if not _COMPILED.search(name):
+                        yield name
+                    elif name.rpartition("/")[2].startswith("lib"):
+                        log.info(
+                            "%s is left out as a build output; if it is none, `include` it", name
+                        )
 
     def _walk(self, top: Path) -> Iterator[str]:
         for entry in os.scandir(top):
@@ -112,35 +217,34 @@ class Source:
             if entry.is_dir(follow_symlinks=False):
                 if not self._is_generated(path):
                     yield from self._walk(path)
-            elif entry.name != ".git" and (entry.is_file() or entry.is_symlink()):
+            elif entry.name in (".git", "CMakeCache.txt") or _is_log(path):
+                continue
+            elif entry.is_file() or entry.is_symlink():
                 yield self._relative(path)
 
+    def _in_generated(self, folder: Path) -> bool:
+        if folder not in self._generated:
+            self._generated[folder] = self._in_generated(folder.parent) or self._is_generated(
+                folder
+            )
+        return self._generated[folder]
+
     def _is_generated(self, folder: Path) -> bool:
-        if folder.name in _LITTER or folder in self._outputs:
+        if folder.name in _TOOL_FOLDERS or folder in self._outputs:
             return True
         if folder.parent.name == "build" and any(
             fnmatch(folder.name, pattern) for pattern in _SETUPTOOLS_OUTPUT
         ):
             return True
-        return not _GENERATED_MARKERS.isdisjoint(os.listdir(folder))
+        names = os.listdir(folder) if folder.is_dir() else []
+        # A build in place leaves its cache among the source.
+        in_place = "CMakeLists.txt" in names or "__init__.py" in names
+        return not in_place and not _GENERATED_MARKERS.isdisjoint(names)
 
     def _relative(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
-    @staticmethod
-    def _git(folder: Path, *arguments: str) -> str:
-        """Git's answer, or nothing where there is no git or no repository."""
-        if not host.which("git"):
-            return ""
-        result = process.run(["git", *arguments], cwd=folder, check=False, stderr=False)
-        return "" if result.returncode else result.output
 
-
-def _identify(path: Path) -> str:
-    link = ascii(os.readlink(path)) if path.is_symlink() else ""
-    if path.is_dir():
-        inside = {ascii(name): files.sha256(file) for name, file in files.listing(path).items()}
-        return link + files.digest(inside)
-    if not path.exists():
-        return link
-    return f"{link}{files.sha256(path)} {path.stat().st_mode & stat.S_IXUSR}"
+def _is_log(path: Path) -> bool:
+    """Whether a file is a log beside the project, which may grow while the release runs."""
+    return path.suffix == ".log" and (path.parent / "pyproject.toml").exists()

@@ -5,7 +5,8 @@ read, so copying it to another machine is all that CI has to do.
 """
 
 import logging
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -38,6 +39,10 @@ class Record(msgspec.Struct, frozen=True):
     files: dict[str, str]
     """The SHA-256 of each output file."""
     result: object
+    source: str = ""
+    """The source's `build_digest`."""
+    host: str = ""
+    """The platform that the step ran on. Checkouts on two systems can differ in line endings."""
 
     @property
     def identity(self) -> str:
@@ -79,6 +84,16 @@ class Workspace:
     def log(self, step: str) -> Path:
         return self.work / "logs" / f"{step}.log"
 
+    def watch(self, step: str, paths: Iterable[str]) -> None:
+        """Note files that a step read, and that are not among its inputs. They need not exist."""
+        states = {os.fsencode(path): _file_state(path) for path in paths}
+        files.write(self.work / "watched" / step, msgspec.msgpack.encode(states))
+
+    def watched_are_unchanged(self, step: str) -> bool:
+        path = self.work / "watched" / step
+        states = msgspec.msgpack.decode(path.read_bytes()) if path.exists() else {}
+        return all(_file_state(name) == state for name, state in states.items())
+
     @contextmanager
     def locked(self, name: str, quiet: bool = False) -> Iterator[None]:
         """Keep other processes in this folder out of `name`. The lock dies with its process."""
@@ -116,3 +131,11 @@ class Workspace:
             if not path.is_file() or files.sha256(path) != expected:
                 raise GateError(f"{name} of {step} is missing or has changed since that step")
         return record
+
+
+def _file_state(path: str | bytes) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

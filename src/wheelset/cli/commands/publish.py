@@ -38,9 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--size-limit",
         type=whole_number,
-        default=os.environ.get("WHEELSET_SIZE_LIMIT") or 100,
+        default=os.environ.get("WHEELSET_SIZE_LIMIT") or None,
         metavar="MIB",
-        help="the largest file that the index takes (default: WHEELSET_SIZE_LIMIT, else 100)",
+        help="the index's largest file (default: WHEELSET_SIZE_LIMIT, else the config's)",
     )
     parser.add_argument(
         "--retries",
@@ -69,7 +69,9 @@ def run(arguments: argparse.Namespace) -> None:
     console.start()
     index = Index.at(arguments.index, arguments.simple_url, arguments.retries)
     release = release_json.read(arguments.dist)
-    publication = Publication(arguments.dist, release, index, arguments.size_limit)
+    publication = Publication(
+        arguments.dist, release, index, arguments.size_limit or release.size_limit
+    )
     if not arguments.dry_run:
         publication.complete()
     action = "would upload" if arguments.dry_run else "uploaded"

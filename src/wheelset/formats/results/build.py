@@ -13,7 +13,24 @@ class Built(msgspec.Struct, frozen=True):
     toolchain: dict[str, str] = {}
     """The version of each compiler and build requirement."""
     left_out: str | None = None
-    """Why an optional variant was not built."""
+    """Why a variant was not built; empty for one that turned out to have no use."""
+    overridden: list[str] = []
+    """The options and flags of the project's own that the variant's took the place of."""
+    kept_flags: dict[str, list[str]] = {}
+    """The project's own instruction set flags that reached the compiler, with their sources."""
+
+
+class Sdist(msgspec.Struct, frozen=True):
+    """The result of the sdist step."""
+
+    filename: str
+
+
+class Rebuilt(msgspec.Struct, frozen=True):
+    """The result of building a wheel from the sdist."""
+
+    withheld: str | None = None
+    """Why the sdist is not released."""
 
 
 class ShippedVariant(msgspec.Struct, frozen=True):
@@ -26,6 +43,8 @@ class ShippedVariant(msgspec.Struct, frozen=True):
     """The SHA-256 of each member that this variant adds to the wheels."""
     size: int
     """The unpacked bytes of those files."""
+    overridden: list[str] = []
+    kept_flags: dict[str, list[str]] = {}
 
 
 class WheelFamily(msgspec.Struct, frozen=True):

@@ -10,8 +10,10 @@ from wheelset.planning.catalogue.gpu import Backend
 from wheelset.planning.catalogue.platforms import Platform
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.catalogue.targets import Target
+from wheelset.planning.catalogue.toolkits import Runtime, Toolkit
 from wheelset.planning.catalogue.tools import Tool
 from wheelset.planning.validation import Model, doc, unknown
+from wheelset.shipped.loader.gpu.rules import APIS, api_of
 from wheelset.system import resources
 from wheelset.system.errors import UsageError
 
@@ -27,6 +29,8 @@ class Catalogue(Model, frozen=True, kw_only=True):
     platforms: Annotated[dict[str, Platform], doc("Platforms.")] = {}
     presets: Annotated[dict[str, Preset], doc("Presets.")] = {}
     targets: Annotated[dict[str, Target], doc("Test targets.")] = {}
+    toolkits: Annotated[dict[str, Toolkit], doc("GPU toolkits.")] = {}
+    runtimes: Annotated[dict[str, Runtime], doc("GPU vendors' runtime libraries.")] = {}
     tools: Annotated[dict[str, Tool], doc("What `setup` installs.")] = {}
 
     def level_name(self, given: str) -> str:
@@ -37,6 +41,16 @@ class Catalogue(Model, frozen=True, kw_only=True):
     def levels_of(self, arch: str) -> list[str]:
         """An architecture's levels, from the baseline to the most preferred."""
         return [name for name, level in self.levels.items() if level.arch == arch]
+
+    def default_levels(self, preset: Preset) -> list[str]:
+        """What `default` stands for. A project's own default levels count under any preset."""
+        chosen = preset.cpu or [name for name, level in self.levels.items() if level.default]
+        own = (
+            name
+            for name in self.levels.keys() - builtin().levels.keys()
+            if self.levels[name].default
+        )
+        return [*chosen, *sorted(own)]
 
     def baseline(self, arch: str) -> str:
         return self.levels_of(arch)[0]
@@ -60,7 +74,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
         return (
             (target.qemu is None or is_linux)
             and (target.level is None or self.levels[target.level].arch == arch)
-            and (target.backend is None or target.backend in backends)
+            and (target.backend is None or target.backend in {*backends, *map(api_of, backends)})
         )
 
     def extended(self, extra: "Catalogue") -> "Catalogue":
@@ -72,6 +86,8 @@ class Catalogue(Model, frozen=True, kw_only=True):
             platforms=self.platforms | extra.platforms,
             presets=self.presets | extra.presets,
             targets=self.targets | extra.targets,
+            toolkits=self.toolkits | extra.toolkits,
+            runtimes=self.runtimes | extra.runtimes,
             tools=self.tools | extra.tools,
         )
         if problems := list(merged._problems()):
@@ -98,6 +114,24 @@ class Catalogue(Model, frozen=True, kw_only=True):
                 if feature not in known:
                     yield f"levels.{name}: {unknown('feature', feature, known)}"
             earlier[level.arch].append(name)
+        for arch, features in self.features.items():
+            for name, entry in features.items():
+                if not (
+                    entry.cpuid
+                    if arch == "x86_64"
+                    else entry.hwcap or entry.sysctl or entry.windows
+                ):
+                    yield f"features.{arch}.{name}: nothing says how the loader detects it"
+        for name, backend in self.backends.items():
+            yield from (f"backends.{name}: {each}" for each in backend.requires.problems(name))
+        switches = [*APIS, *self.backends, *(f for each in self.features.values() for f in each)]
+        for name, preset in self.presets.items():
+            for option, cause in preset.switches.items():
+                if cause not in switches:
+                    yield f"presets.{name}.switches.{option}: {unknown('feature', cause, switches)}"
+            for given in (*preset.cpu, *preset.static_cpu):
+                if given not in self.levels:
+                    yield f"presets.{name}: {unknown('level', given, self.levels)}"
         for name, target in self.targets.items():
             if target.level and target.level not in self.levels:
                 yield f"targets.{name}: {unknown('level', target.level, self.levels)}"

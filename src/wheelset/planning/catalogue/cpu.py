@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from wheelset.planning.validation import Model, doc
 
 Arch = Literal["x86_64", "aarch64"]
-Compiler = Literal["gnu", "msvc"]
+Compiler = Literal["gnu", "apple", "msvc"]
 
 
 class Feature(Model, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,7 +30,11 @@ class Level(Model, frozen=True, kw_only=True):
     features: Annotated[tuple[str, ...], doc("The features that it adds to its base.")] = ()
     flags: Annotated[
         dict[Compiler, tuple[str, ...]],
-        doc("Compiler flags, for `gnu` (GCC, Clang, Apple Clang) and `msvc`."),
+        doc("Compiler flags, for `gnu` (GCC, Clang), `msvc`, and `apple` (default: `gnu`'s)."),
     ]
     default: Annotated[bool, doc("Whether it is built when `cpu` is not set.")] = False
     aliases: Annotated[tuple[str, ...], doc("Other names for it.")] = ()
+
+    def flags_for(self, compiler: Compiler) -> tuple[str, ...] | None:
+        """None if that family of compilers cannot build it."""
+        return self.flags.get(compiler, self.flags.get("gnu") if compiler == "apple" else None)

@@ -43,7 +43,7 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
 
     def problems(self, backend: str) -> Iterator[str]:
         """What the backend's probe never reports, and so no device could ever offer."""
-        from wheelset.shipped.loader.gpu import apis, rules
+        from wheelset.shipped.loader.gpu import rules
 
         api = rules.api_of(backend)
         if api not in rules.APIS:
@@ -53,6 +53,10 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
         for key in ("api", "extensions") if api in ("cuda", "rocm") else vendor_keys:
             if getattr(self, key):
                 yield f"`{key}` has no meaning for {api}"
+        if not (self.features or self.limits):
+            return
+        from wheelset.shipped.loader.gpu import apis  # slow to import, and seldom needed
+
         features, limits = apis.vocabulary(api)
         for name in self.features:
             if features is not None and name not in features:
@@ -74,4 +78,5 @@ class Backend(Model, frozen=True, kw_only=True):
     environment: Annotated[
         dict[str, str], doc("Build environment; `{cmake_architectures}` is filled in.")
     ] = {}
+    defines: Annotated[dict[str, str], doc("CMake options, filled in likewise.")] = {}
     requires: Annotated[Requirements, doc("Default requirements.")] = Requirements()

@@ -21,6 +21,9 @@ class Platform(Model, frozen=True, kw_only=True):
     os: Annotated[System, doc("The operating system.")]
     arch: Annotated[Arch, doc("The architecture.")]
     musl: Annotated[bool, doc("Whether the C library is musl.")] = False
+    implied: Annotated[
+        tuple[str, ...], doc("Levels that its baseline already includes, so they are not built.")
+    ] = ()
     lacks: Annotated[
         tuple[str, ...], doc("Backends of its system that have no toolkit for it.")
     ] = ()

@@ -43,7 +43,7 @@ class Backend:
     """A GPU backend that is installed and has passed its check on this machine."""
 
     def __init__(self, candidate: Candidate) -> None:
-        self.name: str = candidate.name
+        self.name: str = candidate.group
         self.devices: list[Device] = [Device(report) for report in candidate.devices]
         """Best first."""
         self._files = active.layers(candidate)
@@ -74,7 +74,7 @@ def gpu() -> str | None:
 
 
 def backends() -> list[Backend]:
-    """The usable backends, best first. The first call proves those that the import did not."""
+    """The usable backends, best first. The first call tests those that the import did not."""
     return [Backend(candidate) for candidate in active.gpus.usable()] if active.gpus else []
 
 

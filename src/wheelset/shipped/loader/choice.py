@@ -8,6 +8,19 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def unmet(message: str) -> ImportError:
+    """The error for a request that cannot be met, which alone gets past the loader's hook."""
+    error = ImportError(message)
+    error.requested = True  # type: ignore[attr-defined]
+    return error
+
+
+def level_named(manifest: Mapping[str, Any], given: str) -> str | None:
+    name = given.strip().lower().replace("_", "-")
+    level: str = manifest["aliases"].get(name, name)
+    return level if level in manifest["levels"] else None
+
+
 def choose_cpu(
     manifest: Mapping[str, Any], machine: Mapping[str, Any], requested: str = ""
 ) -> dict[str, Any]:
@@ -18,16 +31,15 @@ def choose_cpu(
     levels, cpu = manifest["levels"], machine["cpu"]
     allowed = present = set(cpu["features"])
     if requested:
-        level = requested.strip().lower().replace("_", "-")
-        level = manifest["aliases"].get(level, level)
-        if level not in levels:
-            raise ImportError(
+        level = level_named(manifest, requested)
+        if level is None:
+            raise unmet(
                 f"WHEELSET_CPU={requested} is not a CPU level; the levels are {', '.join(levels)}"
             )
         lacking = [feature for feature in levels[level] if feature not in present]
-        if lacking:
-            raise ImportError(f"WHEELSET_CPU={requested}, but this CPU lacks {', '.join(lacking)}")
-        allowed = set(levels[level])
+        if lacking and "error" not in cpu:  # it is a ceiling, so an unknown CPU gets the baseline
+            raise unmet(f"WHEELSET_CPU={requested}, but this CPU lacks {', '.join(lacking)}")
+        allowed = present.intersection(levels[level])
 
     chosen = None
     reasons = {}

@@ -9,7 +9,6 @@ from typing import Any
 
 from . import active
 from .choice import choose_cpu
-from .gpu.selection import replay
 from .manifest import MANIFEST
 from .report import describe
 
@@ -38,6 +37,9 @@ def main() -> None:
 def _replay(path: str) -> dict[str, Any]:
     with open(path, "rb") as file:
         machine = json.load(file)
+    features = machine["cpu"]["features"]
+    if type(machine["format"]) is not int or not isinstance(features, list):
+        raise TypeError("`format` must be a number, and `cpu.features` a list")
     if machine["format"] != 1:
         raise ValueError(f"profile format {machine['format']} is newer than this release")
     if machine["arch"] != MANIFEST["arch"]:
@@ -45,4 +47,6 @@ def _replay(path: str) -> dict[str, Any]:
     cpu = choose_cpu(MANIFEST, machine, os.environ.get("WHEELSET_CPU", ""))
     if not MANIFEST.get("backends"):
         return {"cpu": cpu}
+    from .gpu.selection import replay
+
     return {"cpu": cpu, "gpu": replay(MANIFEST, machine.get("gpu", {}), cpu["features"])}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     Registers = Mapping[str, int]
 
 _CODE = os.path.join(os.path.dirname(__file__), "cpuid.bin")
+_CODE_CHECKSUM = (66, 5889)
 _OSXSAVE = 1 << 27
 _AMX_STATE = 0x60000
 
@@ -25,7 +26,9 @@ def system() -> str:
 def architecture() -> str:
     """The architecture of this Python, which under emulation is not the hardware's."""
     if sys.platform == "win32":
-        machine = "arm64" if "(ARM64)" in sys.version else "amd64"
+        # Some builds cut `sys.version` short, before the architecture.
+        build = f"{sys.version} {getattr(sys, 'winver', '')}".upper()
+        machine = "arm64" if "ARM64" in build else "amd64"
     else:
         machine = os.uname().machine
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
@@ -38,17 +41,20 @@ def probe(rules: Rules) -> dict[str, Any]:
         if system() == "macos" and _sysctl("sysctl.proc_translated"):
             cpu["translated"] = True
         cpu["features"] = (_x86 if architecture() == "x86_64" else _arm)(rules)
-    except (ImportError, OSError, AttributeError) as error:
+    except Exception as error:  # the baseline needs no probe
         cpu["error"] = f"the CPU could not be probed: {error}"
     return {"format": 1, "os": system(), "arch": architecture(), "cpu": cpu}
 
 
 def permit(features: list[str], rules: Rules) -> list[str]:
-    """Ask the kernel for those features that need its leave. Returns the ones that it refused."""
+    """Request AMX permission with arch_prctl(ARCH_REQ_XCOMP_PERM). Returns the features denied."""
     tiles = [name for name in features if rules[name].get("state", 0) & _AMX_STATE]
     if not tiles or system() != "linux":
         return []
-    from .native import call
+    try:
+        from .native import call
+    except ImportError:  # only the interpreter that chose these features can have got this far
+        return []
 
     arch_prctl, request_permission, tile_data = 158, 0x1023, 18
     return tiles if call("syscall", arch_prctl, request_permission, tile_data) else []
@@ -101,8 +107,10 @@ def _map_code() -> int:
     from .native import call
 
     with open(_CODE, "rb", buffering=0) as file:
+        code = file.read()
+        if (len(code), sum(code)) != _CODE_CHECKSUM:
+            raise OSError(f"{_CODE} is damaged")
         if system() == "windows":
-            code = file.read()
             commit_and_reserve, read_write, execute_read = 0x3000, 0x04, 0x20
             address = call("VirtualAlloc", 0, len(code), commit_and_reserve, read_write)
             if address:

@@ -1,4 +1,3 @@
-# Each released wheel has a real manifest.py here; wheelset.manifest describes it.
-from typing import Any
+from .types import Manifest
 
-MANIFEST: dict[str, Any]
+MANIFEST: Manifest

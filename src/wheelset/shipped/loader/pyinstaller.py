@@ -43,7 +43,7 @@ def collect() -> tuple[list[tuple[str, str]], list[str]]:
                 if parts[-1] != "pyinstaller" and not {
                     "variants",
                     "project",
-                    "public",
+                    "frozen",
                     "hooks",
                 }.intersection(parts):
                     modules.append(".".join(part for part in parts if part != "__init__"))

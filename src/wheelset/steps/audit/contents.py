@@ -4,6 +4,8 @@ import csv
 import re
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from wheelset.formats import wheels
 from wheelset.formats.binaries import Binary
 from wheelset.formats.manifest import Manifest
@@ -85,7 +87,7 @@ def planned(
     shipped = {v.name: v for backend in manifest.backends for v in backend.variants}
     shipped |= {v.name: v for v in manifest.variants}
     for name, variant in plan.variants.items():
-        if name not in shipped and name not in family.left_out:
+        if name not in shipped and name not in family.left_out and not variant.only_if_static:
             yield _wrong(family.core, f"lacks the planned variant {name}")
         elif name in shipped and shipped[name].level != variant.level:
             yield _wrong(family.core, f"has {name} at {shipped[name].level}, not {variant.level}")
@@ -94,9 +96,10 @@ def planned(
     for backend in manifest.backends:
         if backend.name not in family.backends:
             yield _wrong(family.core, f"has no wheel for its {backend.name} backend")
-        if (
-            backend.name in plan.backends
-            and backend.requires != plan.backends[backend.name].requires
+        wanted = plan.backends[backend.name].requires if backend.name in plan.backends else None
+        # The merge fills in the toolkit's version.
+        if wanted and backend.requires != replace(
+            wanted, toolkit=wanted.toolkit or backend.requires.toolkit
         ):
             yield _wrong(family.core, f"does not have the plan's `requires` for {backend.name}")
     if plan.arch not in tagged(family.core)[1]:

@@ -13,6 +13,8 @@ from wheelset.steps.audit.rules import RULES, exempting, matches
 
 def check(found: Mapping[str, Binary], policy: Policy, has_dependencies: bool) -> list[Finding]:
     """`found` holds the binaries of a wheel and of its backend wheels, by installed path."""
+    stubs = policy.manifest.stubs() if policy.manifest else set()
+    found = {file: binary for file, binary in found.items() if file not in stubs}
     findings = [f for file, binary in found.items() for f in _search_paths(file, binary, policy)]
     tops = {file.partition("/")[0] for file in found}
     reported = set()
@@ -54,6 +56,9 @@ def _overlay(manifest: Manifest, variant: Variant) -> dict[str, str]:
 
 
 def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) -> str | None:
+    backends = policy.manifest.backends if policy.manifest else []
+    if any(each.name == backend and library in each.runtimes for each in backends):
+        return "the loader finds it in the vendor's wheel or toolkit"
     if backend and matches(library, policy.system_libraries.get(backend, ())):
         return "the GPU's driver provides it"
     if (backend or not policy.manifest) and matches(library.lower(), RULES.outside.drivers):

@@ -76,5 +76,7 @@ class Policy:
         if self.manifest:
             layers.append(self.manifest.common)
         pairs = [pair for layer in layers for pair in layer.files.items()]
-        # Copies of one library share a stored file, which is named after one of them.
-        return {stored: name for name, stored in pairs if stored.endswith(f"/{name}")}
+        # Copies of one library share a stored file.
+        links = {name for layer in layers for name in layer.links}
+        pairs.sort(key=lambda pair: (pair[0] not in links, pair[1].endswith(f"/{pair[0]}")))
+        return {stored: name for name, stored in pairs}

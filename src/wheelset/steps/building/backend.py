@@ -15,8 +15,9 @@ import build
 
 from wheelset.steps.building.options import Settings
 from wheelset.system import files, host, process
-from wheelset.system.environments import Environment, clean_variables
+from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
+from wheelset.workspace import mirror
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -29,9 +30,11 @@ _ERROR = re.compile(r"\berror\b[^:=]{0,12}:|CMake Error|ERROR:|undefined referen
 class Backend:
     """The backend, in a fresh copy of the source."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, sdist: Path | None) -> None:
         self._workspace = workspace
-        self.source = workspace.source.copy_to(workspace.source_copy)
+        self.source = copy_source(workspace, sdist)
+        self.output = ""
+        """What the last hook printed."""
         self.build_folder = files.empty_folder(workspace.work / "objects")
         self.environment = Environment(workspace.work / "requirements")
         self._variables: Mapping[str, str] = {}
@@ -69,13 +72,18 @@ class Backend:
         """Once for all variants, and again only when the project may ask for something else."""
         requires = sorted(self._builder.build_system_requires)
         root = self.environment.root
-        made = root / f"made-{files.digest([requires, os.path.realpath(sys.executable), root])}"
+        pip = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
+        constraints = [files.sha256(Path(p)) for p in pip.values() if os.path.isfile(p)]
+        key = [requires, os.path.realpath(sys.executable), root, ascii(pip), constraints]
+        made = root / f"made-{files.digest(key)}"
         if not made.exists():
             self.environment.create()
             self._install(requires)
             made.touch()
         scripts = [self.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
-        asked = root / f"{kind}-{files.digest([files.sha256(p) for p in scripts if p.exists()])}"
+        hashes = [files.sha256(path) for path in scripts if path.exists()]
+        # What one variant asks for another may not, as with a GPU backend's compiler.
+        asked = root / f"{kind}-{files.digest([hashes, settings, ascii(self._variables)])}"
         if not asked.exists():
             self._install(sorted(self._builder.get_requires_for_build(kind, settings)))
             asked.touch()
@@ -91,27 +99,49 @@ class Backend:
         extra_environ: Mapping[str, str] | None = None,
     ) -> None:
         variables = {
-            "CMAKE_BUILD_PARALLEL_LEVEL": str(host.cores() + 1),  # Makefiles default to one job
-            **clean_variables(),
-            "PATH": self.search_path,
+            **self._variables,
             # The copy may lie inside the user's repository, which is not the copy's.
             "GIT_CEILING_DIRECTORIES": str(self._workspace.work),
-            "PYTHONHASHSEED": "0",
-            **self._variables,
             **(extra_environ or {}),
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         result = process.run(cmd, cwd=self.source, env=variables, check=False)
+        self.output = result.output
         if result.returncode:
             real = result.output.replace(str(self.source), str(self._workspace.project.root))
-            raise BuildError(f"the build failed:\n{excerpt(real)}")
+            raise BuildError(f"the build failed:\n{excerpt(real)}{self._hint(real)}")
+
+    def _hint(self, output: str) -> str:
+        project = self._workspace.project
+        is_missing = re.search("No such file|not found|does not exist|doesn't match", output)
+        reads_above = re.search(r"\.\.[/\\]", self._workspace.source.build_text + output)
+        if is_missing and reads_above and project.source_root == project.root:
+            return "\nIf the build reads files above the project's folder, set `source-root`."
+        return ""
 
 
 @contextmanager
-def fresh(workspace: Workspace) -> Iterator[Backend]:
+def fresh(workspace: Workspace, sdist: Path | None = None) -> Iterator[Backend]:
     """One build at a time: all use the same paths, which is what lets them share compiled code."""
     with workspace.locked("compiler", quiet=True):
-        yield Backend(workspace)
+        yield Backend(workspace, sdist)
+
+
+def copy_source(workspace: Workspace, sdist: Path | None) -> Path:
+    """Put the source, or an unpacked sdist, where builds see it. Returns the project's folder."""
+    if sdist is None:
+        return workspace.source.copy_to(workspace.source_copy)
+    project = workspace.source.project_in(workspace.source_copy)
+    inside = project.relative_to(workspace.source_copy)
+    moved = sdist.with_name("tree") / inside
+    moved.parent.mkdir(parents=True, exist_ok=True)
+    sdist.rename(moved)
+    tree = sdist.with_name("tree")
+    identities = {name: mirror.identify(path) for name, path in files.listing(tree).items()}
+    mirror.update(tree, identities, workspace.source_copy)
+    moved.rename(sdist)
+    files.remove(tree)
+    return project
 
 
 def excerpt(output: str) -> str:

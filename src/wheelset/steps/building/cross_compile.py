@@ -9,6 +9,7 @@ from pathlib import Path
 from packaging.tags import parse_tag
 
 from wheelset.formats import binaries, wheels
+from wheelset.planning import build_backends
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan
 from wheelset.planning.project import Project
@@ -18,14 +19,12 @@ from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import cross
 
 _FORMATS = {"linux": "elf", "windows": "pe", "macos": "macho"}
-# These take their idea of the operating system from the Python that runs them.
-_LINUX_ONLY = ("setuptools", "mesonpy")
 
 
 def check(project: Project, platform: PlatformPlan) -> None:
     """Raise unless the project can be built for the platform with what is installed."""
     cross.target(platform.name)
-    if platform.os != "linux" and project.build_backend.startswith(_LINUX_ONLY):
+    if platform.os != "linux" and not build_backends.of(project.build_backend).crosses_systems:
         raise UsageError(
             f"{project.build_backend} cannot build for {platform.name} on Linux; "
             "build it on its own kind of machine, as the workflow from `wheelset ci` does"
@@ -70,7 +69,7 @@ def variables(work: Path, platform: PlatformPlan, current: Mapping[str, str]) ->
 
 def settings(project: Project, platform: PlatformPlan, current: Settings) -> Settings:
     """The `current` settings, with the file that tells Meson about the target."""
-    if project.build_backend != "mesonpy":
+    if build_backends.of(project.build_backend).defines != "meson":
         return current
     own = current.get("setup-args", [])
     cross_file = f"--cross-file={cross.INPUTS / platform.name}.ini"

@@ -1,58 +1,149 @@
-"""A variant's options in the form that build backends take: variables and PEP 517 settings."""
+"""A variant's options in the form that build backends take: an environment and PEP 517 settings."""
 
 import os
 import re
 import shlex
+import subprocess
+import sysconfig
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from wheelset.formats import wheels
-from wheelset.planning.catalogue.cpu import Compiler
+from wheelset.planning import build_backends
+from wheelset.planning.catalogue.presets import PresetPlatform
 from wheelset.planning.config import BuildOptions
+from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.planning.project import Project
-from wheelset.workspace.source import Source, is_build_file
+from wheelset.shipped.builder import prepare
+from wheelset.system import files
+from wheelset.workspace.source import Source
 
 Settings = dict[str, str | list[str]]
 
-_TOOL_VARIABLE = re.compile(
-    r"CC|CXX|FC|AR|LD|CPP|CL|_CL_|LIB|INCLUDE|CUDA\w*|SOURCE_DATE_EPOCH|\w*(FLAGS|_PATH|_ROOT)"
-    r"|CPATH|\w+_TARGET|(CMAKE|SKBUILD|MESON|SETUPTOOLS|AUDITWHEEL|CARGO|HIP|ROCM|VULKAN|CIBW)_\w+"
+SWITCHES_SCRIPT = "switches.cmake"
+# The private copy may be very new, but nothing edits it during a build.
+_CCACHE = {"CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime"}
+_PYTHON_FLAGS = "-O3 -DNDEBUG -fwrapv"
+# What changes from one shell, login or job to the next, and steers no build.
+_NOISE = re.compile(
+    r"_|_\w*[a-z]\w*|__\w+|(OLD)?PWD|SHLVL|SHELL|HOSTNAME|MAIL|PS\d|PROMPT\w*|HIST\w+|COLUMNS|LINES"
+    r"|\w*(TERM|COLOR|PAGER|EDITOR|SESSION|DISPLAY|WINDOW|TTY)\w*|VISUAL|LESS\w*|STY|TMUX\w*"
+    r"|(SSH|GPG|XDG|DBUS|SUDO|SYSTEMD|VSCODE|KITTY|KONSOLE|VTE|WT|STARSHIP|DIRENV|ATUIN)_\w+"
+    r"|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM|VIRTUAL_ENV\w*|UV|UV_RUN_\w+|PYENV_DIR"
+    r"|(PYTEST|NOX|COV|COVERAGE|WHEELSET|RUNNER|ACTIONS)_\w+|PYTHON(PATH|UNBUFFERED|DONTWRITEBYTECODE)"
+    r"|GITHUB_(?!REF|SHA)\w+"
 )
-_SHELL_VARIABLES = {"_", "PWD", "OLDPWD", "SHLVL", "PATH"}
 
 
-def variables(
-    project: Project, options: BuildOptions, compiler: Compiler, inherited: Mapping[str, str]
-) -> dict[str, str]:
-    """What to set for a build. Flags and defines are added to those that are `inherited`."""
-    result = {"SOURCE_DATE_EPOCH": str(wheels.source_date()), **options.environment}
+@dataclass(frozen=True)
+class Additions:
+    """How a build's environment differs from the one that it inherits."""
 
-    def extend(name: str, words: list[str], default: str = "") -> None:
-        earlier = result.get(name, inherited.get(name, default))
-        result[name] = f"{earlier} {shlex.join(words)}".strip()
+    assigned: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, str] = field(default_factory=dict)
+    """For variables that are not set."""
+    before: dict[str, str] = field(default_factory=dict)
+    after: dict[str, str] = field(default_factory=dict)
+    """Words to put around a variable's value."""
+    inject: list[str] = field(default_factory=list)
+    """Flags that the compiler wrapper adds, because the environment cannot carry them."""
 
-    if compiler == "msvc":
-        extend("CL", list(options.flags))
+    def applied_to(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        result = {**self.defaults, **inherited, **self.assigned}
+        for name in self.before | self.after:
+            own = result.get(name, "")
+            before = "" if re.search(r"(^|\s)-O", own) else self.before.get(name, "")
+            result[name] = " ".join(filter(None, [before, own, self.after.get(name)]))
+        return result
+
+
+def additions(
+    project: Project,
+    source: Source,
+    platform: PlatformPlan,
+    variant: Variant,
+    *,
+    hidden: list[PurePath],
+    inputs: PurePath,
+    has_own_flags: bool,
+) -> Additions:
+    """`hidden` are folders whose names must not reach the binaries. `inputs` has our CMake files.
+
+    `has_own_flags` says that the inherited environment sets CFLAGS, or hides the compiler from us.
+    """
+    options, preset = variant.options, project.preset
+    backend = build_backends.of(project.build_backend)
+    result = Additions(
+        assigned={"SOURCE_DATE_EPOCH": str(wheels.source_date()), "PYTHONHASHSEED": "0"},
+        defaults=_CCACHE | preset.platforms.get(platform.name, PresetPlatform()).environment,
+    )
+    flags = list(options.flags)
+    if platform.compiler == "msvc":
+        # Without /Brepro each file holds the time, so no two builds would have one in common.
+        result.after.update(CL=subprocess.list2cmdline([*flags, "/Brepro"]), _LINK_="/Brepro")
     else:
-        # setuptools uses these variables in place of Python's own flags, and would not optimise.
-        optimise = "-O3 -DNDEBUG -fwrapv" if project.build_backend.startswith("setuptools") else ""
-        for name in ("CFLAGS", "CXXFLAGS"):
-            extend(name, list(options.flags), optimise)
-        extend("FFLAGS", [flag for flag in options.flags if flag.startswith("-m")])
-    if options.defines and not is_meson(project):
-        extend("CMAKE_ARGS", _defines(options, "ON", "OFF"))
+        flags += [f"-ffile-prefix-map={folder}=." for folder in hidden]
+        is_set = has_own_flags or not {"CFLAGS", "CXXFLAGS"}.isdisjoint(options.environment)
+        if backend.adds_cflags or is_set or platform.cross or _reads_cflags(source):
+            for name in ("CFLAGS", "CXXFLAGS"):
+                result.after[name] = shlex.join(flags)
+                # setuptools takes these in place of Python's own flags, and would not optimise.
+                if not backend.adds_cflags and _uses_setuptools(project, source):
+                    result.before[name] = _PYTHON_FLAGS
+            result.after["FFLAGS"] = shlex.join(f for f in flags if f.startswith(("-m", "-ffp")))
+        else:  # CFLAGS would displace the defaults of setuptools, make and configure
+            result.inject.extend(flags)
+    if options.defines and backend.defines == "cmake":
+        defines = _defines(options, "ON", "OFF")
+        if preset.cmake_project:
+            script = (inputs / SWITCHES_SCRIPT).as_posix()
+            steered = [d[2:] for d in defines if d.endswith(("=ON", "=OFF"))]
+            prefix = f"{preset.cmake_project.upper()}_"
+            result.assigned["WHEELSET_DEFINES"] = ";".join(
+                d for d in steered if d.startswith(prefix)
+            )
+            defines.append(f"-DCMAKE_PROJECT_{preset.cmake_project}_INCLUDE={script}")
+        result.after["CMAKE_ARGS"] = shlex.join(defines)
+    result.assigned.update(options.environment)
     return result
 
 
+def wrapper_request(
+    project: Project,
+    source: Source,
+    platform: PlatformPlan,
+    variant: Variant,
+    *,
+    inject: list[str],
+    folder: PurePath,
+    private: PurePath,
+    reads: PurePath | None,
+) -> prepare.Request:
+    catalogue = project.catalogue
+    flags = list(catalogue.levels[variant.level].flags_for(platform.compiler) or ())
+    # GCC 10, in manylinux2014, has every feature of these levels and none of their names.
+    features = [f"-m{name}" for name in catalogue.level_features(variant.level)]
+    is_named = any(flag.startswith("-march=x86-64-v") for flag in flags)
+    return {
+        "folder": str(folder),
+        "private": str(private),
+        "flags": flags,
+        "spelt_out": ["-march=x86-64", *features] if is_named else [],
+        "inject": inject,
+        # Build files and backends can generate headers.
+        "listing": files.digest(ascii([source.paths, source.build_text, variant.backend]))[:16],
+        "reads": str(reads) if reads else None,
+    }
+
+
 def settings(project: Project, options: BuildOptions, build_folder: str | None = None) -> Settings:
-    """`build_folder` replaces a backend's random one, which would defeat the compiler cache."""
-    result: Settings = {}
-    if build_folder and (
-        is_meson(project) or project.build_backend.startswith("scikit_build_core")
-    ):
-        result["build-dir"] = build_folder
+    backend, result = build_backends.of(project.build_backend), Settings()
+    if build_folder and backend.build_directory:
+        result[backend.build_directory] = build_folder
     for key, value in options.config_settings.items():
         result[key] = value if isinstance(value, str) else list(value)
-    if options.defines and is_meson(project):
+    if options.defines and backend.defines == "meson":
         own = result.get("setup-args", [])
         result["setup-args"] = _defines(options, "true", "false") + (
             [own] if isinstance(own, str) else own
@@ -60,20 +151,32 @@ def settings(project: Project, options: BuildOptions, build_folder: str | None =
     return result
 
 
-def relevant_variables(source: Source) -> dict[str, str]:
-    """The user's variables that may change a build: the tools' own, and any the project names."""
-    named = set()
-    for path in (source.root / p for p in filter(is_build_file, source.paths)):
-        if path.is_file():
-            named.update(re.findall(r"\w+", path.read_text(errors="replace")))
-    named -= _SHELL_VARIABLES
-    return {
-        k: v for k, v in sorted(os.environ.items()) if k in named or _TOOL_VARIABLE.fullmatch(k)
-    }
+def relevant_environment(source: Source) -> dict[str, str]:
+    """The user's environment, less what is known to be noise. Any script may read any variable."""
+    named = set(re.findall(r"""["'{$]([A-Z_]{5,})\b""", source.build_text)) - {"OLDPWD", "SHLVL"}
+    found = {k: v for k, v in sorted(os.environ.items()) if k in named or not _NOISE.fullmatch(k)}
+    # Activating wheelset's own environment, or not, makes no difference.
+    own = sysconfig.get_path("scripts")
+    found["PATH"] = os.pathsep.join(entry for entry in os.get_exec_path() if entry != own)
+    return {name: ascii(value) for name, value in found.items()}
 
 
-def is_meson(project: Project) -> bool:
-    return project.build_backend == "mesonpy"
+def forced_switches(output: str) -> list[str]:
+    """What `SWITCHES_SCRIPT` had to take back, by a build's output."""
+    return list(dict.fromkeys(re.findall(r"-- wheelset: forced: (\S+)", output)))
+
+
+def _reads_cflags(source: Source) -> bool:
+    scripts = (".py", ".sh", "pyproject.toml")
+    return any(
+        "CFLAGS" in text for path, text in source.build_files.items() if path.endswith(scripts)
+    )
+
+
+def _uses_setuptools(project: Project, source: Source) -> bool:
+    scripts = [text for path, text in source.build_files.items() if path.endswith(".py")]
+    named = " ".join([project.build_backend, *project.build_requires, *scripts])
+    return bool(re.search("setuptools|distutils|cffi|mypyc", named))
 
 
 def _defines(options: BuildOptions, on: str, off: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding out, before any build, whether this machine can do the plan's builds."""
 
 import ast
+import os
 import re
 from collections.abc import Iterable
 
@@ -15,11 +16,20 @@ _NATIVE_SUFFIXES = (
     *(".pyx", ".f", ".f90", ".rs", ".zig"),
 )
 # These can fetch or generate the native source.
-_NATIVE_HINTS = ("cmake", "meson", "cython", "mypyc", "cffi", "pythran", "scikit-build")
+_NATIVE_HINTS = ("cmake", "meson", "cython", "mypy", "cffi", "pythran", "scikit-build")
 
 
 def check(workspace: Workspace) -> None:
     """Raise with every reason why a build could not start."""
+    if os.pathsep in str(workspace.work.relative_to(workspace.work.anchor)):
+        raise UsageError(
+            f"PATH cannot hold a folder with {os.pathsep!r} in its name; rename {workspace.home}"
+        )
+    existing = next(path for path in (workspace.work, *workspace.work.parents) if path.exists())
+    if not os.access(existing, os.W_OK):
+        raise UsageError(
+            f"{existing} is read-only, but the builds and dist/ go there; release from a copy"
+        )
     require_native_code(workspace)
     _require_portable_check(workspace)
     if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
@@ -44,7 +54,7 @@ def require_native_code(workspace: Workspace) -> None:
     project, paths = workspace.project, workspace.source.paths
     if any(path.lower().endswith(_NATIVE_SUFFIXES) for path in paths):
         return
-    requires = " ".join(project.pyproject.get("build-system", {}).get("requires", [])).lower()
+    requires = " ".join(project.build_requires).lower()
     described = any(path.endswith(("CMakeLists.txt", "meson.build", ".py")) for path in paths)
     if not (described and any(hint in requires for hint in _NATIVE_HINTS)):
         raise UsageError(

@@ -1,87 +1,104 @@
-"""Making a built wheel self-contained, under the platform tag that it really earns."""
+"""Making a built wheel self-contained, under the platform tag that is true of it."""
 
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelset.formats import wheels
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.project import Project
+from wheelset.shipped.builder import rpaths
+from wheelset.shipped.loader.gpu.drivers import LIBRARIES
+from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.steps.building.cross_compile import retarget
 from wheelset.system import files, host, process
 from wheelset.workspace import cross
 
-# Part of the GPU's driver, so they are on each machine that has a use for them.
-DRIVER_DLLS = ("nvcuda.dll", "vulkan-1.dll", "opencl.dll", "amdhip64*.dll")
 _CXX_RUNTIME = {"linux": "libstdc++.so.6", "windows": "libstdc++-6.dll"}
 
 
-def repair(wheel: Path, out: Path, platform: PlatformPlan, variant: Variant) -> None:
-    """Write the repaired wheel into `out`."""
-    if platform.cross:
-        from wheelset.steps.building.cross_compile import retarget
+def excluded(project: Project, platform: PlatformPlan, variant: Variant) -> list[str]:
+    """Globs of the libraries that are not bundled: the driver's, and the vendor's runtimes."""
+    names = []
+    if platform.os == "windows":
+        names += [name.lower() for each in LIBRARIES["windows"].values() for name in each]
+    if variant.backend:
+        names += platform.backends[variant.backend].system_libraries
+        for runtime in project.catalogue.runtimes.values():
+            if runtime.api == api_of(variant.backend):
+                names += [
+                    g for g in runtime.files if g.endswith(".dll") == (platform.os == "windows")
+                ]
+    return names
 
+
+def repair(
+    wheel: Path, out: Path, project: Project, platform: PlatformPlan, variant: Variant
+) -> list[str]:
+    """Write the repaired wheel into `out`. Returns the paths of the libraries that it bundled."""
+    if platform.cross:
         wheel = retarget(wheel, platform)
-    system = platform.backends[variant.backend].system_libraries if variant.backend else ()
-    tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
-    repaired = tool(wheel, files.empty_folder(wheel.parent / "repaired"), platform, variant, system)
-    repaired.rename(out / repaired.name)
-
-
-def _auditwheel(
-    wheel: Path, folder: Path, platform: PlatformPlan, variant: Variant, system: Sequence[str]
-) -> Path:
-    # auditwheel keeps whatever tag the backend claimed, and without one it cannot place a binary
-    # that links to no C library. So hand it a tag that names glibc and is true of no system.
-    stem = wheel.name.rpartition("-")[0]
-    placeholder = f"linux_{platform.arch}" if platform.musl else f"manylinux_99_0_{platform.arch}"
-    wheel = wheel.rename(wheel.with_name(f"{stem}-{placeholder}.whl"))
-
-    arguments = ["auditwheel", "repair", *(f"--exclude={pattern}" for pattern in system)]
-    # Higher levels are what we are here for, and the merge compresses the files anew.
-    arguments += ["--disable-isa-ext-check", "--zip-compression-level", "1"]
-    if platform.cross:
-        arguments.append(f"--ldpaths={_runtime_folders(platform)}")
-    result = _run(arguments, wheel, folder, variant)
-    earned = [tag for tag in result.stem.rpartition("-")[2].split(".") if tag != placeholder]
-    return result.rename(folder / f"{stem}-{'.'.join(earned)}.whl")
-
-
-def _delvewheel(
-    wheel: Path, folder: Path, platform: PlatformPlan, variant: Variant, system: Sequence[str]
-) -> Path:
-    # The wheel's own DLLs stay as they are, so that only those that differ make up a variant.
-    arguments = ["delvewheel", "repair", "--ignore-existing", "--analyze-existing"]
-    arguments += ["--exclude", os.pathsep.join([*DRIVER_DLLS, *system])]
-    if platform.cross:
-        arguments += ["--add-path", _runtime_folders(platform)]
-    return _run(arguments, wheel, folder, variant)
-
-
-def _delocate(
-    wheel: Path, folder: Path, platform: PlatformPlan, variant: Variant, system: Sequence[str]
-) -> Path:
-    if platform.cross:
-        return wheel  # delocate needs Apple's tools, and no library for macOS is here to copy
-    architecture = machine(platform.os, platform.arch)
-    arguments = ["delocate.cmd.delocate_wheel", "--require-archs", architecture]
-    arguments += [f"--exclude={pattern}" for pattern in system]
-    return _run(arguments, wheel, folder, variant)
-
-
-def _run(arguments: Sequence[str], wheel: Path, folder: Path, variant: Variant) -> Path:
-    """Run a repair tool's module, and return the wheel that it wrote into `folder`."""
-    variables = {
+    environment = {
         **os.environ,
         **variant.options.environment,
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         # With it, delvewheel also leaves its command line, and so this folder, out of the wheel.
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
     }
-    process.run([sys.executable, "-m", *arguments, "--wheel-dir", folder, wheel], env=variables)
+    tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
+    repaired, output = tool(wheel, platform, excluded(project, platform, variant), environment)
+    repaired.rename(out / repaired.name)
+    return re.findall(r"(?:Grafting: |copying |Copying library )(.+?) (?:->|to) ", output)
+
+
+def _auditwheel(
+    wheel: Path, platform: PlatformPlan, excluded: Sequence[str], environment: Mapping[str, str]
+) -> tuple[Path, str]:
+    environment = rpaths.library_path(rpaths.fix(wheel, host.bundled("patchelf")), environment)
+    # auditwheel keeps the tag that the backend claimed, and needs a manylinux one to assume glibc
+    # for a binary that links to no C library. So rename to a dummy tag, and strip it afterwards.
+    stem = wheel.name.rpartition("-")[0]
+    dummy = f"linux_{platform.arch}" if platform.musl else f"manylinux_99_0_{platform.arch}"
+    wheel = wheel.rename(wheel.with_name(f"{stem}-{dummy}.whl"))
+    arguments = ["auditwheel", "--verbose", "repair", *rpaths.auditwheel_arguments(excluded)]
+    arguments += ["--zip-compression-level", "1"]  # the merge compresses the files anew
+    if platform.cross:
+        arguments.append(f"--ldpaths={_runtime_folders(platform)}")
+    result, output = _run(arguments, wheel, environment)
+    tags = [tag for tag in result.stem.rpartition("-")[2].split(".") if tag != dummy]
+    return result.rename(result.with_name(f"{stem}-{'.'.join(tags)}.whl")), output
+
+
+def _delvewheel(
+    wheel: Path, platform: PlatformPlan, excluded: Sequence[str], environment: Mapping[str, str]
+) -> tuple[Path, str]:
+    arguments = ["delvewheel", "repair", "-v", *rpaths.delvewheel_arguments(excluded)]
+    if platform.cross:
+        arguments += ["--add-path", _runtime_folders(platform)]
+    return _run(arguments, wheel, environment)
+
+
+def _delocate(
+    wheel: Path, platform: PlatformPlan, excluded: Sequence[str], environment: Mapping[str, str]
+) -> tuple[Path, str]:
+    if platform.cross:
+        return wheel, ""  # delocate needs Apple's tools, and no library for macOS is here to copy
+    architecture = machine(platform.os, platform.arch)
+    arguments = ["delocate.cmd.delocate_wheel", "-v", "--require-archs", architecture]
+    return _run([*arguments, *(f"--exclude={each}" for each in excluded)], wheel, environment)
+
+
+def _run(arguments: Sequence[str], wheel: Path, environment: Mapping[str, str]) -> tuple[Path, str]:
+    """Run a repair tool's module. Returns the wheel that it wrote, and its output."""
+    folder = files.empty_folder(wheel.parent / "repaired")
+    command = [sys.executable, "-m", *arguments, "--wheel-dir", str(folder), str(wheel)]
+    output = process.run(command, env=environment).output
     (result,) = folder.iterdir()
-    return result
+    return result, output
 
 
 def _runtime_folders(platform: PlatformPlan) -> str:

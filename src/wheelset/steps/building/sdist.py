@@ -1,50 +1,80 @@
 """The sdist step: the project's ordinary source distribution, with reproducible bytes."""
 
+import logging
 import os
 import tarfile
 from pathlib import Path
 
-import msgspec
-
 from wheelset.formats import wheels
+from wheelset.formats.results.build import Sdist
+from wheelset.planning import build_backends
 from wheelset.planning.plan import Step
 from wheelset.steps.building import backend, options
-from wheelset.system import process
+from wheelset.system import files, process
+from wheelset.system.environments import clean_variables
+from wheelset.workspace import git
 from wheelset.workspace.state import Workspace
 
-
-class Sdist(msgspec.Struct, frozen=True):
-    filename: str
+log = logging.getLogger(__name__)
 
 
 def inputs(workspace: Workspace, step: Step) -> object:
-    return [workspace.source.digest, options.relevant_variables(workspace.source)]
+    config = workspace.project.config
+    return [
+        workspace.source.digest,
+        options.relevant_environment(workspace.source),
+        config.environment,
+    ]
 
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Sdist:
-    variables = {"SOURCE_DATE_EPOCH": str(wheels.source_date())}
-    variables |= workspace.project.config.environment
+    project = workspace.project
     with backend.fresh(workspace) as builder:
-        if options.is_meson(workspace.project):
-            _commit(workspace.source_copy)
-        built = builder.build("sdist", workspace.scratch(step.name), variables, {})
+        environment = clean_variables() | {
+            "PATH": builder.search_path,
+            "PYTHONHASHSEED": "0",
+            "SOURCE_DATE_EPOCH": str(wheels.source_date()),
+            **project.config.environment,
+        }
+        if build_backends.of(project.build_backend).archives_commit:
+            _commit(workspace)
+        built = builder.build("sdist", workspace.scratch(step.name), environment, {})
     _normalise(built, out / built.name)
+    if (size := (out / built.name).stat().st_size / 2**20) > project.config.size_limit:
+        log.warning(
+            "%s is %.0f MiB, and `size-limit` is %g MiB; trim it, or set `sdist = false`",
+            built.name,
+            size,
+            project.config.size_limit,
+        )
     return Sdist(built.name)
 
 
-def _commit(copy: Path) -> None:
-    """Meson archives the last commit, so make the private copy's hold just what the wheels saw."""
+def _commit(workspace: Workspace) -> None:
+    """Meson archives the last commit, so make the copy's hold the tracked files as they are now."""
+    source, copy = workspace.source, workspace.source_copy
     date = f"{wheels.source_date()} +0000"
     identity = {"NAME": "wheelset", "EMAIL": "", "DATE": date}
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
-    variables |= {
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
+    environment |= {
         f"GIT_{who}_{k}": v for who in ("AUTHOR", "COMMITTER") for k, v in identity.items()
     }
-    variables["GIT_CONFIG_GLOBAL"] = os.devnull  # no hooks, templates or signing
-    for words in ("init -q", "read-tree --empty", "add --all --force"):
-        process.run(["git", *words.split()], cwd=copy, env=variables)
+    environment["GIT_CONFIG_GLOBAL"] = os.devnull  # no hooks, templates or signing
+    for submodule in [path for path in copy.rglob(".git") if path.parent != copy]:
+        files.remove(submodule)
+    process.run(["git", "init", "-q"], cwd=copy, env=environment)
+    root = source.project_in(copy) / os.path.relpath(source.root, workspace.project.root)
+    process.run(
+        ["git", "rm", "-rqf", "--cached", "--ignore-unmatch", "."], cwd=root, env=environment
+    )
+    if source.commit and source.tracked:
+        listed = source.tracked
+    else:  # what a first commit would hold, less the file in which people keep their secrets
+        unignored = git.names(root, "ls-files", "--others", "--exclude-standard")
+        listed = [name for name in unignored if not Path(name).name.startswith(".env")]
+    git.feed(root, listed, "update-index", "--add", "-z", "--stdin")
     # With nothing changed this fails, and a version that comes from a tag stays as it is.
-    process.run(["git", "commit", "-qm", "sdist"], cwd=copy, env=variables, check=False)
+    process.run(["git", "commit", "-qm", "sdist"], cwd=copy, env=environment, check=False)
 
 
 def _normalise(source: Path, target: Path) -> None:

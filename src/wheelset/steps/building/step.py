@@ -1,96 +1,111 @@
 """The build step for one variant."""
 
-import os
-import sys
+import logging
+import posixpath
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Protocol
 
-from msgspec.structs import replace
-
-from wheelset.formats import binaries, wheels
+from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
-from wheelset.steps.building import backend, cache, cibuildwheel, options, runpaths, toolchain
-from wheelset.steps.building import cross_compile as cross
-from wheelset.steps.building.repair import repair
-from wheelset.steps.building.toolchain import Toolchain
-from wheelset.system import files
-from wheelset.system.errors import UsageError
+from wheelset.steps.building import cibuildwheel, host_builder, options
 from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class Builder(Protocol):
+    """What `host_builder` and `cibuildwheel` provide."""
+
+    def inputs(self, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object: ...
+
+    def build(
+        self,
+        workspace: Workspace,
+        platform: PlatformPlan,
+        variant: Variant,
+        step: str,
+        out: Path,
+        sdist: Path | None = None,
+    ) -> tuple[Built, list[str]]: ...
+
+
+BUILDERS: dict[str, Builder] = {"host": host_builder, "cibuildwheel": cibuildwheel}
 
 
 def inputs(workspace: Workspace, step: Step) -> object:
     platform = workspace.plan.platforms[step.platform]
-    if platform.builder == "cibuildwheel":
-        return cibuildwheel.inputs(workspace, step)
-    variant = platform.variants[step.variant]
-    tools = _toolchain(workspace, platform, variant)
     return [
-        workspace.source.digest,
+        workspace.source.build_digest,
+        variant_inputs(workspace, platform, platform.variants[step.variant]),
+    ]
+
+
+def variant_inputs(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object:
+    """All that a build depends on, but for the source."""
+    return [
         variant,
         platform.builder,
-        platform.backends.get(variant.backend or ""),
-        tools.identity() if isinstance(tools, Toolchain) else tools,
-        options.relevant_variables(workspace.source),
-        sys.version,
+        platform.backends[variant.backend] if variant.backend else None,
+        workspace.project.preset,
+        workspace.project.catalogue.runtimes,
+        options.relevant_environment(workspace.source),
+        BUILDERS[platform.builder].inputs(workspace, platform, variant),
     ]
 
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Built:
     platform = workspace.plan.platforms[step.platform]
-    if platform.builder == "cibuildwheel":
-        return cibuildwheel.execute(workspace, step, out)
     variant = platform.variants[step.variant]
-    tools = _toolchain(workspace, platform, variant)
-    if isinstance(tools, str):
-        return Built(left_out=tools)
-    entries = workspace.project.catalogue
-    if refusal := tools.refusal(entries.levels[variant.level].flags[platform.compiler]):
-        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, refusal))
-    versions = _build(workspace, step, tools, out)
-    return Built(wheels=list(files.listing(out)), toolchain=tools.versions() | versions)
+    if variant.only_if_static and not _is_static(workspace, step.needs[0]):
+        return Built(left_out="")
+    built, read = BUILDERS[platform.builder].build(workspace, platform, variant, step.name, out)
+    workspace.watch(step.name, [*read, *_packed_settings(workspace, out)])
+    if built.overridden:
+        log.info("%s: overrode the project's %s", step.name, ", ".join(built.overridden))
+    if variant.name == next(iter(platform.variants)):
+        _foresee_size(workspace, [out / name for name in built.wheels])
+    return built
 
 
-def _toolchain(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain | str:
-    """The variant's toolchain, or the reason to leave the variant out."""
-    try:
-        return toolchain.find(workspace, platform, variant)
-    except UsageError as error:
-        if variant.backend and platform.backends[variant.backend].optional:
-            return str(error)
-        raise
+def _members(folder: Path) -> set[str]:
+    names: set[str] = set()
+    for wheel in folder.glob("*.whl"):
+        with wheels.open_wheel(wheel) as archive:
+            names.update(map(posixpath.basename, archive.namelist()))
+    return names
 
 
-def _build(workspace: Workspace, step: Step, tools: Toolchain, out: Path) -> dict[str, str]:
-    project, scratch = workspace.project, workspace.scratch(step.name)
-    platform = workspace.plan.platforms[step.platform]
-    variant = platform.variants[step.variant]
-    chosen = variant.options
-    if platform.compiler == "gnu":  # no trace of this folder may reach the binaries
-        chosen = replace(chosen, flags=(*chosen.flags, f"-ffile-prefix-map={workspace.work}=."))
-    with backend.fresh(workspace) as builder:
-        variables = cache.variables(workspace.work, tools, builder.search_path)
-        variables |= options.variables(project, chosen, platform.compiler, os.environ)
-        settings = options.settings(project, chosen, str(builder.build_folder))
-        if platform.cross:
-            variables |= cross.variables(workspace.work, platform, variables)
-            settings = cross.settings(project, platform, settings)
-        wheel = builder.build("wheel", scratch, variables, settings)
-        versions = builder.requirement_versions()
-        paths = wheels.unpack(wheel, scratch / "unpacked")
-        found = {name: binary for name, path in paths.items() if (binary := binaries.read(path))}
-        if not found:
-            raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
-        mended = runpaths.mend(paths, found, workspace.work)
-        if mended.changed:
-            wheels.pack(wheel, paths)
-        if mended.folders:
-            variant = _with_variable(
-                variant, "AUDITWHEEL_LD_LIBRARY_PATH", ":".join(mended.folders)
+def _is_static(workspace: Workspace, build: str) -> bool:
+    """Whether a backend's build has the CPU code in the same library as its own."""
+    names, glob = _members(workspace.folder(build)), workspace.project.preset.cpu_library or ""
+    shared = (name for name in names if not name.endswith((".a", ".lib", ".h")))
+    return bool(names) and not any(fnmatchcase(name, glob) for name in shared)
+
+
+def _packed_settings(workspace: Workspace, out: Path) -> list[str]:
+    """The config and the check are no input of a build, unless the project packs or reads them."""
+    project, names = workspace.project, _members(out)
+    paths = [project.root / "pyproject.toml"] if "pyproject.toml" in names else []
+    if check := project.config.check and project.root / project.config.check:
+        text = workspace.source.build_text
+        if check.name in names or check.name in text or f"import {check.stem}" in text:
+            paths.append(check)
+    return list(map(str, paths))
+
+
+def _foresee_size(workspace: Workspace, built: list[Path]) -> None:
+    """The core is at least the baseline, so this is known before the other builds."""
+    limit = workspace.project.config.size_limit
+    for wheel in built:
+        with wheels.open_wheel(wheel) as archive:
+            distinct = {(m.CRC, m.file_size): m.compress_size for m in archive.infolist()}
+        if (size := sum(distinct.values()) / 2**20) > limit:
+            log.warning(
+                "%s is about %.0f MiB before any variant is added, and `size-limit` is %g MiB; "
+                "it cannot be published unless the index raises its limit",
+                wheel.name,
+                size,
+                limit,
             )
-        repair(wheel, out, platform, variant)
-    return versions
-
-
-def _with_variable(variant: Variant, name: str, value: str) -> Variant:
-    environment = variant.options.environment | {name: value}
-    return replace(variant, options=replace(variant.options, environment=environment))

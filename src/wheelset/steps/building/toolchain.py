@@ -3,19 +3,21 @@
 import os
 import re
 import shlex
-import tempfile
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from wheelset.planning import validation
 from wheelset.planning.plan import PlatformPlan, Variant
-from wheelset.system import files, host, process
+from wheelset.shipped.builder import prepare
+from wheelset.steps.building import cross_compile
+from wheelset.system import files, host
 from wheelset.system.errors import UsageError
-from wheelset.workspace import cross
+from wheelset.workspace import cross, toolkits
 from wheelset.workspace.state import Workspace
 
-_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++")
+_CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".cu")
 _COMPILER_NAME = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
 
 
@@ -23,30 +25,25 @@ _COMPILER_NAME = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+
 class Toolchain:
     programs: dict[str, tuple[str, ...]]
     """The command for each of CC, CXX and a GPU backend's tools."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """What points a build at the GPU toolkit."""
+    folders: tuple[str, ...] = ()
+    """What goes first on PATH."""
 
     def versions(self) -> dict[str, str]:
         return {role: _version(command) for role, command in self.programs.items()}
 
     def identity(self) -> str:
         """Changes when any program does, even behind a wrapper or under the same version."""
-        stats = [os.stat(command[0]) for command in self.programs.values()]
-        return files.digest(
-            [self.programs, self.versions(), [(s.st_size, s.st_mtime_ns) for s in stats]]
-        )
-
-    def refusal(self, flags: tuple[str, ...]) -> str | None:
-        """What the C compiler says against a level's flags, if it does not know them."""
-        if "CC" not in self.programs:
-            return None
-        probe = [*self.programs["CC"], *flags, "-x", "c", "-E", os.devnull]
-        result = _ask(probe)
-        errors = [line for line in result.output.splitlines() if "error" in line]
-        return (errors or [result.tail(1)])[0] if result.returncode else None
+        states = [
+            (s.st_size, s.st_mtime_ns) for s in (os.stat(c[0]) for c in self.programs.values())
+        ]
+        return files.digest([self.programs, self.environment, self.versions(), states])
 
 
-def unbuildable(workspace: Workspace, platform: PlatformPlan, level: str, refusal: str) -> str:
+def unbuildable(workspace: Workspace, platform: PlatformPlan, level: str, error: str) -> str:
     """The reason to leave out a level whose flags the compiler refuses. Raises for the baseline."""
-    reason = f"the compiler cannot build for {level}: {refusal}"
+    reason = f"the compiler cannot build for {level}: {error}"
     if level == workspace.project.catalogue.baseline(platform.arch):
         raise UsageError(reason)
     return reason
@@ -56,27 +53,67 @@ def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Tool
     """The programs that a variant's build needs. Raises if one is missing."""
     if platform.cross:
         return _cross(workspace, platform)
-    variables = os.environ | variant.options.environment
+    environment = toolkits.host_environment(variant)
     programs = {}
-    if platform.compiler == "gnu":  # build backends find MSVC by themselves
-        programs["CC"] = _compiler("C", variables.get("CC") or "cc")
+    if platform.compiler != "msvc":  # build backends find MSVC by themselves
+        programs["CC"] = _compiler("C", environment.get("CC") or "cc")
         if any(path.lower().endswith(_CXX_SUFFIXES) for path in workspace.source.paths):
-            programs["CXX"] = _compiler("C++", variables.get("CXX") or "c++")
-    for tool in platform.backends[variant.backend].tools if variant.backend else ():
-        path = host.which(tool)
+            programs["CXX"] = _compiler("C++", environment.get("CXX") or "c++")
+    if not variant.backend:
+        return Toolchain(programs)
+
+    backend = platform.backends[variant.backend]
+    toolchain = Toolchain(programs)
+    if need := toolkits.needed(workspace, platform, variant):
+        toolchain = _with_toolkit(
+            programs, need, backend.group, backend.requires.architectures, environment
+        )
+    for tool in backend.tools:
+        path = shutil.which(tool, path=os.pathsep.join([*toolchain.folders, host.search_path()]))
         if path is None:
             raise UsageError(
-                f"the {variant.backend} backend needs {tool}, which is not on PATH; "
+                f"the {backend.group} backend needs {tool}, which is not on PATH; "
                 "`wheelset setup` installs it where it can"
             )
         programs[tool] = (path,)
-    return Toolchain(programs)
+    return toolchain
+
+
+def _with_toolkit(
+    programs: dict[str, tuple[str, ...]],
+    need: toolkits.Need,
+    backend: str,
+    architectures: tuple[str, ...],
+    environment: dict[str, str],
+) -> Toolchain:
+    try:
+        root, program = need.find(environment)
+    except LookupError as reason:
+        libraries = f" with {', '.join(need.libraries)}" if need.libraries else ""
+        remedy = "`wheelset setup` fetches it" if need.can_be_fetched else "install it"
+        raise UsageError(
+            f"the {backend} backend needs the {need.name} toolkit{libraries}, "
+            f"but {reason}; {remedy}"
+        ) from None
+    settings = need.environment(str(root), str(program))
+    if program is None:
+        return Toolchain(programs, settings)
+    if unknown := prepare.unknown_architectures(
+        str(program), architectures, environment | settings
+    ):
+        raise UsageError(
+            f"{program} cannot build {', '.join(unknown)}; use another version of it, or set "
+            f"`requires.architectures` in [tool.wheelset.backends.{backend}]"
+        )
+    if program.stem == "nvcc" and "CXX" in programs and "CUDAHOSTCXX" not in environment:
+        settings["CUDAHOSTCXX"] = programs["CXX"][0]  # ccache would not know it behind our wrapper
+    # /usr/bin must not get ahead of the user's own folders.
+    is_first = shutil.which(program.name, path=environment["PATH"]) == str(program)
+    return Toolchain(programs, settings, () if is_first else (str(program.parent),))
 
 
 def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
     """CC and CXX in the user's environment name compilers for this machine, so they are ignored."""
-    from wheelset.steps.building.cross_compile import check
-
     found = {}
     for role, (name, *arguments) in cross.target(platform.name).commands.items():
         path = host.which(name)
@@ -86,12 +123,15 @@ def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
                 + cross.setup_hint(platform.name)
             )
         found[role] = (path, *arguments)
-    check(workspace.project, platform)
+    cross_compile.check(workspace.project, platform)
     return Toolchain({role: found[role] for role in ("CC", "CXX")})
 
 
 def _compiler(language: str, setting: str) -> tuple[str, ...]:
-    name, *arguments = shlex.split(setting)
+    try:
+        name, *arguments = shlex.split(setting)
+    except ValueError as error:
+        raise UsageError(f"the {language} compiler, {setting!r}, is no command: {error}") from None
     if path := host.which(name):
         return (os.path.abspath(path), *arguments)
     installed = sorted(
@@ -109,13 +149,6 @@ def _compiler(language: str, setting: str) -> tuple[str, ...]:
     )
 
 
-def _ask(command: list[str]) -> process.Result:
-    variables = os.environ | {"PATH": host.search_path()}
-    with tempfile.TemporaryDirectory() as folder:  # zig leaves an object file wherever it runs
-        return process.run(command, cwd=Path(folder), env=variables, check=False)
-
-
 @cache
 def _version(command: tuple[str, ...]) -> str:
-    lines = _ask([*command, "--version"]).output.splitlines()
-    return next((line.strip() for line in lines if re.search(r"\d\.\d", line)), "unknown")
+    return prepare.version(command, os.environ | {"PATH": host.search_path()})

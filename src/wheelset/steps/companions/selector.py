@@ -10,9 +10,12 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from packaging.metadata import RawMetadata
+
 from wheelset.formats import metadata, requirements, wheels
+from wheelset.formats.manifest import Backend
 from wheelset.formats.names import Distribution
-from wheelset.planning.plan import Plan
+from wheelset.planning.plan import Offer
 from wheelset.system import files, resources
 
 _PACKAGE = "_wheelset_selector"
@@ -25,23 +28,32 @@ backend-path = ["."]
 
 
 def write(
-    out: Path, core: Distribution, plan: Plan, shipped: Mapping[str, Sequence[str]], scratch: Path
+    out: Path,
+    core: Distribution,
+    fields: RawMetadata,
+    offers: Mapping[str, Offer],
+    shipped: Mapping[str, Sequence[Backend]],
+    scratch: Path,
 ) -> list[str]:
     """Write the sdist and the wheel. `shipped` has the backends of each `OS-ARCH`, best first."""
     plain, picking = requirements.selector(core)
-    backends = plan.backends
 
     def describe(own: Distribution, *lines: str) -> bytes:
         summary = f"Picks the GPU backend of {core.name} that this machine can run."
-        return metadata.companion_metadata(own, summary, f"{core.name}[auto]", lines)
+        return metadata.companion_metadata(own, fields, summary, f"{core.name}[auto]", lines)
 
     machines = {
         machine: [
-            {"name": name, "install": backends[name].install, "requires": backends[name].requires}
-            for name in names
-            if backends[name].install != "always"
+            {
+                "name": each.name,
+                "group": each.group,
+                "install": each.install,
+                "requires": each.requires,
+            }
+            for each in backends
+            if each.install != "always"
         ]
-        for machine, names in shipped.items()
+        for machine, backends in shipped.items()
     }
     members = {
         "PKG-INFO": describe(picking, "Dynamic: Requires-Dist"),
@@ -55,12 +67,12 @@ def write(
             members[f"{_PACKAGE}/loader/{name}"] = path.read_bytes()
 
     # Each possible answer is made here, so the user's machine has only to copy one.
-    answers = {
-        name: [f"Requires-Dist: {requirements.of_backend(core, name, offer)}"]
-        for name, offer in plan.offers.items()
-        if offer.install != "always"
-    }
-    for answer, lines in {**answers, "none": []}.items():
+    answers: dict[str, list[str]] = {}
+    for name, offer in offers.items():
+        for answer in {name, offer.extra} if offer.install != "always" else ():
+            line = f"Requires-Dist: {requirements.of_backend(core, name, offer)}"
+            answers.setdefault(answer, []).append(line)
+    for answer, lines in sorted({**answers, "none": []}.items()):
         wheel = metadata.write_empty_wheel(scratch, picking, describe(picking, *lines))
         members[f"{_PACKAGE}/answers/{answer}/{wheel}"] = (scratch / wheel).read_bytes()
     return [

@@ -24,7 +24,7 @@ def problems(
         )
         if metadata.ANYWHERE in tags
     }
-    suffixes = (*workspace.project.config.gpu, "auto")
+    suffixes = (*workspace.plan.backends, "auto")
     first_with: dict[frozenset[Requirement], str] = {}
     for core in (each for each in artifacts if each.role == "core"):
         own = {f"{core.project}-{suffix}" for suffix in suffixes}

@@ -1,7 +1,7 @@
 """Gathering the steps' results into one record, and finding what is missing from it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +12,10 @@ from wheelset import __version__
 from wheelset.formats import pypi
 from wheelset.formats.release_json import Artifact, FamilyRecord, Release, Role
 from wheelset.formats.results.audit import Audited
-from wheelset.formats.results.build import Merged, WheelFamily
+from wheelset.formats.results.build import Merged, Rebuilt, Sdist, WheelFamily
 from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
-from wheelset.planning.plan import Kind, PlatformPlan, Step
+from wheelset.planning.plan import Kind, Plan, PlatformPlan, Step
 from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.steps.gate import dependencies, speed
 from wheelset.system.errors import GateError
@@ -29,9 +29,22 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
     evidence = _Evidence(workspace)
     families = [family for step in evidence.steps("merge") for family in evidence.families(step)]
     for step in evidence.steps("sdist"):
-        if evidence.result(step, dict):
-            for name in workspace.record(step.name).files:
-                evidence.add_artifact(step, name, "sdist")
+        (rebuild,) = evidence.steps("rebuild", step)
+        sdist, rebuilt = evidence.result(step, Sdist), evidence.result(rebuild, Rebuilt)
+        if rebuilt and rebuilt.withheld:
+            evidence.notes.append(f"there is no sdist: {rebuilt.withheld}")
+        elif sdist and rebuilt:
+            evidence.add_artifact(step, sdist.filename, "sdist")
+    if workspace.source.dirty:
+        evidence.notes.append(
+            "the source has uncommitted changes, so the commit alone does not give it"
+        )
+    evidence.notes += dict.fromkeys(
+        f"the project sets {each}, which was overridden"
+        for family in families
+        for variant in family.wheels.variants
+        for each in variant.overridden
+    )
     for step in evidence.steps("companions"):
         if companions := evidence.result(step, Companions):
             for name, role in companions.roles.items():
@@ -52,14 +65,28 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         name=families[0].wheels.name if families else workspace.plan.project,
         version=", ".join(versions),
         commit=workspace.source.commit,
+        dirty=workspace.source.dirty,
+        source=workspace.source.build_digest,
+        size_limit=config.size_limit,
         artifacts=evidence.artifacts,
         families=families,
         problems=evidence.problems + (slow if config.min_speedup else []),
         notes=evidence.notes + ([] if config.min_speedup else slow),
-        allow_untested=list(config.allow_untested),
+        allow_untested=_with_parts(config.allow_untested, workspace.plan),
         refusals=_refusals(workspace, evidence),
     )
     return release, evidence.sources
+
+
+def _with_parts(allowed: Sequence[str], plan: Plan) -> list[str]:
+    """A backend's name stands for each of the wheels that it is split over."""
+    parts = (
+        entry.removesuffix(backend.group) + name
+        for entry in allowed
+        for name, backend in plan.backends.items()
+        if entry.rpartition("/")[2] == backend.group
+    )
+    return list(dict.fromkeys([*allowed, *parts]))
 
 
 def _refusals(workspace: Workspace, evidence: "_Evidence") -> list[str]:
@@ -68,7 +95,7 @@ def _refusals(workspace: Workspace, evidence: "_Evidence") -> list[str]:
     limit = os.environ.get("WHEELSET_SIZE_LIMIT", "")
     return pypi.refusals(
         [evidence.sources[each.path] for each in evidence.artifacts if each.role != "labelled"],
-        int(limit) if limit.isdecimal() else pypi.SIZE_LIMIT,
+        int(limit) if limit.isdecimal() else workspace.project.config.size_limit,
         pypi.is_pypi(index),
     )
 
@@ -93,9 +120,9 @@ class _Evidence:
         try:
             record = self._workspace.record(step.name)
             for name in step.needs:
-                # In CI the builds stay on their own runners, so only merged wheels are at hand.
-                is_merge = self._workspace.plan.steps[name].kind == "merge"
-                if is_merge and record.needs.get(name) != self._workspace.record(name).identity:
+                # In CI the builds stay on their own runners, so their results are not at hand.
+                is_here = self._workspace.plan.steps[name].kind != "build"
+                if is_here and record.needs.get(name) != self._workspace.record(name).identity:
                     raise GateError(f"the result of {step.name} is about another {name}")
         except GateError as error:
             self.problems.append(str(error))

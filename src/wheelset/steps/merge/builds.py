@@ -1,22 +1,19 @@
 """One variant's wheel, unpacked and understood."""
 
-import hashlib
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary
 from wheelset.planning.plan import Variant
+from wheelset.steps.merge import contents
+from wheelset.steps.merge.contents import Habits
 from wheelset.system import files
-
-_CODE_SECTIONS = ("SHT_PROGBITS", "SHT_RELA", "SHT_RELR")
-_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,62 +24,88 @@ class Build:
     paths: dict[str, Path]
     """Each file, by its installed name."""
     hashes: dict[str, str]
+    """Equal for files that behave alike."""
     binaries: dict[str, Binary]
     """The libraries and extension modules that Python can load from site-packages."""
     links: dict[str, dict[str, str]]
     """For each of those, the wheel's own file behind each name that it links to."""
+    habits: dict[str, Habits] = field(default_factory=dict)
+    programs: frozenset[str] = frozenset()
 
     @property
     def metadata(self) -> bytes:
         return self.paths[f"{self.dist_info}/METADATA"].read_bytes()
 
+    @property
+    def musl(self) -> bool:
+        return any(tag.platform.startswith("musllinux") for tag in self.tags)
+
     def needs(self, name: str) -> list[str]:
-        return list(dict.fromkeys(self.links.get(name, {}).values()))
+        libraries = self.links.get(name, {}).values()
+        return list(dict.fromkeys(self.symlinks.get(library, library) for library in libraries))
 
     @cached_property
-    def twins(self) -> dict[str, str]:
-        """Each library that is another one of this build but for its search path, with that one.
+    def link_names(self) -> dict[str, str]:
+        """The name in DT_NEEDED, or its like, of each library that another links to."""
+        pairs = (pair for found in self.links.values() for pair in found.items())
+        return {self.symlinks.get(path, path): needed for needed, path in pairs}
 
-        CMake projects often install a library in two folders, and repair makes the copies differ.
+    @cached_property
+    def symlinks(self) -> dict[str, str]:
+        """Each copy of a library that stands for a symbolic link, with the file that it means.
+
+        Wheels cannot hold links, so libx.so, libx.so.1 and libx.so.1.2 become three files. CMake
+        often installs all three again outside the package. Any other copy has a state of its own.
         """
-        namesakes: dict[str, list[str]] = {}
+        groups: dict[tuple[str, str], list[str]] = {}
         for name, binary in self.binaries.items():
-            if binary.format == "elf" and not self.module_name(name):
-                namesakes.setdefault(binary.soname or posixpath.basename(name), []).append(name)
+            soname = posixpath.basename(binary.soname or "")
+            is_named_so = _unversioned(soname) == _unversioned(posixpath.basename(name))
+            if is_named_so and binary.format != "pe" and not self.module_name(name):
+                groups.setdefault((soname, self.hashes[name]), []).append(name)
+        linked = {library for found in self.links.values() for library in found.values()}
         result = {}
-        for names in namesakes.values():
-            if len({self.hashes[name] for name in names}) > 1:
-                first: dict[object, str] = {}
-                for name in names:
-                    code = (_code_hash(self.paths[name]), self.binaries[name].needed)
-                    result[name] = first.setdefault(code, name)
-        return result
+        for (soname, _), names in groups.items():
+            names.sort(
+                key=lambda n: (
+                    not self.in_package(n),
+                    not n.endswith(f"/{soname}"),
+                    n not in linked,
+                    n,
+                )
+            )
+            first: dict[str, str] = {}
+            for name in names:
+                first.setdefault(posixpath.dirname(name), name)
+                is_outside = self.in_package(names[0]) and not self.in_package(name)
+                result[name] = names[0] if is_outside else first[posixpath.dirname(name)]
+        return {name: target for name, target in result.items() if name != target}
+
+    def in_package(self, name: str) -> bool:
+        return any(name.startswith(folder) for folder in self._packages)
+
+    @cached_property
+    def _packages(self) -> set[str]:
+        return {name.rpartition("__init__.")[0] for name in self.paths if "/__init__." in name}
 
     def module_name(self, name: str) -> str | None:
-        """The name that Python imports a file by, if it is a module."""
-        folder, base = posixpath.split(name)
-        stem = base.partition(".")[0]
-        parts = [*filter(None, folder.split("/")), *([] if stem == "__init__" else [stem])]
-        if not parts or "." in folder:
-            return None
-        if name in self.binaries:
-            inits = self.binaries[name].module_inits
-            is_module = parts[-1] in inits or stem in inits
-        else:
-            is_module = base == f"{stem}.py"
-        return ".".join(parts) if is_module else None
+        binary = self.binaries.get(name)
+        return module_name(name, binary.module_inits if binary else None)
 
 
-def _code_hash(path: Path) -> bytes:
-    """A hash of an ELF file's code, data and relocations, which patchelf leaves alone."""
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        sections = [s for s in ELFFile(file).iter_sections() if s["sh_type"] in _CODE_SECTIONS]
-        for section in sorted(sections, key=lambda section: section.name):
-            file.seek(section["sh_offset"])
-            for left in range(section["sh_size"], 0, -_CHUNK):
-                digest.update(file.read(min(left, _CHUNK)))
-    return digest.digest()
+def module_name(name: str, inits: tuple[str, ...] | None) -> str | None:
+    """The name that Python imports a file by. `inits` are the modules that a binary can start."""
+    folder, base = posixpath.split(name)
+    stem = base.partition(".")[0]
+    parts = [*filter(None, folder.split("/")), *([] if stem == "__init__" else [stem])]
+    if not parts or not stem or "." in folder:
+        return None
+    is_module = base == f"{stem}.py" if inits is None else parts[-1] in inits or stem in inits
+    return ".".join(parts) if is_module else None
+
+
+def _unversioned(file_name: str) -> str:
+    return ".".join(part for part in file_name.split(".") if not part.isdigit())
 
 
 def is_importable(name: str) -> bool:
@@ -95,18 +118,19 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._known: dict[str, Binary | None] = {}
+        self._known: dict[str, tuple[Binary, str, Habits] | None] = {}
 
     def read(self, variant: Variant, wheel: Path) -> Build:
         paths = wheels.unpack(wheel, self._folder / variant.name)
         hashes = {name: files.sha256(path) for name, path in paths.items()}
-        loadable = {}
-        for name in filter(is_importable, sorted(paths)):
-            if hashes[name] not in self._known:
-                self._known[hashes[name]] = binaries.read(paths[name])
-            binary = self._known[hashes[name]]
-            if binary and not binary.executable and binary.arch in ("x86_64", "aarch64"):
-                loadable[name] = binary
+        loadable, habits, programs = {}, {}, set()
+        for name in sorted(paths):
+            if found := self._binary(paths[name], hashes[name]):
+                binary, hashes[name], habits[name] = found
+                if binary.executable:
+                    programs.add(name)
+                elif is_importable(name):
+                    loadable[name] = binary
         links = {
             name: {needed: path for needed, path in found.items() if path}
             for name, found in binaries.links(loadable).items()
@@ -114,4 +138,14 @@ class Reader:
         with wheels.open_wheel(wheel) as archive:
             dist_info = wheels.dist_info(archive)
         tags = parse_wheel_filename(wheel.name)[3]
-        return Build(variant, tags, dist_info, paths, hashes, loadable, links)
+        return Build(
+            variant, tags, dist_info, paths, hashes, loadable, links, habits, frozenset(programs)
+        )
+
+    def _binary(self, path: Path, sha256: str) -> tuple[Binary, str, Habits] | None:
+        if sha256 not in self._known:
+            binary, self._known[sha256] = binaries.read(path), None
+            if binary and not {"x86_64", "aarch64"}.isdisjoint(binary.arches):
+                identity = contents.identity(path, binary) or sha256
+                self._known[sha256] = binary, identity, contents.habits(path, binary)
+        return self._known[sha256]

@@ -1,192 +1,271 @@
-"""Merging the builds for one Python ABI into a core wheel and its backend wheels."""
+"""Writing the builds for one Python ABI as a core wheel and its backend wheels."""
 
 import logging
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from wheelset.formats import manifest, metadata, wheels
 from wheelset.formats.results.build import Built, ShippedVariant, WheelFamily
 from wheelset.formats.wheels import Content
-from wheelset.planning.plan import Offer, PlatformPlan
-from wheelset.planning.project import Project
-from wheelset.steps.merge import freezing, hooks, layers
+from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.presets import Preset
+from wheelset.planning.plan import BackendPlan, Offer
+from wheelset.steps.merge import checks, comparison, freezing, hooks, layout, runtimes
 from wheelset.steps.merge.builds import Build, is_importable
-from wheelset.steps.merge.relocate import link_by_install_name
+from wheelset.steps.merge.differences import Rules
+from wheelset.steps.merge.layout import Copy
+from wheelset.steps.merge.relocate import link_by_install_name, relocate
 from wheelset.system import files, resources
 from wheelset.system.errors import BuildError
 
 log = logging.getLogger(__name__)
 
+_FOR_BACKENDS = ("gpu/", "compare.py")
 
-class Family:
-    """Construction decides where every file goes; `write` makes the wheels."""
 
-    def __init__(
-        self, project: Project, platform: PlatformPlan, builds: Sequence[Build], scratch: Path
-    ) -> None:
-        self._project, self._platform = project, platform
-        builds = [link_by_install_name(build) for build in builds]
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """All that a merge needs besides the builds. It needs no project."""
+
+    catalogue: Catalogue
+    preset: Preset = field(default_factory=Preset)
+    package: str | None = None
+    use_baseline: Sequence[str] = ()
+    linked_only: Sequence[str] = ()
+    check: Path | None = None
+    tolerance: Mapping[str, float] = field(default_factory=dict)
+    backends: Mapping[str, BackendPlan] = field(default_factory=dict)
+    """Those planned for this platform, most preferred first."""
+    offers: Mapping[str, Offer] = field(default_factory=dict)
+
+
+def merge(
+    settings: Settings,
+    builds: Sequence[Build],
+    built: Mapping[str, Built],
+    scratch: Path,
+    out: Path,
+) -> WheelFamily:
+    """Write the wheels into `out`. The first build is the baseline."""
+    return _Family(settings, [link_by_install_name(build) for build in builds], scratch).write(
+        out, built
+    )
+
+
+class _Family:
+    def __init__(self, settings: Settings, builds: Sequence[Build], scratch: Path) -> None:
+        self._settings, self._scratch, self._baseline = settings, scratch, builds[0]
         self._builds = {build.variant.name: build for build in builds}
-        self._baseline = builds[0]
         self._core = metadata.distribution(self._baseline.metadata)
         self._entries = hooks.entries(self._baseline)
         self._main = hooks.main_entry(
-            self._entries, project.config.package, self._core.identifier, self._baseline
+            self._entries, settings.package, self._core.identifier, self._baseline
         )
-        self._left_out: dict[str, str] = {}
-        self._layers: dict[str, manifest.Layer] = {}
-        self._stores: dict[str | None, layers.Store] = {
-            None: layers.Store(f"{self._core.folder}/variants", scratch, builds)
+        self._rules = Rules(
+            use_baseline=settings.use_baseline,
+            linked_only=settings.linked_only,
+            cpu_library=settings.preset.cpu_library,
+            links_as_stubs=settings.preset.links_as_stubs,
+        )
+        self._layout = layout.decide(
+            builds, self._entries, self._main, self._core, settings.catalogue, self._rules
+        )
+        self._backends = {n: b for n, b in settings.backends.items() if n in self._layout.members}
+
+    def write(self, out: Path, built: Mapping[str, Built]) -> WheelFamily:
+        stored = {
+            wheel: self._materialise(members) for wheel, members in self._layout.members.items()
         }
-        for build in builds:
-            if backend := build.variant.backend:
-                folder = self._core.companion(backend).folder
-                self._stores.setdefault(backend, layers.Store(folder, scratch, builds))
-            self._add(build)
-        self._common = self._common_layer()
+        added = self._loader()
+        check = self._check()
+        added |= {f"{self._core.folder}/project/{name}": content for name, content in check.items()}
+        core: dict[str, Content] = {**self._baseline.paths, **stored[None], **added}
+        for name in self._layout.common.files:
+            del core[name]
+        self._compare(
+            {name: c for each in (*stored.values(), core) for name, c in each.items()}, added
+        )
 
-    def _add(self, build: Build) -> None:
-        variant = build.variant
-        lower = [
-            each.variant.name
-            for each in self._shipped(variant.backend)
-            if self._project.catalogue.includes(variant.level, each.variant.level)
-        ]
-        # A GPU build is held against the CPU build of its own level, so that what the GPU does
-        # not touch still comes from the best CPU variant.
-        reference = self._builds[variant.level] if variant.backend else self._baseline
-        names = layers.changed(build, reference)
-        if variant.backend and not names:
-            raise BuildError(
-                f"the {variant.name} build equals the {variant.level} build. Turn the backend on "
-                f"with a `preset`, or with `defines` in [tool.wheelset.backends.{variant.backend}]."
-            )
-        for other in lower:
-            if layers.same_code(build, self._builds[other]):
-                self._left_out[variant.name] = f"its code is the same as {other}'s"
-                return
-        hooked = {entry.source_file for entry in self._entries}
-        usable = {
-            name
-            for name in names
-            if name not in hooked
-            and (variant.backend or name in build.binaries or build.module_name(name))
-        }
-        if unused := [name for name in names if name not in usable]:
-            log.debug("%s: the baseline's copy serves for %s", variant.name, ", ".join(unused))
-        stored = self._stores[variant.backend].add(build, usable, lower)
-        self._layers[variant.name] = layers.describe(build, stored, stored)
-
-    def _shipped(self, backend: str | None) -> list[Build]:
-        builds = (self._builds[name] for name in self._layers)
-        return [build for build in builds if build.variant.backend == backend]
-
-    def _common_layer(self) -> manifest.Layer:
-        """How to reach each changed file from the baseline's own modules and libraries."""
-        copies = layers.copies(self._baseline)
-        changed = [name for layer in self._layers.values() for name in layer.files]
-        watched = layers.dependents(self._builds.values(), [*changed, *copies])
-        moved = [
-            entry.file
-            for entry in self._entries
-            if not entry.is_source
-            and (entry.file in watched or entry.is_package or entry == self._main)
-        ]
-        stored = self._stores[None].add(self._baseline, moved, ())
-        native = watched.intersection(self._baseline.binaries).union(moved)
-        return layers.describe(self._baseline, copies | stored, native)
-
-    def write(
-        self, out: Path, built: Mapping[str, Built], offers: Mapping[str, Offer]
-    ) -> WheelFamily:
-        backends = {n: b for n, b in self._platform.backends.items() if n in self._stores}
-        contents = self._core_contents()
-        described = self._manifest(offers)
-        contents[f"{self._core.folder}/manifest.py"] = described.source()
+        described = self._manifest(built, bool(check))
+        core[f"{self._core.folder}/manifest.py"] = described.source()
         info = self._baseline.dist_info
-        contents[f"{info}/METADATA"] = metadata.core_metadata(self._baseline.metadata, offers)
+        core[f"{info}/METADATA"] = metadata.core_metadata(
+            self._baseline.metadata, self._settings.offers
+        )
         # The core cannot be installed where a backend that it depends on cannot.
-        always = [name for name, backend in backends.items() if backend.install == "always"]
+        always = [name for name, backend in self._backends.items() if backend.install == "always"]
         together = [build for name in (None, *always) for build in self._shipped(name)]
-        core = _pack(out, self._core, info, contents, together)
+        core_wheel = _pack(out, self._core, info, core, together)
 
         backend_wheels = {}
         for backend in described.backends:
-            name, own = backend.name, self._core.companion(backend.name)
+            name, own, builds = (
+                backend.name,
+                self._core.companion(backend.name),
+                self._shipped(backend.name),
+            )
+            needed = runtimes.dependencies(
+                backend.runtimes, self._backends[name], self._settings.catalogue
+            )
             members = {
-                **self._stores[name].contents,
+                **stored[name],
                 **metadata.backend_info(
-                    self._core, name, backends[name], info, self._baseline.paths
+                    self._baseline.metadata,
+                    name,
+                    backend.group,
+                    needed,
+                    builds[0].dist_info,
+                    builds[0].paths,
                 ),
                 backend.stamp: b"",
             }
-            builds = [*together, *self._shipped(name)]
-            backend_wheels[name] = _pack(out, own, own.dist_info, members, builds)
+            backend_wheels[name] = _pack(out, own, own.dist_info, members, [*together, *builds])
+        everything = {**core, **{n: c for each in stored.values() for n, c in each.items()}}
+        variants = [
+            self._shipped_variant(name, built[name], everything) for name in self._layout.layers
+        ]
+        return WheelFamily(
+            self._core.name, core_wheel, backend_wheels, variants, self._layout.left_out
+        )
 
-        variants = [self._shipped_variant(name, built[name]) for name in self._layers]
-        return WheelFamily(self._core.name, core, backend_wheels, variants, self._left_out)
+    def _shipped(self, backend: str | None) -> list[Build]:
+        builds = (self._builds[name] for name in self._layout.layers)
+        return [build for build in builds if build.variant.backend == backend]
 
-    def _core_contents(self) -> dict[str, Content]:
-        loader = self._core.folder
-        contents: dict[str, Content] = {**self._baseline.paths, **self._stores[None].contents}
-        for name, path in files.listing(resources.LOADER).items():
-            if not name.endswith((".pyc", ".pyi")):
-                contents[f"{loader}/{name}"] = path.read_bytes()
+    def _materialise(self, members: Mapping[str, Copy | bytes]) -> dict[str, Content]:
+        result: dict[str, Content] = {}
+        for stored, member in members.items():
+            if isinstance(member, bytes):
+                result[stored] = member
+            elif binary := member.build.binaries.get(member.original):
+                target = result[stored] = self._scratch / "stored" / stored
+                source = member.build.paths[member.original]
+                relocate(
+                    source,
+                    target,
+                    binary,
+                    original=member.original,
+                    stored=stored,
+                    link_name=member.link_name,
+                )
+            else:
+                result[stored] = member.build.paths[member.original]
+        return result
+
+    def _loader(self) -> dict[str, Content]:
+        """The loader, and the package's own files as they must be to start it."""
+        loader, paths = self._core.folder, self._baseline.paths
+        added: dict[str, Content] = {
+            f"{loader}/{name}": path.read_bytes()
+            for name, path in files.listing(resources.LOADER).items()
+            if not name.endswith(".pyc") and (self._backends or not name.startswith(_FOR_BACKENDS))
+        }
         for entry in self._entries:
             if entry.is_source:
-                source = self._baseline.paths[entry.file].read_bytes()
-                contents[entry.file] = hooks.hooked(entry, source, loader, entry == self._main)
-            elif entry.file in self._common.files:
-                del contents[entry.file]
-                contents[entry.source_file] = hooks.stand_in(loader)
-        home = posixpath.dirname(self._main.file) if self._main.is_package else f"{loader}/public"
-        contents[f"{home}/_wheelset.py"] = hooks.public_module(loader)
-        contents |= freezing.files(self._baseline, loader, has_backends=len(self._stores) > 1)
-        if self._check:
-            contents[self._check] = (
-                self._project.root / str(self._project.config.check)
-            ).read_bytes()
-        return contents
+                added[entry.file] = hooks.hooked(entry, paths[entry.file].read_bytes(), loader)
+        for number, entry in enumerate(self._layout.stand_ins):
+            stem, _, suffix = posixpath.basename(entry.file).partition(".")
+            frozen = f"{loader}/frozen/_{number}/{entry.module.rpartition('.')[2]}"
+            added |= self._materialise({f"{frozen}.{suffix}": Copy(self._baseline, entry.file)})
+            baseline = self._layout.common.files.get(entry.file, entry.file)
+            added[entry.stand_in] = hooks.stand_in(
+                entry, loader, baseline, frozen.replace("/", ".")
+            )
+            # Type checkers would read the stand-in, in place of the module's stub or source.
+            own = posixpath.join(posixpath.dirname(entry.file), stem)
+            if typed := paths.get(f"{own}.pyi") or paths.get(f"{own}.py"):
+                added[f"{entry.stand_in}i"] = typed
+        if self._main.is_package:
+            added[f"{posixpath.dirname(self._main.file)}/_wheelset.pyi"] = hooks.public_stub(loader)
+        return added | freezing.files(self._baseline, loader, has_backends=bool(self._backends))
 
-    @property
-    def _check(self) -> str | None:
-        """Users need the check only to try a GPU."""
-        wanted = self._project.config.check and len(self._stores) > 1
-        return f"{self._core.folder}/project/check.py" if wanted else None
+    def _check(self) -> Mapping[str, Content]:
+        """Users need the project's check only to test a GPU. A preset's has no other home."""
+        if own := self._settings.check:
+            installed = {name.partition("/")[0].partition(".")[0] for name in self._baseline.paths}
+            found = checks.with_siblings(own, installed) if self._backends else {}
+            return {name: path.read_bytes() for name, path in found.items()}
+        text = checks.of_preset(
+            self._settings.preset, self._baseline, self._main.module, self._core.folder
+        )
+        if text is None and self._settings.preset.check:
+            log.warning("the wheel does not export what the preset's check calls; write a `check`")
+        return {checks.NAME: text} if text else {}
 
-    def _manifest(self, offers: Mapping[str, Offer]) -> manifest.Manifest:
-        entries, arch = self._project.catalogue, self._platform.arch
-        identity = files.digest(
-            [
-                [(n, h) for n, h in sorted(self._builds[v].hashes.items()) if is_importable(n)]
-                for v in self._layers
+    def _compare(self, members: Mapping[str, Content], rewritten: Mapping[str, Content]) -> None:
+        merged = comparison.Merged(members, self._scratch / "site", self._layout.common)
+        layers, found = self._layout.layers, []
+        for name in layers:
+            build = self._builds[name]
+            # The CPU variant of a backend's level may have been dropped as equal to a lower one.
+            cpu = next(
+                each.variant.name
+                for each in reversed(self._shipped(None))
+                if self._settings.catalogue.includes(build.variant.level, each.variant.level)
+            )
+            chosen = {cpu: layers[cpu], name: layers[name]}
+            found += [
+                f"{name}: {d}" for d in merged.differences(build, chosen, self._rules, rewritten)
             ]
+        if found:
+            raise BuildError(
+                "\n  ".join(
+                    ["the merged wheel would not behave as the ordinary ones:", *found[:20]]
+                )
+                + "\nList the libraries concerned in `use-baseline`, and report this to wheelset."
+            )
+
+    def _manifest(self, built: Mapping[str, Built], has_check: bool) -> manifest.Manifest:
+        catalogue, layers = self._settings.catalogue, self._layout.layers
+        arch = catalogue.levels[self._baseline.variant.level].arch
+        hashes = (sorted(self._builds[name].hashes.items()) for name in layers)
+        identity = files.digest(
+            [[pair for pair in each if is_importable(pair[0])] for each in hashes]
         )[:16]
 
-        def variants(backend: str | None) -> list[manifest.Variant]:
+        def variants(
+            backend: str | None, linked: Mapping[str, manifest.Runtime]
+        ) -> list[manifest.Variant]:
             return [
-                manifest.Variant(b.variant.name, b.variant.level, self._layers[b.variant.name])
+                manifest.Variant(
+                    b.variant.name,
+                    b.variant.level,
+                    runtimes.noted(layers[b.variant.name], b, linked),
+                )
                 for b in reversed(self._shipped(backend))
             ]
 
         backends = []
-        for name, plan in self._platform.backends.items():
-            if name in self._stores:
-                own = self._core.companion(name)
-                stamp = f"{own.folder}/release-{self._core.version}-{identity}"
-                backends.append(
-                    manifest.Backend(
-                        name,
-                        own.name,
-                        own.folder,
-                        stamp,
-                        plan.install,
-                        plan.requires,
-                        variants(name),
-                    )
+        for name, plan in self._backends.items():
+            own = self._core.companion(name)
+            linked = runtimes.linked(self._shipped(name), plan, catalogue)
+            # A driver cannot compile PTX from a toolkit that is newer than itself.
+            nvcc = built[self._shipped(name)[0].variant.name].toolchain.get("nvcc", "")
+            release = re.search(r"release (\d+\.\d+)", nvcc)
+            toolkit = plan.requires.toolkit or (release[1] if release else None)
+            backends.append(
+                manifest.Backend(
+                    name=name,
+                    distribution=own.name,
+                    folder=own.folder,
+                    stamp=f"{own.folder}/release-{self._core.version}-{identity}",
+                    install=plan.install,
+                    requires=replace(plan.requires, toolkit=toolkit),
+                    variants=variants(name, linked),
+                    group=plan.group,
+                    mixes=self._layout.mixes[name],
+                    runtimes=linked,
+                    roots=list(catalogue.toolkits[plan.toolkit].roots)
+                    if plan.toolkit and linked
+                    else [],
                 )
-        levels = entries.levels_of(arch)
+            )
+        levels = catalogue.levels_of(arch)
         return manifest.Manifest(
             name=self._core.name,
             version=self._core.version,
@@ -194,38 +273,49 @@ class Family:
             package=self._main.module,
             folder=self._core.folder,
             arch=arch,
-            features=entries.features[arch],
-            levels={name: list(entries.level_features(name)) for name in levels},
-            aliases={alias: name for name in levels for alias in entries.levels[name].aliases},
-            common=self._common,
-            variants=variants(None),
+            features=catalogue.features[arch],
+            levels={name: list(catalogue.level_features(name)) for name in levels},
+            aliases={alias: name for name in levels for alias in catalogue.levels[name].aliases},
+            common=self._layout.common,
+            variants=variants(None, {}),
             backends=backends,
-            offered=[self._core.companion(name).name for name in offers],
-            openers=[
-                "ctypes",
-                *(["cffi"] if metadata.depends_on(self._baseline.metadata, "cffi") else []),
-            ],
-            check=self._check,
-            tolerance=self._project.config.tolerance,
+            offered=[self._core.companion(name).name for name in self._settings.offers],
+            openers=["ctypes", "cffi"]
+            if self._layout.has_libraries or self._opens_modules()
+            else [],
+            check=f"{self._core.folder}/project/{checks.NAME}" if has_check else None,
+            tolerance=dict(self._settings.tolerance),
         )
 
-    def _shipped_variant(self, name: str, built: Built) -> ShippedVariant:
+    def _opens_modules(self) -> bool:
+        """Whether the package may open an extension module as a library, to call C functions."""
+        sources = (path for name, path in self._baseline.paths.items() if name.endswith(".py"))
+        opens = re.compile(rb"\b(CDLL|PyDLL|LoadLibrary|load_library|dlopen)\(")
+        return bool(self._settings.preset.check) or any(
+            opens.search(p.read_bytes()) for p in sources
+        )
+
+    def _shipped_variant(
+        self, name: str, built: Built, members: Mapping[str, Content]
+    ) -> ShippedVariant:
         build = self._builds[name]
-        variant = build.variant
-        store = self._stores[variant.backend].contents
         if build is self._baseline:
-            kept = (self._common.files.get(original, original) for original in build.binaries)
-            own = {member: store.get(member) or build.paths[member] for member in kept}
+            names = [
+                self._layout.common.files.get(original, original) for original in build.binaries
+            ]
         else:
-            own = {member: store[member] for member in self._layers[name].files.values()}
+            names = list(self._layout.layers[name].files.values())
+        own = {each: path for each in names if isinstance(path := members[each], Path)}
         return ShippedVariant(
             name=name,
-            level=variant.level,
-            backend=variant.backend,
-            options=variant.options,
+            level=build.variant.level,
+            backend=build.variant.backend,
+            options=build.variant.options,
             toolchain=built.toolchain,
             files={member: files.sha256(path) for member, path in own.items()},
             size=sum(path.stat().st_size for path in own.values()),
+            overridden=built.overridden,
+            kept_flags=built.kept_flags,
         )
 
 

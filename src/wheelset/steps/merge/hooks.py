@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 import tokenize
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from wheelset.planning import validation
 from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.system.errors import BuildError, UsageError
 
+_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\s*\(")
 _NOTE = "Added by wheelset: picks the best build of this package for this machine."
 
 
@@ -28,9 +30,9 @@ class Entry:
         return self.file.endswith(".py")
 
     @property
-    def source_file(self) -> str:
-        """The Python file that it is, or that stands in for it."""
-        return f"{self.module.replace('.', '/')}{'/__init__' if self.is_package else ''}.py"
+    def stand_in(self) -> str:
+        """The file that stands in for it. A package outranks an extension of the same name."""
+        return f"{self.module.replace('.', '/')}/__init__.py"
 
 
 def entries(build: Build) -> list[Entry]:
@@ -41,9 +43,16 @@ def entries(build: Build) -> list[Entry]:
             rivals = [Entry(module, name), *([found[module]] if module in found else [])]
             found[module] = max(rivals, key=lambda entry: (entry.is_package, not entry.is_source))
 
+    def encloses(module: str) -> bool:
+        """A pkgutil-style namespace does not: other distributions overwrite its `__init__.py`."""
+        entry = found.get(module)
+        if entry is None or not entry.is_source:
+            return entry is not None
+        return not _NAMESPACE.search(build.paths[entry.file].read_bytes())
+
     def is_enclosed(module: str) -> bool:
         parent = module.rpartition(".")[0]
-        return bool(parent) and (parent in found or is_enclosed(parent))
+        return bool(parent) and (encloses(parent) or is_enclosed(parent))
 
     outermost = [entry for module, entry in sorted(found.items()) if not is_enclosed(module)]
     # Beside real packages, Python files in plain folders are scripts or data, unless the folder
@@ -84,58 +93,97 @@ def main_entry(found: list[Entry], configured: str | None, project: str, build: 
     return by_module[configured]
 
 
-def hooked(entry: Entry, source: bytes, loader: str, is_main: bool) -> bytes:
-    """A module's source, with one line more after its docstring and `__future__` imports."""
-    line = f"import {loader}.active; "
-    if is_main and not entry.is_package:
-        line += f"__path__ = [{loader}.__path__[0] + '/public']; "
-    line += f"del {loader}  # {_NOTE}\n"
+def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
+    """A module's source, which starts the loader after its docstring and `__future__` imports."""
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
         lines = io.StringIO(source.decode(encoding), newline=None).readlines()
-        at = _first_statement(lines)
+        row, column = _first_statement(lines)
     except (SyntaxError, UnicodeDecodeError, tokenize.TokenError) as error:
         raise BuildError(f"{entry.file} is not valid Python: {error}") from None
-    before = "".join(lines[:at])
+    text = "".join(lines)
+    at = sum(map(len, lines[:row])) + max(column, 0)
+    before = text[:at].rstrip(" \t\f\\\n").removesuffix(";") if column >= 0 else text[:at]
     if before and not before.endswith("\n"):
         before += "\n"
-    return "".join([before, line, *lines[at:]]).encode(encoding)
+    hook = f"{_start(entry, loader)}else:\n    {loader}.enter(globals())\n    del {loader}\n"
+    return f"{before}{hook}{text[at:]}".encode(encoding)
 
 
-def _first_statement(lines: list[str]) -> int:
-    """Read only as far as needed: the rest may be syntax that is newer than this Python."""
+def _start(entry: Entry, loader: str) -> str:
+    """Import the loader. Freezers follow the first form; the second finds it when vendored.
+
+    Nothing but a request that cannot be met may stop the package.
+    """
+    return f"""\
+try:  # {_NOTE}
+    if __name__ in ({entry.module!r}, "__main__"):
+        import {loader}.active as {loader}
+    else:  # pragma: no cover
+        {loader} = __name__.rpartition({entry.module!r})[0] + "{loader}.active"
+        {loader} = __import__({loader}, fromlist=["enter"])
+except Exception as {loader}:  # pragma: no cover
+    if getattr({loader}, "requested", False):
+        raise
+"""
+
+
+def _first_statement(lines: list[str]) -> tuple[int, int]:
+    """Its row, and its column if it follows a semicolon or else -1.
+
+    The rest is not read, as it may be newer syntax than this Python's.
+    """
     statement: list[tokenize.TokenInfo] = []
-    is_first = True
+    is_first, follows_semicolon = True, False
     for token in tokenize.generate_tokens(iter(lines).__next__):
-        if token.type == tokenize.NEWLINE:
+        if token.type == tokenize.NEWLINE or token.exact_type == tokenize.SEMI:
             words = [each for each in statement if each.string not in "()"]
             is_docstring = is_first and all(each.type == tokenize.STRING for each in words)
             is_future = [each.string for each in words[:2]] == ["from", "__future__"]
             if statement and not is_docstring and not is_future:
-                return statement[0].start[0] - 1
+                row, column = statement[0].start
+                return row - 1, column if follows_semicolon else -1
             statement, is_first = [], is_first and not statement
+            follows_semicolon = token.type != tokenize.NEWLINE
         elif token.type not in (tokenize.COMMENT, tokenize.NL):
             statement.append(token)
-    return len(lines)
+    return len(lines), -1
 
 
-def stand_in(loader: str) -> bytes:
-    """The Python file for an extension module that has no `__init__.py` above it to hook."""
-    return (
-        f"# {_NOTE}\nimport {loader}.active\n\n{loader}.active.import_module(__name__)\n".encode()
+def stand_in(entry: Entry, loader: str, baseline: str, frozen: str) -> bytes:
+    """The Python file for an extension module that has no `__init__.py` above it to hook.
+
+    `baseline` is the path of the baseline's copy. `frozen` names another copy as a module, for
+    freezers that take only what they see imported.
+    """
+    way = posixpath.relpath(f"/{baseline}", posixpath.dirname(f"/{entry.stand_in}"))
+    return f"""\
+{_start(entry, loader)}    {loader}_failed = True
+else:
+    {loader}_failed = not {loader}.replace(globals(), {entry.file!r})
+
+if {loader}_failed:  # pragma: no cover
+    import importlib.machinery
+    import importlib.util
+    import os
+    import sys
+
+    path = os.path.normpath(os.path.join(os.path.dirname(__file__), {way!r}))
+    if not os.path.isfile(path):
+        path = importlib.util.find_spec({frozen!r}).origin
+    if path is None:
+        import {frozen}
+    spec = importlib.util.spec_from_file_location(
+        __name__,
+        path,
+        loader=importlib.machinery.ExtensionFileLoader(__name__, path),
+        submodule_search_locations={"__path__" if entry.is_package else None},
     )
+    sys.modules[__name__] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[__name__])
+""".encode()
 
 
-def public_module(loader: str) -> bytes:
-    """`PACKAGE._wheelset`."""
-    return f'''\
-"""Which build of this package runs here. Added by wheelset; run it with `python -m`."""
-
-from {loader}.api import *
-from {loader}.api import __all__ as __all__
-
-if __name__ == "__main__":
-    from {loader}.command import main
-
-    main()
-'''.encode()
+def public_stub(loader: str) -> bytes:
+    """What type checkers see of `PACKAGE._wheelset`, which the loader serves."""
+    return f"from {loader}.api import *\nfrom {loader}.api import __all__ as __all__\n".encode()

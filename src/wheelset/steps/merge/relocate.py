@@ -1,12 +1,10 @@
-"""Mending binaries so that a variant's copy of a library can stand in for the baseline's.
+"""Patching binaries so that a variant's copy of a library can take the place of the baseline's.
 
-The loader opens the chosen copy by its path. Each system then has its own rule for taking that
-file when another binary asks for the library by name:
+Each system has its own rule for using a loaded file when another binary asks for a library by name:
 
-- glibc: the name is the copy's SONAME.
-- musl: the copy was once *found* under that name. So it is made to need itself.
-- macOS: the name starts with `@rpath/` and is the copy's install name.
-- Windows: the name is the copy's file name, which needs no mending.
+- glibc: the name is the file's SONAME.
+- macOS: the name starts with `@rpath/` and is the file's install name.
+- musl and Windows: the name is the file's own, which `layout` sees to.
 """
 
 import posixpath
@@ -22,20 +20,8 @@ from wheelset.system import files, host, process
 _OWN_FOLDER = ("$ORIGIN", "${ORIGIN}", "@loader_path")
 
 
-def place(name: str, link_name: str | None, musl: bool) -> str:
-    """Where a file goes in its variant's folder."""
-    # It searches its own folder for itself, and must find no other variant's library there.
-    return f"{name}/{link_name}" if musl and link_name else name
-
-
 def relocate(
-    source: Path,
-    target: Path,
-    binary: Binary,
-    original: str,
-    stored: str,
-    link_name: str | None,
-    musl: bool,
+    source: Path, target: Path, binary: Binary, *, original: str, stored: str, link_name: str | None
 ) -> None:
     """Copy a binary from `original` to `stored`. Others link to it as `link_name`."""
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -49,9 +35,6 @@ def relocate(
         patchelf = host.bundled("patchelf")
         if link_name and link_name != binary.soname:
             process.run([patchelf, "--set-soname", link_name, target])
-        if link_name and musl:
-            process.run([patchelf, "--add-needed", link_name, target])
-            search_paths = ("$ORIGIN", *search_paths)
         if search_paths != binary.search_paths:
             kind = ["--force-rpath"] if binary.uses_rpath else []
             process.run([patchelf, *kind, "--set-rpath", ":".join(search_paths), target])
@@ -91,7 +74,7 @@ def link_by_install_name(build: Build) -> Build:
 def _moved(entry: str, original: str, stored: str) -> str:
     """A path that leads from `stored` to where it led from `original`."""
     origin, _, rest = entry.partition("/")
-    if origin not in _OWN_FOLDER:
+    if origin not in _OWN_FOLDER or posixpath.dirname(original) == posixpath.dirname(stored):
         return entry
     to_site = [".."] * stored.count("/")
     path = posixpath.normpath(posixpath.join(*to_site, posixpath.dirname(original), rest))

@@ -13,12 +13,14 @@ from wheelset.system.errors import UsageError
 
 
 def stored_check(wheel_set: WheelSet, directory: Path) -> Path | None:
-    """Unpack the check file that a release with GPU backends carries."""
+    """Unpack the check that the wheel carries, with the files that it imports."""
     member = wheel_set.manifest and wheel_set.manifest.check
     if not member or member not in wheel_set.core.members:
         return None
     with wheels.open_wheel(wheel_set.core.path) as archive:
-        files.write(directory / "project" / "check.py", archive.read(member))
+        folder = member.removesuffix("check.py")
+        for name in (name for name in archive.namelist() if name.startswith(folder)):
+            files.write(directory / "project" / name.removeprefix(folder), archive.read(name))
     return directory / "project" / "check.py"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -51,7 +52,7 @@ def _gpus(workspace: Workspace, step: Step) -> object:
 
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
-    from wheelset.steps.verify import matrix, targets
+    from wheelset.steps.verify import matrix, standalone, targets
     from wheelset.steps.verify.options import Options
     from wheelset.steps.verify.wheel_set import WheelSet
 
@@ -88,5 +89,6 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
             wheel_set = WheelSet.read(workspace.folder(merge) / family.core)
             abi = wheels.abi(family.core)
             environment = workspace.work / "environments" / f"{step.name}-{abi}"
-            verdicts.append(matrix.verify(wheel_set, options, environment, scratch / abi))
+            own = replace(options, check=check or standalone.stored_check(wheel_set, scratch))
+            verdicts.append(matrix.verify(wheel_set, own, environment, scratch / abi))
     return Verified(verdicts)

@@ -1,7 +1,7 @@
 """Choosing a GPU backend.
 
 `drivers` sees what is installed, `probe` asks it through `children`, and `rules` ranks the answers.
-None of these needs a manifest. `selection` joins them with `proof` and `cache` for one release.
+None of these needs a manifest. `selection` joins them with `self_test` and `cache` for one release.
 """
 
 from __future__ import annotations

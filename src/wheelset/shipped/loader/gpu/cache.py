@@ -6,7 +6,6 @@ step. Values hold no path, so no entry can make the loader open a file.
 
 from __future__ import annotations
 
-import _imp
 import marshal
 import os
 import sys
@@ -42,7 +41,7 @@ class Cache:
         """The result for each name in `keys`, computing those that are missing or too old.
 
         Of many processes that miss at once, one computes, and the rest wait up to `patience`
-        seconds for it. A result with an `error` lasts a day, or much less if it is `passing`.
+        seconds for it. A result with an `error` lasts a day, or much less if it is `transient`.
         With `retry`, it is not believed at all.
         """
         if not self.folder:
@@ -65,7 +64,7 @@ class Cache:
                 names = missing()
                 for name, result in compute(names).items() if names else ():
                     results[name] = result
-                    _write(paths[name], result, faults[name] + 1 if result.get("passing") else 0)
+                    _write(paths[name], result, faults[name] + 1 if result.get("transient") else 0)
             _prune(self.folder)
         return results
 
@@ -88,18 +87,23 @@ class Cache:
 
 def _hash(data: bytes) -> bytes:
     """SipHash, as for .pyc files. Importing hashlib takes longer than a whole cached choice."""
-    return _imp.source_hash(0, data)
+    try:
+        return bytes(__import__("_imp").source_hash(0, data))
+    except (ImportError, AttributeError, TypeError):
+        from importlib.util import source_hash
+
+        return source_hash(data)
 
 
 def _lifetime(result: Mapping[str, Any], faults: int, otherwise: float) -> float:
-    if result.get("passing"):
+    if result.get("transient"):
         # Ever longer, so that a driver that always hangs does not stall an import each minute.
         return min(_FIRST_RETRY << min(max(faults - 1, 0), 10), _LAST_RETRY)
     return DAY if "error" in result else otherwise
 
 
 def _read(path: str) -> tuple[dict[str, Any] | None, int, float]:
-    """An entry's result, its count of passing faults in a row, and its age."""
+    """An entry's result, its count of transient faults in a row, and its age."""
     try:
         with open(os.open(path, os.O_RDONLY | _OPEN), "rb", buffering=0) as file:
             status = os.fstat(file.fileno())

@@ -48,7 +48,9 @@ def _contain(limit: float) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal = __import__("_signal")  # `signal` would import enum
+        signal = __import__(
+            "_signal" if "_signal" in sys.builtin_module_names else "signal"
+        )  # no enum
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.alarm(int(limit) + 5)

@@ -1,6 +1,6 @@
 """Running jobs side by side in child processes, which may crash, hang or print anything.
 
-An *outcome* is `{"value": ...}`, or `{"error": reason}` with `"passing": True` if the fault may
+An *outcome* is `{"value": ...}`, or `{"error": reason}` with `"transient": True` if the fault may
 go away by itself. `child` is the other end.
 """
 
@@ -31,7 +31,7 @@ _BOOT = (
 )
 _NOISE_KEPT = 4096
 # In lower case and without separators, as each runtime has its own spelling.
-_PASSING_SIGNS = (
+_TRANSIENT_SIGNS = (
     *("memoryerror", "outofmemory", "outofdevicememory", "outofhostmemory", "outofresources"),
     *("allocationfailure", "allocfailed", "memoryallocation", "badalloc", "cannotallocate"),
     *("failedtoallocate", "busy", "deviceunavailable", "devicesunavailable", "devicenotavailable"),
@@ -63,7 +63,7 @@ def run(jobs: Sequence[Mapping[str, Any]], limit: float, grace: float = 2) -> li
         for child in children:
             child.wait(deadline)
     except (OSError, RuntimeError) as error:  # out of processes, files or threads
-        return [{"error": f"could not be started: {error}", "passing": True} for _ in jobs]
+        return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
     finally:
         for child in children:
             child.kill()
@@ -148,8 +148,8 @@ class _Child:
         else:
             reason = _death(self._status) + (f": {noise.splitlines()[-1][:300]}" if noise else "")
         letters = "".join(filter(str.isalpha, f"{reason}{noise}".lower()))
-        passing = any(sign in letters for sign in _PASSING_SIGNS)
-        return {"error": reason, "passing": True} if passing else {"error": reason}
+        transient = any(sign in letters for sign in _TRANSIENT_SIGNS)
+        return {"error": reason, "transient": True} if transient else {"error": reason}
 
 
 def _death(status: int | None) -> str:

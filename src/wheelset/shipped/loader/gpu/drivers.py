@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # `libcuda.so` is left out on purpose: that name is often the toolkit's stub.
-_LIBRARIES = {
+LIBRARIES = {
     "linux": {
         "cuda": ("libcuda.so.1",),
         "rocm": ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"),
@@ -46,7 +46,7 @@ def find(apis: Iterable[str]) -> dict[str, dict[str, Any]]:
     """For each API, the `library` to open and the `files` that identify it, or an `error`."""
     if system() == "macos":
         return {api: _metal() if api == "metal" else _absent(api) for api in apis}
-    search = _Search()
+    search = Search()
     return {api: _driver(api, search) for api in apis}
 
 
@@ -54,6 +54,11 @@ def variables() -> list[tuple[str, str]]:
     """The environment variables that steer drivers."""
     names = [name for name in os.environ if name.startswith(_VARIABLES) or "VISIBLE_DEV" in name]
     return [(name, os.environ.get(name, "")) for name in sorted(names)]
+
+
+def selects_devices(variable: str) -> bool:
+    """Whether a variable only says which devices are seen, and in what order."""
+    return "VISIBLE_DEV" in variable or variable == "CUDA_DEVICE_ORDER"
 
 
 def hardware() -> object:
@@ -117,12 +122,17 @@ def _metal() -> dict[str, Any]:
     return {"library": f"{_METAL}/Metal", "files": [os.uname().version]}
 
 
-def _driver(api: str, search: _Search) -> dict[str, Any]:
-    names = _LIBRARIES.get(system(), _LIBRARIES["linux"]).get(api)
+def _driver(api: str, search: Search) -> dict[str, Any]:
+    names = LIBRARIES.get(system(), LIBRARIES["linux"]).get(api)
     if not names:
         return _absent(api)
     for name in names:
         files = search.locate(name)
+        if not files and api == "rocm":  # AMD's packages do not tell the dynamic linker about it
+            for root in filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm")):
+                if files := _in([f"{root}/lib"], name):
+                    name = f"{root}/lib/{name}"
+                    break
         if files:
             break
     else:
@@ -141,7 +151,7 @@ def _driver(api: str, search: _Search) -> dict[str, Any]:
     return {"library": name, "files": files}
 
 
-class _Search:
+class Search:
     """The places where the system looks for a library, in its order."""
 
     def __init__(self) -> None:

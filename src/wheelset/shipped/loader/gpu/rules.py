@@ -5,6 +5,8 @@ A *report* is one API's part of a machine profile: `{"devices": [...]}` or `{"er
 
 from __future__ import annotations
 
+from ..choice import unmet
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
@@ -22,8 +24,13 @@ _GENERIC = {
     "gfx10-1-generic": ("gfx101",),
     "gfx10-3-generic": ("gfx103",),
     "gfx11-generic": ("gfx110", "gfx115"),
+    "gfx11-7-generic": ("gfx117",),
     "gfx12-generic": ("gfx120",),
+    "gfx12-5-generic": ("gfx125",),
+    "gfx13-generic": ("gfx13",),
 }
+# Tegra chips run no cubin but their own.
+_TEGRA = (53, 62, 72, 87, 101)
 
 
 def api_of(backend: str) -> str:
@@ -38,7 +45,7 @@ def requested(value: str, shipped: Sequence[str]) -> str:
         return ""
     if name != "none" and name not in shipped and api_of(name) not in APIS:
         names = ", ".join(dict.fromkeys([*shipped, *APIS, "none"]))
-        raise ImportError(f"WHEELSET_GPU={value} is not a GPU backend; the values are {names}")
+        raise unmet(f"WHEELSET_GPU={value} is not a GPU backend; the values are {names}")
     return name
 
 
@@ -48,12 +55,13 @@ def rank(
     """The usable backends with their devices, both best first, and the reason for each other one.
 
     `backends` have a `name` and `requires`, and come in order of preference. That order decides
-    between backends whose best devices are of one kind.
+    between APIs whose best devices are of one kind. Among the wheels of one API, the best runs on
+    the most devices, and then needs the least compiling from PTX.
     """
     usable, reasons = {}, {}
     for backend in backends:
         name = backend["name"]
-        if forced and name != forced:
+        if forced and forced not in (name, backend.get("group")):
             reasons[name] = f"WHEELSET_GPU={forced}"
             continue
         report = reports.get(api_of(name), {"error": "no driver is installed"})
@@ -70,7 +78,23 @@ def rank(
             usable[name] = sorted(devices, key=lambda d: (_kind(d), -_gibibytes(d), d["index"]))
         else:
             reasons[name] = report.get("error") or "; ".join(dict.fromkeys(refusals)) or "no device"
-    return dict(sorted(usable.items(), key=lambda item: _kind(item[1][0]))), reasons
+    apis = list(dict.fromkeys(api_of(backend["name"]) for backend in backends))
+    built = {b["name"]: b.get("requires", {}).get("architectures", ()) for b in backends}
+
+    def merit(name: str) -> tuple[int, ...]:
+        devices = usable[name]
+        gap = sum(_ptx_gap(built[name], device.get("architecture", "")) for device in devices)
+        return _kind(devices[0]), apis.index(api_of(name)), -len(devices), gap
+
+    return {name: usable[name] for name in sorted(usable, key=merit)}, reasons
+
+
+def _ptx_gap(built: Sequence[str], chip: str) -> int:
+    """0 if there is machine code for the chip, and otherwise more the older the PTX is."""
+    matches = [code for code in built if runs(code, chip)]
+    if not matches or not all(code.startswith("compute_") for code in matches):
+        return 0
+    return 1 + int(chip[3:]) - max(int(code[8:].rstrip("af")) for code in matches)
 
 
 def _kind(device: Table) -> int:
@@ -132,6 +156,8 @@ def runs(code: str, chip: str) -> bool:
     kind, _, number = code.partition("_")
     built, present = int(number.rstrip("af")), int(chip[3:])
     if number.endswith("a"):
+        return present == built
+    if kind == "sm" and present in _TEGRA:
         return present == built
     if kind == "sm" or number.endswith("f"):
         return present // 10 == built // 10 and present >= built

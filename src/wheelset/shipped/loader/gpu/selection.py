@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from ..choice import unmet
 from . import CHECK_SECONDS, PROBE_SECONDS, drivers, interpreter, rules, time_limit
 from .cache import DAY, Cache
 
@@ -13,30 +14,44 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
     from typing import Any
 
+    from ..types import Backend, Layer, Manifest
+
     Table = Mapping[str, Any]
 
 _FILES_WATCHED = 64
 
 
 class Candidate:
-    """An installed backend that has a device to run on."""
+    """An installed backend wheel that has a device to run on."""
 
-    def __init__(self, name: str, site: str, variant: Table, devices: Sequence[Table]) -> None:
-        self.name, self.site, self.devices = name, site, devices
+    def __init__(
+        self, backend: Backend, site: str, variant: Table, devices: Sequence[Table]
+    ) -> None:
+        self._backend, self.site, self.devices = backend, site, devices
+        self.name, self.mixes = backend["name"], backend.get("mixes", True)
+        self.group = backend.get("group") or self.name
         self.variant: str = variant["name"]
-        self.layer: Table = variant["layer"]
+        self.level: str = variant["level"]
+        self.layer: Layer = variant["layer"]
+
+    def load_runtimes(self, original: str) -> None:
+        """Load the vendor's libraries that one of the backend's binaries links to."""
+        for name in self.layer.get("runtimes", {}).get(original, ()):
+            from . import runtimes
+
+            runtimes.load(self._backend, name, self.site)
 
 
 class Selection:
     """The backends that may be used, best first, and why each other one may not."""
 
-    def __init__(self, manifest: Table, site: str, cpu_features: Iterable[str]) -> None:
+    def __init__(self, manifest: Manifest, site: str, cpu_features: Iterable[str]) -> None:
         self._manifest, self._site = manifest, site
         self._backends = {backend["name"]: backend for backend in manifest["backends"]}
-        # Set for the check's children, and inherited by theirs, so none of them proves again.
+        # Set for the self-test's children, and inherited by theirs, so none of them tests again.
         self._trial_variable = f"_WHEELSET_TRIAL{manifest['folder'].upper()}"
         self._on_trial = os.environ.get(self._trial_variable, "")
-        self._forced = self._on_trial or forced_backend(manifest)
+        self.forced = self._on_trial or forced_backend(manifest)
         self._cache: Cache | None = None
         self._identities: dict[str, object] = {}
         self._verdicts: dict[str, Table] = {}
@@ -47,14 +62,25 @@ class Selection:
         try:
             self._choose(cpu_features)
         except Exception as error:  # Whatever goes wrong here, the CPU still works.
-            self._candidates, self.winner = [], None
-            self.reasons = dict.fromkeys(self._backends, f"the choice failed: {error!r}")
-        if self._forced in self._backends and not self.winner:
-            raise unusable(manifest, self._forced, self.reasons[self._forced])
+            self.withdraw(f"the choice failed: {error!r}")
+        if not self.winner:
+            _require_forced(manifest, self.forced, self.reasons)
+
+    def withdraw(self, reason: str) -> None:
+        """Use no backend."""
+        chosen = [each.name for each in self._candidates]
+        self._candidates, self.winner = [], None
+        self.reasons = {
+            n: reason if n in chosen else self.reasons.get(n, reason) for n in self._backends
+        }
 
     def usable(self) -> list[Candidate]:
-        """Every candidate that passes its proof."""
-        return [candidate for candidate in self._candidates if self._passes(candidate)]
+        """Of each backend, the best wheel that passes its self-test."""
+        best: dict[str, Candidate] = {}
+        for candidate in self._candidates:
+            if candidate.group not in best and self._passes(candidate):
+                best[candidate.group] = candidate
+        return list(best.values())
 
     def choice(self) -> dict[str, Any]:
         winner = self.winner
@@ -63,17 +89,26 @@ class Selection:
         return explain(self._manifest, winner.name, self.reasons, winner.variant, winner.devices)
 
     def _choose(self, cpu_features: Iterable[str]) -> None:
-        wanted = [name for name in self._backends if self._forced in ("", name)]
+        wanted = _meant(self._manifest, self.forced) if self.forced else self._backends
         reports = self._reports({rules.api_of(name) for name in wanted}) if wanted else {}
-        ranked, self.reasons = rank(self._manifest, reports, cpu_features, self._forced)
+        ranked, self.reasons = rank(self._manifest, reports, cpu_features, self.forced)
         for name, (variant, devices) in ranked.items():
-            site, problem = self._installed(self._backends[name])
+            backend = self._backends[name]
+            site, problem = self._installed(backend)
             if site is None:
                 self.reasons[name] = f"{problem}; run: {self._command(name)}"
                 if not self.winner:
                     self._absent.append(name)
                 continue
-            candidate = Candidate(name, site, variant, devices)
+            if backend.get("runtimes"):
+                from .runtimes import missing
+
+                if lack := missing(backend, site):
+                    self.reasons[name] = lack
+                    if not (self.winner or self.forced):
+                        self._tell(name, f"{name} is not used: {lack}")
+                    continue
+            candidate = Candidate(backend, site, variant, devices)
             self._candidates.append(candidate)
             if not self.winner and self._passes(candidate):
                 self.winner = candidate
@@ -82,8 +117,11 @@ class Selection:
 
             if by_fork():
                 self.usable()  # a later fork would already hold the winner's code
-        if self._absent and not self._forced:
-            self._tell(self._absent[0], ranked[self._absent[0]][1][0]["name"])
+        if self._absent and not self.forced:
+            name = self._absent[0]
+            device = ascii(ranked[name][1][0]["name"])[1:-1]
+            group = _group(self._backends[name])
+            self._tell(name, f"to use {device} through {group}, run: {self._command(name)}")
 
     def _reports(self, apis: Iterable[str]) -> dict[str, dict[str, Any]]:
         found = drivers.find(sorted(apis))
@@ -103,10 +141,13 @@ class Selection:
             ask,
             lifetime=DAY,
             patience=time_limit(PROBE_SECONDS) + 5,
-            retry=bool(self._forced),
+            retry=bool(self.forced),
         )
-        # Without `hardware`: a verdict outlasts a restart if the devices turn out to be the same.
-        self._identities = {api: (shared, found[api], reports[api]) for api in present}
+        # A verdict outlasts a restart, or another choice of devices, if they turn out to be alike.
+        steering = [pair for pair in shared[1] if not drivers.selects_devices(pair[0])]
+        for api in present:
+            models = {ascii({**device, "index": 0}) for device in reports[api].get("devices", ())}
+            self._identities[api] = (shared[0], steering, found[api], sorted(models))
         return {**found, **{api: _noted(reports[api]) for api in present}}
 
     def _installed(self, backend: Table) -> tuple[str | None, str]:
@@ -120,7 +161,8 @@ class Selection:
         return None, f"{backend['distribution']} {problem}"
 
     def _command(self, name: str) -> str:
-        return f'pip install "{self._manifest["name"]}[{name}]=={self._manifest["version"]}"'
+        extra = _group(self._backends[name])
+        return f'pip install "{self._manifest["name"]}[{extra}]=={self._manifest["version"]}"'
 
     def _passes(self, candidate: Candidate) -> bool:
         name = candidate.name
@@ -134,41 +176,49 @@ class Selection:
         name, sites = candidate.name, (self._site, candidate.site)
         limit = time_limit(CHECK_SECONDS)
 
-        def prove(_: object) -> dict[str, dict[str, Any]]:
-            from .proof import prove
+        def test(_: object) -> dict[str, dict[str, Any]]:
+            from .self_test import run
 
-            return {name: prove(self._manifest, sites, self._trial_variable, name, limit)}
+            return {name: run(self._manifest, sites, self._trial_variable, name, limit)}
 
         stored = list(candidate.layer["files"].values())[:_FILES_WATCHED]
         files = [drivers.stamp(os.path.join(candidate.site, path)) for path in stored]
         key = (self._identities[rules.api_of(name)], candidate.variant, files, _software(sites))
         assert self._cache is not None
         return self._cache.fetch(
-            {name: key}, prove, lifetime=float("inf"), patience=limit + 5, retry=bool(self._forced)
+            {name: key}, test, lifetime=float("inf"), patience=limit + 5, retry=bool(self.forced)
         )[name]
 
-    def _tell(self, name: str, device: str) -> None:
+    def _tell(self, name: str, remedy: str) -> None:
         """Say once that a better backend is missing. The user of a frozen app cannot add it."""
         if getattr(sys, "frozen", False) or sys.stderr is None or self._cache is None:
             return
-        if self._cache.first_time((self._site, self._manifest["build"], name)):
-            package = self._manifest["name"]
+        if self._cache.first_time((self._site, self._manifest["build"], name, remedy)):
             try:
-                sys.stderr.write(
-                    f"{package}: to use {ascii(device)[1:-1]} through {name}, run: "
-                    f"{self._command(name)}\n"
-                )
+                sys.stderr.write(f"{self._manifest['name']}: {remedy}\n")
             except (OSError, ValueError):
                 pass
 
 
 def forced_backend(manifest: Table) -> str:
-    shipped = [backend["name"] for backend in manifest["backends"]]
+    shipped = [name for each in manifest["backends"] for name in (_group(each), each["name"])]
     return rules.requested(os.environ.get("WHEELSET_GPU", ""), shipped)
 
 
-def unusable(manifest: Table, forced: str, reason: str) -> ImportError:
-    return ImportError(f"WHEELSET_GPU={forced}, but {manifest['name']} cannot use it: {reason}")
+def _group(backend: Table) -> str:
+    name: str = backend.get("group") or backend["name"]
+    return name
+
+
+def _meant(manifest: Table, forced: str) -> list[str]:
+    """The wheels that a value of WHEELSET_GPU stands for."""
+    return [each["name"] for each in manifest["backends"] if forced in (each["name"], _group(each))]
+
+
+def _require_forced(manifest: Table, forced: str, reasons: Mapping[str, str]) -> None:
+    if meant := _meant(manifest, forced):
+        why = "; ".join(dict.fromkeys(reasons[name] for name in meant))
+        raise unmet(f"WHEELSET_GPU={forced}, but {manifest['name']} cannot use it: {why}")
 
 
 def rank(
@@ -197,7 +247,7 @@ def explain(
     """The `gpu` table of `python -m PACKAGE._wheelset --json`."""
     others = [backend["name"] for backend in manifest["backends"] if backend["name"] != chosen]
     return {
-        "chosen": chosen,
+        "chosen": next((_group(b) for b in manifest["backends"] if b["name"] == chosen), None),
         "passed_over": {name: reasons.get(name, f"{chosen} is better") for name in others},
         "variant": variant,
         "devices": [
@@ -214,14 +264,13 @@ def replay(
     ranked, reasons = rank(manifest, reports, cpu_features, forced)
     for name, (variant, devices) in ranked.items():
         return explain(manifest, name, reasons, variant["name"], devices)
-    if forced in reasons:
-        raise unusable(manifest, forced, reasons[forced])
+    _require_forced(manifest, forced, reasons)
     return explain(manifest, None, reasons)
 
 
 def _noted(result: dict[str, Any]) -> dict[str, Any]:
-    if result.get("passing"):
-        return {**result, "error": f"{result['error']} (this may pass, so it will be tried again)"}
+    if result.get("transient"):
+        return {**result, "error": f"{result['error']} (probably temporary; will be retried)"}
     return result
 
 

@@ -1,4 +1,4 @@
-"""What a child does for `proof`: use the package as a user would, on the backend under trial."""
+"""What a child does for `self_test`: use the package as a user would, on one backend."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def run(job: Mapping[str, Any]) -> dict[str, list[Any]]:
 
     numbers = {}
     try:
-        importlib.import_module(MANIFEST["package"])
-        if MANIFEST.get("check"):
-            numbers = _check(os.path.join(active.SITE, MANIFEST["check"]))
+        importlib.import_module(active.PREFIX + MANIFEST["package"])
+        if check := MANIFEST["check"]:
+            numbers = _check(os.path.join(active.SITE, check))
     except (ImportError, OSError):
         if sys.platform == "win32":  # its own message does not say which DLL is missing
             _load_binaries(active, checked=False)
@@ -41,6 +41,7 @@ def run(job: Mapping[str, Any]) -> dict[str, list[Any]]:
 
 
 def _check(path: str) -> dict[str, list[Any]]:
+    sys.path.insert(0, os.path.dirname(path))  # for the files beside it that it imports
     spec: Any = importlib.util.spec_from_file_location("wheelset_check", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -48,18 +49,15 @@ def _check(path: str) -> dict[str, list[Any]]:
 
 
 def _load_binaries(active: Any, checked: bool) -> None:
-    from ..native import open_library
-
     winner = active.gpus and active.gpus.winner
     for original in winner.layer["files"] if winner else ():
-        path = active.redirect.locate(original)
+        path = active.overlay.locate(original)
         if not os.path.exists(path):
             raise OSError(f"{path} is missing; install the backend again")
         if not _BINARY.search(original):
             continue
         try:
-            active.redirect.prepare(original)
-            open_library(path, 0x1100 if sys.platform == "win32" else os.RTLD_LAZY)
+            active.overlay.prepare(original, 0x1100 if sys.platform == "win32" else os.RTLD_LAZY)
         except OSError as error:
             if sys.platform == "win32":
                 names = ", ".join(_missing_dlls(path)) or "a library"

@@ -4,16 +4,16 @@ A variant is the files that differ from the baseline, so GPU backends are built 
 as the CPU levels. That also makes auditwheel's tag true of every file in the release.
 """
 
+import json
 import logging
 import os
+import re
 from importlib import metadata
 from pathlib import Path
 
-import msgspec
-
 from wheelset.formats.results.build import Built
-from wheelset.planning.plan import Step
-from wheelset.shipped import hook
+from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.shipped.builder import container
 from wheelset.shipped.loader import cpu
 from wheelset.steps.building import backend, options, toolchain
 from wheelset.steps.building.cibuildwheel import engines, selection, tools
@@ -24,14 +24,6 @@ from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
-
-
-class _Finding(msgspec.Struct):
-    """What `hook` found where one wheel is about to be built."""
-
-    versions: dict[str, str]
-    missing: list[str]
-    refusal: str | None
 
 
 def preflight(workspace: Workspace) -> None:
@@ -57,65 +49,71 @@ def preflight(workspace: Workspace) -> None:
         raise UsageError("\n".join(dict.fromkeys(problems)))
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    platform = workspace.plan.platforms[step.platform]
-    variant = platform.variants[step.variant]
+def inputs(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object:
     own = OwnSettings(workspace.project)
-    return [
-        workspace.source.digest,
-        variant,
-        platform.backends.get(variant.backend or ""),
-        options.relevant_variables(workspace.source),
-        metadata.version("cibuildwheel"),
-        engines.image_identities(own) if platform.os == "linux" else None,
-    ]
+    images = engines.image_identities(own) if platform.os == "linux" else None
+    return [metadata.version("cibuildwheel"), images]
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Built:
-    project, platform = workspace.project, workspace.plan.platforms[step.platform]
-    variant = platform.variants[step.variant]
+def build(
+    workspace: Workspace,
+    platform: PlatformPlan,
+    variant: Variant,
+    step: str,
+    out: Path,
+    sdist: Path | None = None,
+) -> tuple[Built, list[str]]:
+    """Write a repaired wheel for each Python into `out`. The image stands for all outside files."""
+    project = workspace.project
     identifiers = selection.identifiers(project, platform)
     if not identifiers:
-        return Built(left_out=selection.nothing_for(platform.name))
-    invocation = Invocation(workspace, platform, variant, identifiers)
-    with workspace.locked("compiler", quiet=True):
-        result, findings = _run(workspace, step, invocation, out)
-        if findings and tools.fetch(project.catalogue, platform, findings[-1].missing):
-            result, findings = _run(workspace, step, invocation, out)
+        return Built(left_out=selection.nothing_for(platform.name)), []
 
+    def attempt() -> tuple[process.Result, list[container.Finding]]:
+        invocation = Invocation(workspace, platform, variant, identifiers, only_first=bool(sdist))
+        return _run(workspace, step, invocation, out, sdist)
+
+    with workspace.locked("compiler", quiet=True):
+        result, findings = attempt()
+        if findings and tools.fetch(workspace, platform, variant, findings[-1]["missing"]):
+            result, findings = attempt()
     if not result.returncode:
-        versions = {role: v for finding in findings for role, v in finding.versions.items()}
+        versions = {role: v for finding in findings for role, v in finding["versions"].items()}
         versions["cibuildwheel"] = metadata.version("cibuildwheel")
-        return Built(wheels=list(files.listing(out)), toolchain=versions)
+        overridden = options.forced_switches(result.output)
+        return Built(list(files.listing(out)), versions, overridden=overridden), []
+
     files.empty_folder(out)
-    if findings and findings[-1].missing:
+    if findings and (missing := findings[-1]["missing"]):
+        needs = " and ".join(f"{name} ({detail})" for name, detail in missing.items())
         reason = (
-            f"the {variant.backend} backend needs {' and '.join(findings[-1].missing)} where "
-            "cibuildwheel builds; install it with `before-all`, or name an image that has it"
+            f"the {variant.backend} backend needs {needs} where cibuildwheel builds; install it "
+            "with `before-all`, or name an image that has it"
         )
-        if not platform.backends[variant.backend or ""].optional:
+        if not (variant.backend and platform.backends[variant.backend].optional):
             raise UsageError(reason)
-        return Built(left_out=reason)
-    if findings and (refusal := findings[-1].refusal):
-        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, refusal))
+        return Built(left_out=reason), []
+    if findings and (error := findings[-1]["unsupported"]):
+        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, error)), []
     # cibuildwheel's own last line names the command that failed, but never the cause.
-    cause, _, verdict = result.output.rpartition("cibuildwheel: error: ")
-    headline = verdict.partition("\n")[0].strip()[:300] if cause else "cibuildwheel failed"
-    raise BuildError(f"{headline}\n{backend.excerpt(cause or verdict)}")
+    *causes, verdict = re.split("cibuildwheel: error: |::error::cibuildwheel: ", result.output)
+    headline = verdict.partition("\n")[0].strip()[:300] if causes else "cibuildwheel failed"
+    raise BuildError(f"{headline}\n{backend.excerpt(''.join(causes) or verdict)}")
 
 
 def _run(
-    workspace: Workspace, step: Step, invocation: Invocation, out: Path
-) -> tuple[process.Result, list[_Finding]]:
+    workspace: Workspace, step: str, invocation: Invocation, out: Path, sdist: Path | None
+) -> tuple[process.Result, list[container.Finding]]:
     root = workspace.source_copy
-    package = workspace.source.copy_to(root)
-    _detach_history(root)
-    command, variables = invocation.prepare(workspace.scratch(step.name))
+    package = backend.copy_source(workspace, sdist)
+    for repository in list(root.rglob(".git")):
+        _detach_history(repository.parent)
+    command, variables = invocation.prepare(workspace.scratch(step))
     variables["PATH"] = os.pathsep.join([*os.get_exec_path(), host.search_path()])
     command += [f"--output-dir={files.empty_folder(out)}", str(package)]
     result = process.run(command, cwd=root, env=variables, check=False)
-    reports = (line.partition(hook.MARK)[2] for line in result.output.splitlines())
-    return result, [msgspec.json.decode(report, type=_Finding) for report in reports if report]
+    reports = (line.partition(container.MARK)[2] for line in result.output.splitlines())
+    return result, [json.loads(report) for report in reports if report]
 
 
 def _detach_history(root: Path) -> None:

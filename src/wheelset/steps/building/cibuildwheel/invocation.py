@@ -1,5 +1,6 @@
 """One variant as a cibuildwheel command, whose options are laid over the project's own."""
 
+import os
 import re
 import shlex
 import shutil
@@ -8,26 +9,33 @@ from pathlib import Path, PurePath, PurePosixPath
 
 import msgspec
 import tomlkit
-from msgspec.structs import replace
 
 from wheelset.formats import wheels
 from wheelset.planning.plan import PlatformPlan, Variant
-from wheelset.shipped import hook
-from wheelset.steps.building import cache, options, repair
+from wheelset.shipped.builder import container
+from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
-from wheelset.system import files
+from wheelset.system import files, resources
 from wheelset.system.environments import clean_variables
 from wheelset.system.errors import UsageError
+from wheelset.workspace import toolkits
 from wheelset.workspace.state import Workspace
 
-_INHERITED = "\0"
 _CCACHE = {"dnf": ["ccache"], "yum": ["ccache"], "apk": ["ccache"]}
 
 
 class Invocation:
     def __init__(
-        self, workspace: Workspace, platform: PlatformPlan, variant: Variant, builds: Sequence[str]
+        self,
+        workspace: Workspace,
+        platform: PlatformPlan,
+        variant: Variant,
+        builds: Sequence[str],
+        only_first: bool,
     ) -> None:
+        self._workspace, self._only_first = workspace, only_first
+        self._toolkit = toolkits.needed(workspace, platform, variant)
         self._project, self._platform, self._variant = workspace.project, platform, variant
         self._identifiers = builds
         self._own = own.OwnSettings(workspace.project)
@@ -37,7 +45,7 @@ class Invocation:
         self._shared = {
             "hook": workspace.work / "hook",
             "ccache": workspace.work / "ccache",
-            "tools": tools.folder(platform),
+            "tools": toolkits.folder(platform),
         }
         self._folder: PurePath = workspace.work / "cibuildwheel"
         self._source: PurePath = workspace.source_copy
@@ -50,17 +58,22 @@ class Invocation:
         """Write what the run reads. Returns its command, less the folders, and its variables."""
         for path in self._shared.values():
             path.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(hook.__file__, self._shared["hook"] / "hook.py")
+        shutil.copytree(
+            resources.SHIPPED / "builder", self._shared["hook"] / "builder", dirs_exist_ok=True
+        )
+        shutil.copy(resources.BUILD_INPUTS / options.SWITCHES_SCRIPT, self._shared["hook"])
         system = self._platform.os
         command, variables = selection.command(self._platform, clean_variables())
         variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
+        if self._only_first:
+            variables["CIBW_BUILD"] = self._identifiers[0]
         variables["CIBW_TEST_SKIP"] = "*"  # verify tests the merged wheels
         if self._variant.name != next(iter(self._platform.variants)) and not self._backend:
             variables[own.variable("audit-command", system)] = ""  # levels use the same ABI
 
-        script = str(self._seen("hook") / "hook.py")
+        script = str(self._seen("hook") / "builder")
         quoted = f'"{script}"' if system == "windows" else shlex.quote(script)
-        own.append(variables, "before-build", system, f"python -I {quoted}", " && ")
+        own.append(variables, "before-build", system, f"python -IB {quoted}", " && ")
         single = [f"{k}={v}" for k, v in self._settings.items() if isinstance(v, str)]
         own.append(variables, "config-settings", system, shlex.join(single))
         self._add_environment(variables)
@@ -113,67 +126,115 @@ class Invocation:
         carriers: list[str] = []
 
         def carried(text: str) -> str:
+            if not text:
+                return ""
             carriers.append(f"WHEELSET_TEXT_{len(carriers)}")
             variables[carriers[-1]] = text
             return f"${{{carriers[-1]}}}"
 
         assignments = []
-        for name, value in self._environment().items():
+        for name, parts in self._environment().items():
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise UsageError(f"cibuildwheel cannot set a variable named {name!r}")
-            parts = (carried(text) if text else "" for text in value.split(_INHERITED))
-            joined = f"${{{name}}}".join(parts)
+            joined = f"${{{name}}}".join(map(carried, parts))
             assignments.append(f'{name}="{joined}"')
         own.append(variables, "environment", self._platform.os, " ".join(assignments))
         if self._in_container:
             own.append(variables, "environment-pass", "linux", " ".join(carriers))
 
-    def _environment(self) -> dict[str, str]:
-        """The build's variables. `_INHERITED` stands for the value that the project gave."""
-        project, platform, chosen = self._project, self._platform, self._variant.options
-        if platform.compiler == "gnu":
-            hidden = (f"-ffile-prefix-map={path}=." for path in (self._source, self._folder))
-            chosen = replace(chosen, flags=(*chosen.flags, *hidden))
-        alone = options.variables(project, chosen, platform.compiler, {})
-        added = options.variables(
-            project, chosen, platform.compiler, dict.fromkeys(alone, _INHERITED)
+    def _environment(self) -> dict[str, list[str]]:
+        """Each variable's value, as the texts between which the project's own value goes."""
+        project, platform = self._project, self._platform
+        # Only the build sees what the project sets, but its settings name those variables.
+        theirs = f"{self._own.table} {[v for k, v in os.environ.items() if k.startswith('CIBW_')]}"
+        added = options.additions(
+            project,
+            self._workspace.source,
+            platform,
+            self._variant,
+            hidden=[self._source, self._folder],
+            inputs=self._seen("hook"),
+            has_own_flags=bool(re.search(r"\b(CC|CXX|CFLAGS|CXXFLAGS)\b", theirs))
+            or (not self._in_container and "CFLAGS" in os.environ),
         )
-        result = {"PYTHONHASHSEED": "0", "GIT_CEILING_DIRECTORIES": str(self._source.parent)}
-        for name, value in added.items():
-            # What we would use without the project's value goes first, so that its value wins.
-            default = alone[name].removesuffix(value.removeprefix(_INHERITED).lstrip())
-            result[name] = default + value if value.startswith(_INHERITED) else value
-
-        found = tools.search_path(project.catalogue, platform, self._programs)
-        folders = [
-            str(self._folder / "bin"),
-            result.get("PATH", _INHERITED),
-            *(str(self._seen("tools") / path.as_posix()) for path in found),
-        ]
-        return result | {
-            "PATH": (";" if platform.os == "windows" else ":").join(folders),
+        assigned = {name: value for name, value in added.defaults.items() if name not in theirs}
+        assigned |= {
+            "GIT_CEILING_DIRECTORIES": str(self._source.parent),
             "CCACHE_DIR": str(self._seen("ccache")),
-            **cache.FRESH_SOURCE,
-            # Docker writes as root, and the user must be able to delete the cache.
-            **({"CCACHE_UMASK": "000"} if self._in_container else {}),
-            hook.REQUEST: self._request(),
         }
+        if (
+            self._in_container
+        ):  # Docker writes as root, and the user must be able to delete the cache
+            assigned["CCACHE_UMASK"] = "000"
+        first = [self._folder / "bin"]
+        if self._toolkit and self._fetched:
+            program = (
+                self._fetched
+                / "bin"
+                / f"{self._toolkit.entry.program}{'.exe' * (platform.os == 'windows')}"
+            )
+            assigned |= self._toolkit.environment(str(self._fetched), str(program))
+            first.append(program.parent)
+            if platform.os == "windows" and "CMAKE_GENERATOR" not in theirs:
+                assigned["CMAKE_GENERATOR_TOOLSET"] = f"cuda={self._fetched}"
+        assigned |= added.assigned | {container.REQUEST: self._request(added.inject)}
 
-    def _request(self) -> str:
-        entries, platform = self._project.catalogue, self._platform
-        # Only musl images install GPU tools by themselves; `tools` serves the others.
-        own_tools = self._programs if platform.musl else ()
-        packages = {"ccache": _CCACHE, **{p: tools.packages(entries, p) for p in own_tools}}
-        drivers = self._backend.system_libraries if self._backend else ()
-        request = {
-            "folder": str(self._folder),
-            "flags": entries.levels[self._variant.level].flags[platform.compiler],
-            "tools": self._programs,
+        result = {name: [value] for name, value in assigned.items()}
+        for name in added.before | added.after:
+            before, after = added.before.get(name, ""), added.after.get(name, "")
+            result[name] = _around(f"{before} ".lstrip(), result.get(name), f" {after}")
+        found = tools.search_path(project.catalogue, platform, self._programs)
+        joint = ";" if platform.os == "windows" else ":"
+        result["PATH"] = _around(
+            "".join(f"{folder}{joint}" for folder in first),
+            result.get("PATH"),
+            "".join(f"{joint}{self._seen('tools') / path.as_posix()}" for path in found),
+        )
+        return result
+
+    @property
+    def _fetched(self) -> PurePath | None:
+        """Where the build sees the toolkit that wheelset has fetched."""
+        root = self._toolkit.fetched if self._toolkit else None
+        if root is None:
+            return None
+        return self._seen("tools") / root.relative_to(self._shared["tools"]).as_posix()
+
+    def _request(self, inject: list[str]) -> str:
+        catalogue, platform = self._project.catalogue, self._platform
+        packages = {"ccache": _CCACHE}
+        if platform.musl:  # its images install GPU tools by themselves; `tools` serves the others
+            api = api_of(self._variant.backend or "")
+            packages |= {
+                (*tool.programs, *tool.files)[0]: {"apk": list(tool.packages["apk"])}
+                for tool in catalogue.tools.values()
+                if api in tool.used_by and "apk" in tool.packages
+            }
+        request: container.Request = {
+            "compilers": options.wrapper_request(
+                self._project,
+                self._workspace.source,
+                platform,
+                self._variant,
+                inject=inject,
+                folder=self._folder,
+                private=self._source.parent,
+                reads=None,
+            ),
+            "tools": list(self._programs),
+            "toolkit": self._toolkit.wanted if self._toolkit else None,
+            "fetched": str(self._fetched) if self._fetched else None,
+            "architectures": list(self._backend.requires.architectures) if self._backend else [],
             "packages": packages if self._in_container else {},
-            "excluded": (*drivers, *repair.DRIVER_DLLS) if platform.os == "windows" else drivers,
+            "excluded": repair.excluded(self._project, platform, self._variant),
             "fixed_requirements": list(filter(self._has_fixed_requirements, self._identifiers)),
         }
         return msgspec.json.encode(request).decode()
+
+
+def _around(before: str, value: list[str] | None, after: str) -> list[str]:
+    """Texts around our own value of a variable or, if we have none, around the project's."""
+    return [f"{before}{value[0]}{after}"] if value else [before, after]
 
 
 def _with(setting: str, key: str, words: Sequence[str]) -> str:

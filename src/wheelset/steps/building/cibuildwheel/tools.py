@@ -2,20 +2,18 @@
 
 import logging
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelset.planning.catalogue import Catalogue
-from wheelset.planning.plan import PlatformPlan
-from wheelset.system import conda, files, host, process
+from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.system import conda, files, process
+from wheelset.workspace import toolkits
+from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 _DONE = "fetched"
-
-
-def folder(platform: PlatformPlan) -> Path:
-    return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
 
 
 def packages(entries: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
@@ -32,13 +30,19 @@ def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[s
         if (prefix / _DONE).exists():
             suffix = ".exe" if platform.os == "windows" else ""
             found += sorted(prefix.rglob(f"bin/{program}{suffix}"))[:1]
-    return [path.parent.relative_to(folder(platform)) for path in found]
+    return [path.parent.relative_to(toolkits.folder(platform)) for path in found]
 
 
-def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> bool:
-    """Fetch those programs that PyPI or conda-forge has. Returns whether any is new."""
-    fetched = False
-    for program in () if platform.musl or platform.os == "macos" else programs:
+def fetch(
+    workspace: Workspace, platform: PlatformPlan, variant: Variant, missing: Collection[str]
+) -> bool:
+    """Fetch the toolkit and programs that PyPI or conda-forge has. Returns whether any is new."""
+    entries, fetched = workspace.project.catalogue, False
+    need = toolkits.needed(workspace, platform, variant)
+    if need and need.name in missing and need.can_be_fetched and not need.fetched:
+        need.fetch()
+        fetched = True
+    for program in () if platform.musl or platform.os == "macos" else missing:
         prefix, sources = _prefix(entries, platform, program), packages(entries, program)
         source = next((name for name in ("pip", "conda") if name in sources), None)
         if source and not (prefix / _DONE).exists():
@@ -53,7 +57,7 @@ def fetch(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -
 
 
 def _prefix(entries: Catalogue, platform: PlatformPlan, program: str) -> Path:
-    return folder(platform) / f"{program}-{files.digest(packages(entries, program))[:8]}"
+    return toolkits.folder(platform) / f"{program}-{files.digest(packages(entries, program))[:8]}"
 
 
 def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path) -> None:

@@ -26,7 +26,9 @@ def ask(api: str, library: str) -> dict[str, Any]:
     try:
         devices = list(_PROBES[api](Library(library)))
     except DriverError as error:
-        return {"error": str(error), "passing": True} if error.passing else {"error": str(error)}
+        return (
+            {"error": str(error), "transient": True} if error.transient else {"error": str(error)}
+        )
     return {"devices": [{"index": index, **device} for index, device in enumerate(devices)]}
 
 

@@ -18,7 +18,7 @@ _ERRORS = {
     803: "the driver's library and kernel module are of different versions",
     804: "the compatibility driver does not support this GPU",
 }
-_PASSING = (2, 3, 46, 802, *range(805, 811), 999)
+_TRANSIENT = (2, 3, 46, 802, *range(805, 811), 999)
 
 PREFIX = "CU_DEVICE_ATTRIBUTE_"
 LIMITS = {
@@ -48,7 +48,7 @@ _PROHIBITED = 2
 
 
 def devices(cuda: Library) -> Iterator[dict[str, Any]]:
-    cuda.errors, cuda.passing = _ERRORS, _PASSING
+    cuda.errors, cuda.transient = _ERRORS, _TRANSIENT
     version, count = Buffer(), Buffer()
     cuda.require("cuInit", 0)
     cuda.require("cuDriverGetVersion", version)

@@ -15,9 +15,9 @@ MAX_ITEMS = 4096
 
 
 class DriverError(Exception):
-    def __init__(self, message: str, passing: bool = False) -> None:
+    def __init__(self, message: str, transient: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing
+        self.transient = transient
 
 
 class Buffer:
@@ -62,7 +62,7 @@ class Library:
         self._name = name
         self.errors: Mapping[int, str] = {}
         """The meaning of each status that users meet."""
-        self.passing: tuple[int, ...] = ()
+        self.transient: tuple[int, ...] = ()
         """The statuses of faults that may go away by themselves."""
 
     def has(self, function: str) -> bool:
@@ -83,4 +83,4 @@ class Library:
         status = self.call(function, *arguments)
         if status:
             meaning = self.errors.get(status, "the driver failed")
-            raise DriverError(f"{meaning} ({function} returned {status})", status in self.passing)
+            raise DriverError(f"{meaning} ({function} returned {status})", status in self.transient)

@@ -34,7 +34,7 @@ _SUBGROUPS = {
 
 
 def devices(cl: Library) -> Iterator[dict[str, Any]]:
-    cl.errors, cl.passing = _ERRORS, (-5, -6)
+    cl.errors, cl.transient = _ERRORS, (-5, -6)
     count = Buffer()
     cl.require("clGetPlatformIDs", 0, 0, count)
     platforms = Buffer(8 * count.count() + 8)

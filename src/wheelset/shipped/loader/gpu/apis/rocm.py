@@ -30,7 +30,7 @@ _MEMORY, _ARCHITECTURE, _INTEGRATED = (256, 288), (396, 1160), (652, 396)
 
 
 def devices(hip: Library) -> Iterator[dict[str, Any]]:
-    hip.errors, hip.passing = _ERRORS, (2, 3, 999)
+    hip.errors, hip.transient = _ERRORS, (2, 3, 999)
     version, count = Buffer(), Buffer()
     hip.require("hipGetDeviceCount", count)
     hip.require("hipRuntimeGetVersion", version)

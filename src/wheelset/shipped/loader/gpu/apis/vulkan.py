@@ -19,6 +19,7 @@ _HEADER = 16  # sType and pNext
 _COMPUTE_QUEUE, _COMPUTE_STAGE, _DEVICE_LOCAL = 0x2, 0x20, 0x1
 
 # Layouts and offsets in VkPhysicalDeviceProperties.
+_VULKAN_1_1 = 1 << 22 | 1 << 12
 LIMITS = {
     "maxUniformBufferRange": ("I", 320),
     "maxStorageBufferRange": ("I", 324),
@@ -49,7 +50,7 @@ _PROPERTIES = (
 
 
 def devices(vk: Library) -> Iterator[dict[str, Any]]:
-    vk.errors, vk.passing = _ERRORS, (-1, -2, -4)
+    vk.errors, vk.transient = _ERRORS, (-1, -2, -4)
     version, instance = Buffer().put("I", 1 << 22), Buffer()
     if vk.has("vkEnumerateInstanceVersion"):
         vk.require("vkEnumerateInstanceVersion", version)
@@ -57,7 +58,7 @@ def devices(vk: Library) -> Iterator[dict[str, Any]]:
     vk.require("vkCreateInstance", Buffer(64).put("I20xQ", 1, application.address), 0, instance)
     handles, count = _enumerate(vk, "vkEnumeratePhysicalDevices", 8, instance.number("Q"))
     for handle in handles.numbers(f"{count}Q"):
-        yield _device(vk, handle, chains=version.number() >> 12 > 1 << 10)
+        yield _device(vk, handle, chains=version.number() >= _VULKAN_1_1)
 
 
 def _enumerate(vk: Library, function: str, size: int, *arguments: int) -> tuple[Buffer, int]:

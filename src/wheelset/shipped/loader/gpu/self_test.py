@@ -1,4 +1,4 @@
-"""Proving a backend on this machine: the project's check on it and on the CPU, side by side."""
+"""Testing a backend on this machine: the project's check on it and on the CPU, side by side."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def prove(
+def run(
     manifest: Mapping[str, Any], sites: Iterable[str], variable: str, backend: str, limit: float
 ) -> dict[str, Any]:
-    """The verdict: empty, or an `error` that may be `passing`.
+    """The verdict: empty, or an `error` that may be `transient`.
 
     `variable` tells the loader in each child which backend to take on trust.
     """

@@ -1,0 +1,36 @@
+"""What wheelset must know about each PEP 517 build backend. One that is not listed works too."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class BuildBackend:
+    defines: Literal["cmake", "meson"] = "cmake"
+    """Whether `defines` go into CMAKE_ARGS or into Meson's `setup-args`."""
+    build_directory: str | None = None
+    """The setting that replaces its random build directory, which would defeat ccache."""
+    adds_cflags: bool = False
+    """Whether CFLAGS is added to its own flags. setuptools and make use it in place of theirs."""
+    archives_commit: bool = False
+    """Whether its sdist is the last commit, and not the files as they are."""
+    crosses_systems: bool = True
+    """Whether it can build for another operating system than that of the Python that runs it."""
+
+
+_BACKENDS = {
+    "scikit_build_core": BuildBackend(build_directory="build-dir", adds_cflags=True),
+    "mesonpy": BuildBackend(
+        defines="meson",
+        build_directory="build-dir",
+        adds_cflags=True,
+        archives_commit=True,
+        crosses_systems=False,
+    ),
+    "setuptools": BuildBackend(crosses_systems=False),
+}
+
+
+def of(build_backend: str) -> BuildBackend:
+    """The entry for a value of `build-system.build-backend`."""
+    return _BACKENDS.get(build_backend.partition(".")[0], BuildBackend())

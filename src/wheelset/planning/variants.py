@@ -1,0 +1,92 @@
+"""The build options of one variant: the preset's, the catalogue's and the project's, in layers."""
+
+import msgspec
+
+from wheelset.planning import build_backends
+from wheelset.planning.catalogue.cpu import Compiler
+from wheelset.planning.catalogue.presets import Defines, PresetPlatform
+from wheelset.planning.config import BackendOptions, BuildOptions
+from wheelset.planning.gpu_wheels import BackendPlan
+from wheelset.planning.project import Project
+from wheelset.shipped.loader.gpu.rules import api_of
+
+NO_CONTRACTION = "-ffp-contract=off"
+
+
+class Variant(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One build of the project: a CPU level, with or without a GPU backend."""
+
+    name: str
+    level: str
+    backend: str | None
+    options: BuildOptions
+    only_if_static: bool = False
+    """Built only if the backend's library turns out to hold the CPU code too."""
+
+
+def make(
+    project: Project,
+    platform: str,
+    compiler: Compiler,
+    level: str,
+    wheel: str | None = None,
+    backend: BackendPlan | None = None,
+) -> Variant:
+    config, catalogue = project.config, project.catalogue
+    here = project.preset.platforms.get(platform, PresetPlatform())
+    layers = [_from_preset(project, compiler, level, backend), BuildOptions(defines=here.defines)]
+    if backend:
+        layers.append(_from_catalogue(project, backend))
+    layers += [config, config.variants.get(level, BuildOptions())]
+    if backend:
+        layers.append(config.backends.get(backend.group, BackendOptions()))
+    options = BuildOptions(
+        flags=tuple(flag for layer in layers for flag in layer.flags),
+        defines={k: v for layer in layers for k, v in layer.defines.items()},
+        environment={k: v for layer in layers for k, v in layer.environment.items()},
+        config_settings={k: v for layer in layers for k, v in layer.config_settings.items()},
+    )
+    is_baseline = level == catalogue.baseline(catalogue.levels[level].arch)
+    name = level if wheel is None else wheel if is_baseline else f"{wheel}-{level}"
+    return Variant(name, level, wheel, options)
+
+
+def _from_preset(
+    project: Project, compiler: Compiler, level: str, backend: BackendPlan | None
+) -> BuildOptions:
+    catalogue, preset = project.catalogue, project.preset
+    entry = catalogue.levels[level]
+    present = {*catalogue.level_features(level)}
+    if backend:
+        present |= {backend.group, api_of(backend.group)}
+    defines: Defines = preset.defines | {k: v in present for k, v in preset.switches.items()}
+    for flag in entry.flags_for(compiler) or ():
+        if flag.startswith("-march=") and entry.arch in preset.march:
+            defines[preset.march[entry.arch]] = flag.removeprefix("-march=")
+    # The baseline's flags are spelt out too: some compilers default to a higher level.
+    flagged = level if preset.level_flags else catalogue.baseline(entry.arch)
+    flags = catalogue.levels[flagged].flags_for(compiler) or ()
+    # GCC and Clang fuse a * b + c wherever there is FMA, which rounds once in place of twice. Arm's
+    # baseline has FMA, so all its levels agree. MSVC fuses only on request.
+    if "fma" in present and compiler != "msvc" and not project.config.fp_contract:
+        flags = (*flags, NO_CONTRACTION)
+    return BuildOptions(flags=flags, defines=defines)
+
+
+def _from_catalogue(project: Project, backend: BackendPlan) -> BuildOptions:
+    entry = project.catalogue.backends[backend.group]
+    architectures = ";".join(map(_cmake_name, backend.requires.architectures))
+
+    def filled(table: dict[str, str]) -> dict[str, str]:
+        return {k: v.replace("{cmake_architectures}", architectures) for k, v in table.items()}
+
+    # Meson refuses options that it does not know.
+    is_cmake = build_backends.of(project.build_backend).defines == "cmake"
+    defines: Defines = {**filled(entry.defines)} if is_cmake else {}
+    return BuildOptions(environment=filled(entry.environment), defines=defines)
+
+
+def _cmake_name(architecture: str) -> str:
+    """`sm_80` as `80-real` and `compute_80` as `80-virtual`; gfx names stay as they are."""
+    kind, _, number = architecture.partition("_")
+    return {"sm": f"{number}-real", "compute": f"{number}-virtual"}.get(kind, architecture)

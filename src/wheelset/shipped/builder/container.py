@@ -1,0 +1,120 @@
+"""What cibuildwheel runs before each build, with the Python and in the container of that build.
+
+It reads its request from an environment variable, and reports on one marked line.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+from . import prepare, toolkits
+
+REQUEST = "WHEELSET_REQUEST"
+MARK = "wheelset found: "
+
+_INSTALLERS = {
+    "dnf": ["dnf", "install", "--assumeyes"],
+    "yum": ["yum", "install", "--assumeyes"],
+    "apk": ["apk", "add"],
+}
+
+
+class Request(TypedDict):
+    compilers: prepare.Request
+    tools: list[str]
+    toolkit: toolkits.Wanted | None
+    fetched: str | None
+    """Where wheelset's own copy of the toolkit is, if it has one."""
+    architectures: list[str]
+    packages: dict[str, dict[str, list[str]]]
+    """For programs and files that may be missing, what each package manager calls them."""
+    excluded: list[str]
+    fixed_requirements: list[str]
+
+
+class Finding(TypedDict):
+    versions: dict[str, str]
+    missing: dict[str, str]
+    """Each tool or toolkit that the build lacks, with the detail."""
+    unsupported: str | None
+
+
+def main() -> int:
+    request: Request = json.loads(os.environ[REQUEST])
+    folder = Path(request["compilers"]["folder"])
+    # The same paths for every build let them share compiled code, but no build may see another's.
+    for name in ("objects", "requirements"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    _install(request["packages"], folder / "tried")
+    if os.environ["CIBUILDWHEEL_BUILD_IDENTIFIER"] in request["fixed_requirements"]:
+        _upgrade_frontend()
+
+    error = prepare.compilers(request["compilers"], os.environ)
+    compiler = shlex.split(os.environ.get("CC") or "cc") if sys.platform != "win32" else []
+    programs = {"CC": compiler, **{tool: [tool] for tool in request["tools"]}}
+    finding: Finding = {
+        "versions": {role: prepare.version(c, os.environ) for role, c in programs.items() if c},
+        "missing": _missing(request),
+        "unsupported": error,
+    }
+    print(MARK + json.dumps(finding), flush=True)
+    _wrap_repair(folder / "bin", request["excluded"])
+    return 1 if finding["missing"] or error else 0
+
+
+def _missing(request: Request) -> dict[str, str]:
+    missing = {tool: "it is not on PATH" for tool in request["tools"] if not shutil.which(tool)}
+    if wanted := request["toolkit"]:
+        try:
+            first = Path(request["fetched"]) if request["fetched"] else None
+            program = toolkits.find(wanted, os.environ, first).program
+        except LookupError as error:
+            missing.pop(wanted["program"] or "", None)
+            return {**missing, wanted["name"]: str(error)}
+        if program and (
+            unknown := prepare.unknown_architectures(
+                str(program), request["architectures"], os.environ
+            )
+        ):
+            missing[wanted["name"]] = f"its {program.name} cannot build {', '.join(unknown)}"
+    return missing
+
+
+def _install(packages: dict[str, dict[str, list[str]]], tried: Path) -> None:
+    """Try the image's package manager, once, for each program or file that is missing."""
+    manager = next(filter(shutil.which, _INSTALLERS), None)
+    if manager and not tried.exists():
+        tried.touch()
+        for needed, names in packages.items():
+            if manager in names and not (shutil.which(needed) or os.path.isfile(needed)):
+                subprocess.run([*_INSTALLERS[manager], *names[manager]])
+
+
+def _upgrade_frontend() -> None:
+    usage = prepare.ask([sys.executable, "-I", "-m", "build", "--help"], os.environ)[1]
+    if not any("--env-dir" in line for line in usage):
+        pip = [sys.executable, "-m", "pip"] if shutil.which("pip") else ["uv", "pip"]
+        subprocess.run([*pip, "install", "--upgrade", "build"], check=True)
+
+
+def _wrap_repair(folder: Path, excluded: list[str]) -> None:
+    """Add our arguments to the project's repair command, whatever else that does."""
+    from . import rpaths
+
+    if sys.platform == "win32":
+        more = subprocess.list2cmdline(rpaths.delvewheel_arguments(excluded))
+        line = f"@python -m delvewheel %* {more}\r\n"
+        (folder / "delvewheel.cmd").write_bytes(line.encode())
+    elif auditwheel := shutil.which("auditwheel"):
+        command = shlex.join(
+            [sys.executable, "-I", rpaths.__file__, json.dumps(excluded), auditwheel]
+        )
+        prepare.script(folder / "auditwheel", f'exec {command} "$@"')

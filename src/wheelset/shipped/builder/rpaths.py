@@ -1,0 +1,196 @@
+"""Making a built wheel's RPATHs lead to its own files, and to none of the build machine.
+
+A project that copies binaries out of its build tree leaves them looking for each other there, and
+auditwheel would bundle a second copy of each. One that preloads its libraries gives them no path to
+each other, and auditwheel would stop. pyenv, conda and CMake add folders of their own.
+
+As a script it stands in front of auditwheel: `rpaths.py EXCLUDED AUDITWHEEL ARGUMENT...`.
+"""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import json
+import os
+import posixpath
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+_ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
+
+
+class _Elf(NamedTuple):
+    soname: str
+    needed: list[str]
+    rpath: list[str]
+
+
+def auditwheel_arguments(excluded: Sequence[str]) -> list[str]:
+    # Higher levels are what we are here for.
+    return ["--disable-isa-ext-check", *(f"--exclude={pattern}" for pattern in excluded)]
+
+
+def delvewheel_arguments(excluded: Sequence[str]) -> list[str]:
+    # The wheel's own DLLs stay as they are, so that only those that differ make up a variant.
+    dlls = os.pathsep.join(each for each in excluded if ".so" not in each)
+    return ["--ignore-existing", "--analyze-existing", *(["--exclude", dlls] if dlls else [])]
+
+
+def fix(wheel: Path, patchelf: str) -> list[str]:
+    """Edit a wheel in place. Returns the absolute folders that were taken out of its RPATHs.
+
+    auditwheel may still have to bundle libraries from those.
+    """
+    with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch:
+        with zipfile.ZipFile(wheel) as archive:
+            paths = {
+                member.filename: Path(archive.extract(member, scratch))
+                for member in archive.infolist()
+                if _is_wanted(archive, member)
+            }
+        changed = {n: p for n, p in paths.items() if n.endswith(".pc") and _fix_pkg_config(n, p)}
+        found = {n: elf for n, path in paths.items() if (elf := _read(path, patchelf))}
+        installed = {_installed(name): elf for name, elf in found.items()}
+        removed: list[str] = []
+        for name, elf in found.items():
+            rpath = _rpath(_installed(name), installed)
+            if rpath != elf.rpath:
+                _set_rpath(paths[name], rpath, patchelf)
+                changed[name] = paths[name]
+                removed += [entry for entry in elf.rpath if entry not in rpath]
+        if changed:
+            _replace(wheel, changed, Path(scratch, wheel.name))
+    return list(dict.fromkeys(removed))
+
+
+def _is_wanted(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    with archive.open(member) as file:
+        return member.filename.endswith(".pc") or file.read(4) == b"\x7fELF"
+
+
+def _installed(member: str) -> str:
+    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
+
+
+def _read(path: Path, patchelf: str) -> _Elf | None:
+    answers = []
+    for question in ("needed", "soname", "rpath"):
+        command = [patchelf, f"--print-{question}", str(path)]
+        result = subprocess.run(command, capture_output=True, errors="surrogateescape")
+        if result.returncode and question == "needed":  # not dynamically linked
+            return None
+        answers.append(result.stdout.strip("\n"))
+    return _Elf(answers[1], answers[0].splitlines(), [e for e in answers[2].split(":") if e])
+
+
+def _rpath(name: str, found: Mapping[str, _Elf]) -> list[str]:
+    elf, home = found[name], posixpath.dirname(name)
+    rpath = [entry for entry in elf.rpath if _ORIGIN.match(entry)]
+    if name.partition("/")[0].endswith(".data"):  # where that lands, only the installer knows
+        return rpath
+    for needed in elf.needed:
+        reached = [posixpath.normpath(_ORIGIN.sub(lambda _: f"./{home}", e)) for e in rpath]
+        folders = [
+            posixpath.dirname(other) or "."
+            for other in found
+            if posixpath.basename(other) == needed and not other.partition("/")[0].endswith(".data")
+        ]
+        if folders and not {*folders} & {*reached}:
+            nearest = min(folders, key=lambda folder: _relative(folder, name).count(".."))
+            rpath.append(f"$ORIGIN/{_relative(nearest, name)}".removesuffix("/."))
+    return rpath
+
+
+def _set_rpath(path: Path, rpath: list[str], patchelf: str) -> None:
+    # Dependencies inherit DT_RPATH and not DT_RUNPATH, so the kind must stay.
+    kind = ["--force-rpath"] if _has_dt_rpath(path) else []
+    # Setting a path wipes the old text from the file; removing it would not.
+    value = ":".join(rpath) or "$ORIGIN"
+    subprocess.run([patchelf, *kind, "--set-rpath", value, str(path)], check=True)
+
+
+def _has_dt_rpath(path: Path) -> bool:
+    """Whether a 64-bit little-endian file has DT_RPATH alone. patchelf does not say."""
+
+    def number(at: int, size: int) -> int:
+        file.seek(at)
+        return int.from_bytes(file.read(size), "little")
+
+    with path.open("rb") as file:
+        if number(4, 2) != 0x0102:
+            return False
+        headers = [number(32, 8) + 56 * index for index in range(number(56, 2))]
+        dynamic = next(at for at in headers if number(at, 4) == 2)
+        start, size = number(dynamic + 8, 8), number(dynamic + 32, 8)
+        tags = {number(at, 8) for at in range(start, start + size, 16)}
+    return 15 in tags and 29 not in tags
+
+
+def _fix_pkg_config(name: str, path: Path) -> bool:
+    """These name the random folder that scikit-build-core staged the wheel in."""
+    staging = re.escape(os.fsencode(tempfile.gettempdir())) + rb"/[^/\n]+/wheel/platlib"
+    text, count = re.subn(
+        staging, f"${{pcfiledir}}/{_relative('.', name)}".encode(), path.read_bytes()
+    )
+    path.write_bytes(text)
+    return bool(count)
+
+
+def _relative(folder: str, name: str) -> str:
+    """The way from a file of the wheel to one of its folders."""
+    return posixpath.relpath(f"/{folder}", posixpath.dirname(f"/{name}"))
+
+
+def _replace(wheel: Path, changed: Mapping[str, Path], partial: Path) -> None:
+    """Write the wheel again, uncompressed, since auditwheel unpacks it at once."""
+    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(partial, "w") as new:
+        for member in old.infolist():
+            name = member.filename
+            if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
+                data = _record(old.read(member), changed)
+            else:
+                data = changed[name].read_bytes() if name in changed else old.read(member)
+            copy = zipfile.ZipInfo(name, member.date_time)
+            copy.external_attr = member.external_attr
+            new.writestr(copy, data)
+    partial.replace(wheel)
+
+
+def _record(record: bytes, changed: Mapping[str, Path]) -> bytes:
+    text = io.StringIO()
+    for row in csv.reader(record.decode().splitlines()):
+        if row and row[0] in changed:
+            data = changed[row[0]].read_bytes()
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+            row[1:] = [f"sha256={digest.decode()}", str(len(data))]
+        csv.writer(text, lineterminator="\n").writerow(row)
+    return text.getvalue().encode()
+
+
+def library_path(folders: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which auditwheel still finds what the removed RPATHs led to."""
+    name = "AUDITWHEEL_LD_LIBRARY_PATH"
+    return {**environment, name: ":".join(filter(None, [*folders, environment.get(name)]))}
+
+
+def _main(excluded: str, auditwheel: str, *arguments: str) -> int:
+    folders: list[str] = []
+    if "repair" in arguments:
+        for wheel in (Path(word) for word in arguments if word.endswith(".whl")):
+            folders += fix(wheel, shutil.which("patchelf") or "patchelf")
+        arguments = (*arguments, *auditwheel_arguments(json.loads(excluded)))
+    return subprocess.call([auditwheel, *arguments], env=library_path(folders, os.environ))
+
+
+if __name__ == "__main__":
+    sys.exit(_main(*sys.argv[1:]))

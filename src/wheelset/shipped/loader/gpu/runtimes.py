@@ -1,0 +1,53 @@
+"""Finding the vendor's libraries that a backend links to, such as cuBLAS.
+
+The vendor's wheels come first, as they do for torch and cupy, so that all share one copy.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..overlay import DEFAULT_MODE
+from . import drivers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..types import Backend
+
+_FOLDERS = ("bin/x86_64", "bin/x64", "bin") if sys.platform == "win32" else ("lib", "lib64")
+
+
+def locate(backend: Backend, name: str, site: str) -> str | None:
+    """What to open for a library: its path, or its name if the system finds it by that."""
+    folder = backend["runtimes"][name]["folder"]
+    sites = [entry for entry in (site, *sys.path) if isinstance(entry, str)]
+    if folder and (path := _first([os.path.join(each, folder) for each in sites], name)):
+        return path
+    if drivers.Search().locate(name):
+        return name
+    roots = [os.environ.get(root[1:], "") if root[:1] == "$" else root for root in backend["roots"]]
+    return _first([root for root in roots if root], name)
+
+
+def missing(backend: Backend, site: str) -> str | None:
+    """Why the backend cannot be loaded, with the remedy."""
+    names = [name for name in backend["runtimes"] if not locate(backend, name, site)]
+    if not names:
+        return None
+    wheels = dict.fromkeys(backend["runtimes"][name]["requirement"] for name in names)
+    listed = " ".join(f'"{each.partition(";")[0]}"' for each in wheels if each)
+    remedy = f"run: pip install {listed}" if listed else "install the vendor's toolkit"
+    return f"it needs {', '.join(names)}, which was not found; {remedy}"
+
+
+def load(backend: Backend, name: str, site: str) -> None:
+    from ..native import is_loaded, open_library
+
+    if not is_loaded(name) and (path := locate(backend, name, site)) and path != name:
+        open_library(path, DEFAULT_MODE)
+
+
+def _first(roots: list[str], name: str) -> str | None:
+    paths = (os.path.join(root, folder, name) for root in roots for folder in _FOLDERS)
+    return next((os.path.abspath(path) for path in paths if os.access(path, os.F_OK)), None)

@@ -1,0 +1,54 @@
+"""The manifest as the loader reads it. A test keeps these equal to formats/manifest.py."""
+
+from typing import Any, TypedDict
+
+class Layer(TypedDict):
+    files: dict[str, str]
+    modules: dict[str, str]
+    needs: dict[str, list[str]]
+    links: dict[str, str]
+    stubs: dict[str, dict[str, str]]
+    names: dict[str, str]
+    runtimes: dict[str, list[str]]
+    musl: bool
+
+class Variant(TypedDict):
+    name: str
+    level: str
+    layer: Layer
+
+class Runtime(TypedDict):
+    requirement: str | None
+    folder: str | None
+
+class Backend(TypedDict):
+    name: str
+    distribution: str
+    folder: str
+    stamp: str
+    install: str
+    requires: dict[str, Any]
+    variants: list[Variant]
+    group: str
+    mixes: bool
+    runtimes: dict[str, Runtime]
+    roots: list[str]
+
+class Manifest(TypedDict):
+    format: int
+    name: str
+    version: str
+    build: str
+    package: str
+    folder: str
+    arch: str
+    features: dict[str, dict[str, Any]]
+    levels: dict[str, list[str]]
+    aliases: dict[str, str]
+    common: Layer
+    variants: list[Variant]
+    backends: list[Backend]
+    offered: list[str]
+    openers: list[str]
+    check: str | None
+    tolerance: dict[str, float]

@@ -1,0 +1,47 @@
+"""Proving that the sdist builds, as pip would build it where no wheel fits."""
+
+import tarfile
+from pathlib import Path
+
+from wheelset.formats.results.build import Rebuilt, Sdist
+from wheelset.planning import plan
+from wheelset.planning.plan import PlatformPlan, Step
+from wheelset.steps.building.step import BUILDERS, variant_inputs
+from wheelset.system import host
+from wheelset.system.errors import BuildError
+from wheelset.workspace.state import Workspace
+
+
+def inputs(workspace: Workspace, step: Step) -> object:
+    platform = _platform(workspace)
+    return variant_inputs(workspace, platform, next(iter(platform.variants.values())))
+
+
+def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
+    name, scratch = workspace.result(step.needs[0], Sdist).filename, workspace.scratch(step.name)
+    with tarfile.open(workspace.folder(step.needs[0]) / name) as archive:
+        archive.extractall(scratch / "sdist", filter="tar")
+    (unpacked,) = (scratch / "sdist").iterdir()
+    platform = _platform(workspace)
+    baseline = next(iter(platform.variants.values()))
+    (scratch / "wheel").mkdir()
+    try:
+        BUILDERS[platform.builder].build(
+            workspace, platform, baseline, step.name, scratch / "wheel", unpacked
+        )
+    except BuildError as error:
+        if workspace.project.source_root != workspace.project.root:
+            return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")
+        raise BuildError(
+            f"the sdist {name} does not build, although the project's folder does. Add what it "
+            f"lacks to it (with setuptools, in MANIFEST.in), or set `sdist = false`.\n{error}"
+        ) from None
+    return Rebuilt()
+
+
+def _platform(workspace: Workspace) -> PlatformPlan:
+    """This machine's or, if that is not planned, one that it can build."""
+    planned, here = workspace.plan.platforms, host.platform()
+    possible = (p for p in planned.values() if p.cross or p.os == "linux")
+    found = planned.get(here) or next(possible, None)
+    return found or plan.make(workspace.project, here, [here], "host").platforms[here]

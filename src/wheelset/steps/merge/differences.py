@@ -1,0 +1,168 @@
+"""How a variant's build differs from another, and whether one wheel can stand for both. Pure."""
+
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from wheelset.steps.merge.builds import Build, is_importable
+
+# Only builds against the package read these, and what they build must run on every CPU.
+FOR_BUILDS = (
+    "*.a",
+    "*.lib",
+    "*.exp",
+    "*.pdb",
+    "*.pc",
+    "*.cmake",
+    "*.la",
+    "*.o",
+    "*.pyc",
+    "*.dSYM/*",
+)
+_VENDORED = ("*.libs/*", "*.dylibs/*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """What the project and its preset have said about the files."""
+
+    use_baseline: Sequence[str] = ()
+    linked_only: Sequence[str] = ()
+    cpu_library: str | None = None
+    links_as_stubs: bool = False
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, g) or fnmatchcase(posixpath.basename(name), g) for g in globs)
+
+
+def changed(build: Build, reference: Build, rules: Rules) -> list[str]:
+    """The files of `build` that `reference` lacks or has with other contents."""
+    excused = [*FOR_BUILDS, *(() if build.variant.backend else rules.use_baseline)]
+    return [
+        name
+        for name, digest in sorted(build.hashes.items())
+        if reference.hashes.get(name) != digest
+        and not name.startswith(f"{build.dist_info}/")
+        and not matches(name, excused)
+    ]
+
+
+def servable(build: Build, names: Iterable[str], hooked: Collection[str]) -> list[str]:
+    """Those that the loader can put in the baseline's place. A backend has an API for the rest."""
+    return [
+        name
+        for name in names
+        if is_importable(name)
+        and name not in hooked
+        and name not in build.programs
+        and (build.variant.backend or name in build.binaries or build.module_name(name))
+    ]
+
+
+def problems(
+    build: Build, reference: Build, rules: Rules, hooked: Collection[str]
+) -> Iterator[str]:
+    """Each way in which the merged wheel would not behave as `build`, with the remedy."""
+    names = changed(build, reference, rules)
+    served = servable(build, names, hooked)
+    unserved = sorted({*names} - {*served} - build.programs)
+    if not build.variant.backend:
+        gone = reference.hashes.keys() - build.hashes.keys()
+        excused = [*FOR_BUILDS, *_VENDORED, f"{build.dist_info}/*", *rules.use_baseline]
+        unserved += sorted(name for name in gone if not matches(name, excused))
+    if unserved and not build.variant.backend:
+        yield (
+            f"these files differ between the {reference.variant.name} and {build.variant.name} "
+            f"builds, and a wheel can hold only one copy of each: {_listed(unserved)}. Make them "
+            "the same at every level, or read the values from the compiled code. If the "
+            f"baseline's copies are right for every level, set `use-baseline = {_toml(unserved)}`"
+        )
+    elif entries := [name for name in unserved if name in hooked]:
+        yield (
+            f"{_listed(entries)} differs in the {build.variant.name} build, but it runs before a "
+            "backend is chosen; move what differs into a module of its own"
+        )
+    for opener, libraries in _opened_by_c(build, served, rules).items():
+        yield (
+            f"{opener} can open libraries by itself, and would get the baseline's "
+            f"{_listed(libraries)} beside the code of {build.variant.name}. Link to it, or open it "
+            f"with ctypes or cffi. If no C code opens it, set `linked-only = {_toml(libraries)}`. "
+            f"To run the baseline's copy at every level, set `use-baseline = {_toml(libraries)}`"
+        )
+
+
+def _opened_by_c(build: Build, served: Collection[str], rules: Rules) -> dict[str, list[str]]:
+    """The changed libraries that each binary may pass to `dlopen`, which no loader can redirect."""
+    libraries = [
+        name
+        for name in served
+        if name in build.binaries
+        and not build.module_name(name)
+        and not matches(name, [*rules.linked_only, *_VENDORED])
+    ]
+    found = {}
+    for opener in build.binaries if libraries else ():
+        habits = build.habits.get(opener)
+        if not (habits and habits.opens_libraries) or matches(opener, _VENDORED):
+            continue
+        if build.variant.backend and opener in served:
+            continue  # it lies beside the backend's own libraries
+        own = build.symlinks.get(opener, opener)
+        # One that names no library is handed its paths, and so can open any.
+        reached = [
+            name
+            for name in libraries
+            if build.symlinks.get(name, name) != own
+            and (posixpath.basename(name) in habits.named or not habits.named)
+        ]
+        if reached:
+            found[opener] = reached
+    return found
+
+
+def same_code(build: Build, other: Build, rules: Rules, hooked: Collection[str]) -> bool:
+    return not servable(build, changed(build, other, rules), hooked)
+
+
+def reachable(builds: Iterable[Build], names: Iterable[str], *, upwards: bool) -> set[str]:
+    """`names`, and every binary that links to one of them, or that they link to."""
+    edges: dict[str, set[str]] = {}
+    for build in builds:
+        for name in build.links:
+            for library in build.needs(name):
+                start, end = (library, name) if upwards else (name, library)
+                edges.setdefault(start, set()).add(end)
+    found = set(names)
+    pending = list(found)
+    while pending:
+        new = edges.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found
+
+
+def mixes(
+    builds: Sequence[Build], backend: Collection[str], per_level: Collection[str], rules: Rules
+) -> bool:
+    """Whether a backend's files may be used beside those of a higher level.
+
+    Code that was compiled for two levels can disagree on the layout of a structure. That cannot
+    matter if neither links to the other and the backend has nothing that depends on the level.
+    """
+    known_safe = [rules.cpu_library] if rules.cpu_library else []
+    remaining = {
+        name for name in per_level if name not in backend and not matches(name, known_safe)
+    }
+    related = reachable(builds, backend, upwards=True) | reachable(builds, backend, upwards=False)
+    return not remaining or (remaining.isdisjoint(related) and set(per_level).isdisjoint(backend))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 10:,} more" if names[10:] else ""
+    return ", ".join(names[:10]) + more
+
+
+def _toml(names: Sequence[str]) -> str:
+    return "[{}]".format(", ".join(f'"{name}"' for name in names[:10]))

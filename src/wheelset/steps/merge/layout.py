@@ -1,0 +1,289 @@
+"""Where each variant's files go, and what the loader must know to use them. Pure."""
+
+import hashlib
+import posixpath
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from wheelset.formats import stubs
+from wheelset.formats.manifest import Layer
+from wheelset.formats.names import Distribution
+from wheelset.planning.catalogue import Catalogue
+from wheelset.steps.merge import differences, link_order
+from wheelset.steps.merge.builds import Build, is_importable
+from wheelset.steps.merge.differences import Rules
+from wheelset.steps.merge.hooks import Entry
+from wheelset.system.errors import BuildError
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A build's file, to be stored under another path."""
+
+    build: Build
+    original: str
+    link_name: str | None = None
+
+
+@dataclass
+class Layout:
+    common: Layer = field(default_factory=Layer)
+    layers: dict[str, Layer] = field(default_factory=dict)
+    """For each variant that ships, in the order of the builds."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    members: dict[str | None, dict[str, Copy | bytes]] = field(default_factory=dict)
+    """What is added to the core, and what each backend's wheel holds."""
+    stand_ins: list[Entry] = field(default_factory=list)
+    mixes: dict[str, bool] = field(default_factory=dict)
+    has_libraries: bool = False
+    """Whether a variant has a library that could be opened by its path."""
+
+
+def decide(
+    builds: Sequence[Build],
+    entries: Sequence[Entry],
+    main: Entry,
+    core: Distribution,
+    catalogue: Catalogue,
+    rules: Rules,
+) -> Layout:
+    """The first build is the baseline; each other comes after the levels that it includes."""
+    planner = _Planner(builds, core, catalogue, rules, {e.file for e in entries if e.is_source})
+    for build in builds:
+        planner.add(build)
+    planner.finish(entries, main)
+    return planner.layout
+
+
+def beside(original: str, tag: str) -> str:
+    """A name in the same folder that no import, and no glob for the original's kind, matches."""
+    folder, name = posixpath.split(original)
+    return posixpath.join(folder, f".{name}.{tag}")
+
+
+class _Planner:
+    def __init__(
+        self,
+        builds: Sequence[Build],
+        core: Distribution,
+        catalogue: Catalogue,
+        rules: Rules,
+        hooked: Collection[str],
+    ) -> None:
+        self._builds = {build.variant.name: build for build in builds}
+        self._baseline, self._core, self._catalogue = builds[0], core, catalogue
+        self._rules, self._hooked = rules, hooked
+        self._link_names = {k: v for build in builds for k, v in build.link_names.items()}
+        self._stored: dict[tuple[str | None, str, str], list[tuple[str, str]]] = {}
+        self.layout = Layout(members={None: {}})
+
+    def add(self, build: Build) -> None:
+        variant, rules = build.variant, self._rules
+        # A GPU build is compared with the CPU build of its own level, so that what the GPU does
+        # not touch still comes from the best CPU variant.
+        reference = self._builds[variant.level] if variant.backend else self._baseline
+        changed = differences.changed(build, reference, rules)
+        names = differences.servable(build, changed, self._hooked)
+        if found := list(differences.problems(build, reference, rules, self._hooked)):
+            raise BuildError("\n".join(found))
+        if variant.backend and not names:
+            raise BuildError(
+                f"the {variant.name} build equals the {variant.level} build. Turn the backend on "
+                f"with a `preset`, or with `defines` in [tool.wheelset.backends.{variant.backend}]."
+            )
+        lower = [
+            each
+            for each in self._shipped(variant.backend)
+            if self._catalogue.includes(variant.level, each.variant.level)
+        ]
+        for other in lower:
+            if differences.same_code(build, other, rules, self._hooked):
+                programs = build.programs.intersection(differences.changed(build, other, rules))
+                self.layout.left_out[variant.name] = (
+                    f"only programs differ from {other.variant.name}'s, such as {min(programs)}"
+                    if programs
+                    else f"its code is the same as {other.variant.name}'s"
+                )
+                return
+        self.layout.layers[variant.name] = self._layer(
+            build, names, [b.variant.name for b in lower]
+        )
+
+    def _shipped(self, backend: str | None) -> list[Build]:
+        builds = (self._builds[name] for name in self.layout.layers)
+        return [build for build in builds if build.variant.backend == backend]
+
+    def _layer(self, build: Build, names: list[str], lower: Collection[str]) -> Layer:
+        links = {name: build.symlinks[name] for name in names if name in build.symlinks}
+        own = {links.get(name, name) for name in names}
+        if build.musl and not build.variant.backend:
+            # musl's stubs can ask only by file name, and other packages have a `_core.so` too.
+            dependents = differences.reachable([build], own, upwards=True)
+            own |= {n for n in dependents if n not in self._link_names and n not in build.symlinks}
+        files = {name: self._store(build, name, lower) for name in sorted(own)}
+        files |= self._neighbours(build, files)
+        if self._rules.links_as_stubs:
+            links = build.symlinks if files else {}
+        else:
+            files |= {name: files[target] for name, target in links.items()}
+        return Layer(
+            files=files,
+            modules={module: name for name in files if (module := build.module_name(name))},
+            needs={
+                name: build.needs(name)
+                for name in files
+                if name in build.binaries and name not in links
+            },
+            links=links,
+        )
+
+    def _store(self, build: Build, name: str, lower: Collection[str]) -> str:
+        backend, link_name = build.variant.backend, self._link_names.get(name)
+        stored = self._place(build, name, link_name)
+        earlier = self._stored.setdefault((backend, name, build.hashes[name]), [])
+        # musl searches one folder for all of a variant's libraries.
+        is_in_folder = posixpath.dirname(stored) != posixpath.dirname(name)
+        if not (is_in_folder and (build.musl or self._locates_itself(build, name))):
+            for owner, path in earlier:
+                if owner in lower:
+                    return path
+        earlier.append((build.variant.name, stored))
+        self.layout.members.setdefault(backend, {})[stored] = Copy(build, name, link_name)
+        return stored
+
+    def _place(self, build: Build, name: str, link_name: str | None) -> str:
+        """Beside the original, where it finds the same data, unless it must keep its file name."""
+        binary, tag = build.binaries.get(name), build.variant.name
+        if binary and build.musl and not link_name:
+            tag = f"{hashlib.sha256(f'{self._core.name}/{name}'.encode()).hexdigest()[:8]}.{tag}"
+            name = beside(name, tag)
+            return f"{self._folder(build)}/{name}" if build.variant.backend else name
+        if binary and link_name and build.musl:
+            name = posixpath.join(posixpath.dirname(name), link_name)
+        # Windows and musl know a loaded library by its file name, and the others by its SONAME.
+        keeps_name = binary and link_name and (binary.format == "pe" or build.musl)
+        if binary and not keeps_name and not build.variant.backend:
+            return beside(name, tag)
+        return f"{self._folder(build)}/{name}"
+
+    def _folder(self, build: Build) -> str:
+        variant = build.variant
+        if variant.backend:
+            return f"{self._core.companion(variant.backend).folder}/{variant.name}"
+        return f"{self._core.folder}/variants/{variant.name}"
+
+    @staticmethod
+    def _locates_itself(build: Build, name: str) -> bool:
+        return name in build.habits and build.habits[name].locates_itself
+
+    def _neighbours(self, build: Build, files: dict[str, str]) -> dict[str, str]:
+        """A binary that had to leave its folder, and asks where it is, takes the data along."""
+        folder = self._folder(build)
+        tops = {
+            name.partition("/")[0]
+            for name, stored in files.items()
+            if stored.startswith(f"{folder}/") and self._locates_itself(build, name)
+        }
+        plugins = {}
+        for name in build.paths if tops else ():
+            is_plugin = (
+                name in build.binaries and name not in self._link_names and not build.links[name]
+            )
+            is_data = name not in build.binaries and not name.endswith(
+                (".py", ".pyi", ".pyc", ".a")
+            )
+            is_new = (
+                name not in files and name not in build.symlinks and not build.module_name(name)
+            )
+            if name.partition("/")[0] in tops and is_new and (is_data or is_plugin):
+                self.layout.members[build.variant.backend][f"{folder}/{name}"] = Copy(build, name)
+                if is_plugin:  # Python must get the copy that C code gets
+                    plugins[name] = f"{folder}/{name}"
+        return plugins
+
+    def finish(self, entries: Sequence[Entry], main: Entry) -> None:
+        layout, baseline = self.layout, self._baseline
+        shipped = [self._builds[name] for name in layout.layers]
+        changed = {name for layer in layout.layers.values() for name in layer.files}
+        watched = differences.reachable(shipped, changed, upwards=True)
+        libraries = {
+            n for b in shipped for n in changed.intersection(b.binaries) if not b.module_name(n)
+        }
+        layout.has_libraries = bool(libraries)
+
+        layout.stand_ins = [
+            entry
+            for entry in entries
+            if not entry.is_source and (entry.file in watched or entry.is_package or entry == main)
+        ]
+        # An extension outranks the `__init__.py` beside it, so that one has to move.
+        moved = {
+            e.file: beside(e.file, baseline.variant.name) for e in layout.stand_ins if e.is_package
+        }
+        layout.members[None] |= {stored: Copy(baseline, name) for name, stored in moved.items()}
+        known = watched.union(entry.file for entry in layout.stand_ins).intersection(
+            baseline.binaries
+        )
+        layout.common = Layer(
+            files=moved,
+            modules={m: name for name in sorted(known) if (m := baseline.module_name(name))},
+            needs={name: baseline.needs(name) for name in sorted(known)},
+            names={
+                n: self._link_names[n]
+                for n in sorted(changed)
+                if n in self._link_names and "/" not in self._link_names[n]
+            },
+            musl=baseline.musl,
+        )
+        if self._rules.links_as_stubs:
+            self._replace_links()
+
+        levels = self._shipped(None)
+        per_level = {n for b in levels for n in layout.layers[b.variant.name].needs}
+        for build in shipped:
+            name, backend = build.variant.name, build.variant.backend
+            partners = [build]
+            if backend:
+                own = layout.layers[name].needs
+                mixes = differences.mixes(shipped, own, per_level, self._rules)
+                layout.mixes[backend] = layout.mixes.get(backend, True) and mixes
+                partners = levels
+            found = {cpu.variant.name: self._stubs(cpu, build, watched) for cpu in partners}
+            layout.layers[name] = replace(
+                layout.layers[name], stubs={k: v for k, v in found.items() if v}
+            )
+
+    def _stubs(self, cpu: Build, top: Build, watched: Collection[str]) -> dict[str, str]:
+        """A stub for each binary that links to a replaced library, when `top` lies over `cpu`."""
+        view = link_order.View.of(self._baseline, self.layout.common.files)
+        for build in dict.fromkeys([cpu.variant.name, top.variant.name]):
+            view = view.under(self._builds[build], self.layout.layers[build])
+        backend = top.variant.backend
+        folder = (self._core.companion(backend) if backend else self._core).folder + "/stubs"
+        result = {}
+        for name in sorted(watched):
+            if content := link_order.stub(view, name, folder):
+                result[name] = f"{folder}/{hashlib.sha256(content).hexdigest()[:16]}"
+                self.layout.members[backend][result[name]] = content
+        return result
+
+    def _replace_links(self) -> None:
+        """Leave at each link's path a stub that needs the library, so that the path still loads."""
+        build = self._baseline
+        for name, target in build.symlinks.items():
+            binary = build.binaries[target]
+            if (
+                binary.format == "elf"
+                and is_importable(name)
+                and posixpath.basename(target) == binary.soname
+            ):
+                way = link_order.from_origin(posixpath.dirname(name), posixpath.dirname(target))
+                # A stub that has the SONAME for its own name must ask by path.
+                is_namesake = posixpath.basename(name) == binary.soname
+                if not (is_namesake and build.musl):
+                    needed = f"{way}/{binary.soname}" if is_namesake else binary.soname
+                    self.layout.members[None][name] = stubs.make(
+                        binary.arch, [needed], [way], False
+                    )

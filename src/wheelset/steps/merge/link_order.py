@@ -1,0 +1,87 @@
+"""The stubs that make ELF files bind to a variant's libraries as they would in its own wheel."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wheelset.formats import stubs
+from wheelset.formats.binaries.linking import search_folders
+from wheelset.formats.manifest import Layer
+from wheelset.steps.merge.builds import Build
+
+
+@dataclass(frozen=True)
+class View:
+    """The binaries that a process sees, by original path."""
+
+    builds: Mapping[str, Build]
+    """The build that each comes from."""
+    stored: Mapping[str, str]
+    replaced: tuple[str, ...] = ()
+    """Those that are not the baseline's, the topmost layer's first."""
+
+    @classmethod
+    def of(cls, baseline: Build, moved: Mapping[str, str]) -> "View":
+        return cls(dict.fromkeys(baseline.binaries, baseline), moved)
+
+    def under(self, build: Build, layer: Layer) -> "View":
+        own = [name for name in layer.files if name in build.binaries]
+        builds = {**self.builds, **dict.fromkeys(own, build)}
+        return View(builds, {**self.stored, **layer.files}, (*own, *self.replaced))
+
+
+def order(view: View, entry: str) -> list[tuple[str, str | None]]:
+    """The dynamic linker's breadth-first order: each needed name, with our file if it is one."""
+    found: list[tuple[str, str | None]] = [("", entry)]
+    seen = {entry}
+    for _, name in found:
+        if name is None:
+            continue
+        build = view.builds[name]
+        for needed in build.binaries[name].needed:
+            file = build.links[name].get(needed)
+            file = build.symlinks.get(file, file) if file else None
+            if (file or needed) not in seen:
+                seen.add(file or needed)
+                found.append((needed, file if file in view.builds else None))
+    return found
+
+
+def stub(view: View, entry: str, folder: str) -> bytes | None:
+    """The stub for a binary, to be stored in `folder`. None if it links to no replaced library."""
+    build = view.builds.get(entry)
+    if build is None or build.binaries[entry].format != "elf":
+        return None
+    listed, replaced = order(view, entry), set(view.replaced)
+    last = max((i for i, (_, name) in enumerate(listed) if i and name in replaced), default=0)
+    if not last:
+        return None
+    # The rest follow by themselves. The stub searches wherever the listed files would have.
+    listed = listed[: last + 1]
+    own = [name for _, name in listed if name]
+    folders = [f for name in own for f in search_folders(name, view.builds[name].binaries[name])]
+    folders += [posixpath.dirname(name) for name in own]
+
+    if build.musl:  # it expands $ORIGIN in search paths alone
+        first = [name for name in (*view.replaced, entry) if name in own]
+        folders[:0] = [posixpath.dirname(view.stored.get(name, name)) for name in first]
+        names = [
+            posixpath.basename(view.stored.get(name, name)) if name else n for n, name in listed
+        ]
+    else:  # an unchanged library is asked for by name, so that one which is loaded already wins
+        names = [
+            from_origin(folder, view.stored.get(name, name))
+            if name and (name in replaced or not n or "/" in n)
+            else n
+            for n, name in listed
+        ]
+    binary = build.binaries[entry]
+    paths = [from_origin(folder, each) for each in dict.fromkeys(folders)]
+    return stubs.make(binary.arch, names, list(dict.fromkeys(paths)), binary.uses_rpath)
+
+
+def from_origin(folder: str, target: str) -> str:
+    """The path of `target` for a binary in `folder`. Both are relative to site-packages."""
+    # Rooted deep enough for a search path that leaves site-packages.
+    root = "/_/_/_/_/_/_/_/_"
+    return f"$ORIGIN/{posixpath.relpath(f'{root}/{target}', f'{root}/{folder}')}".removesuffix("/.")

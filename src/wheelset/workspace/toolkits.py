@@ -1,0 +1,111 @@
+"""The GPU toolkit that a backend's build needs: finding it, or fetching it."""
+
+import logging
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelset.planning.catalogue.toolkits import Runtime, Toolkit
+from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.shipped.builder import toolkits
+from wheelset.system import conda, files, host
+from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Need:
+    """A toolkit, with the vendor's libraries that the project's build files name."""
+
+    name: str
+    entry: Toolkit
+    libraries: dict[str, Runtime]
+    platform: PlatformPlan
+
+    @property
+    def wanted(self) -> toolkits.Wanted:
+        return {
+            "name": self.name,
+            "program": self.entry.program,
+            "header": self.entry.header,
+            "macro": self.entry.macro,
+            "versions": self.entry.versions,
+            "roots": list(self.entry.roots),
+            "libraries": {name: each.header for name, each in self.libraries.items()},
+        }
+
+    @property
+    def can_be_fetched(self) -> bool:
+        return bool(self.entry.conda) and not self.platform.musl and self.platform.os != "macos"
+
+    @property
+    def fetched(self) -> Path | None:
+        """wheelset's own copy, if it has all that is needed."""
+        for prefix in sorted(folder(self.platform).glob(f"{self._stem}-*")):
+            root = prefix / "Library" if self.platform.os == "windows" else prefix
+            if set(self.libraries) <= set(prefix.name.removeprefix(self._stem).split("-")):
+                return root
+        return None
+
+    def find(self, environment: dict[str, str]) -> toolkits.Found:
+        """An installation on this machine. Raises LookupError with the reason if none will do."""
+        return toolkits.find(self.wanted, environment, self.fetched)
+
+    def fetch(self) -> None:
+        specs = [*self.entry.conda, *(each.conda for each in self.libraries.values() if each.conda)]
+        log.info("fetching %s from conda-forge: %s", self.name, ", ".join(specs))
+        prefix = folder(self.platform) / "-".join([self._stem, "with", *self.libraries])
+        subdir = conda.subdir(self.platform.os, self.platform.arch)
+        conda.fetch(subdir, specs, prefix, self.entry.conda_only)
+        # Build scripts look in NVIDIA's own layout, and conda's keeps everything below `targets`.
+        for target in prefix.glob("targets/*"):
+            for name, source in (("include", "include"), ("lib64", "lib")):
+                if not (prefix / name).exists():
+                    (prefix / name).symlink_to(target.relative_to(prefix) / source)
+
+    def environment(self, root: str, program: str) -> dict[str, str]:
+        filled = self.entry.environment.items()
+        return {name: value.format(root=root, program=program) for name, value in filled}
+
+    @property
+    def _stem(self) -> str:
+        return f"{self.name}-{files.digest(self.entry.conda)[:8]}"
+
+
+def folder(platform: PlatformPlan) -> Path:
+    """Where fetched tools are. Both builders use them; cibuildwheel's containers mount it."""
+    return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
+
+
+def needed(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Need | None:
+    backend = platform.backends[variant.backend] if variant.backend else None
+    if backend is None or backend.toolkit is None:
+        return None
+    catalogue, text = workspace.project.catalogue, workspace.source.build_text
+    entry = catalogue.toolkits[backend.toolkit]
+    if entry.program not in backend.tools and not (
+        entry.named_by and re.search(entry.named_by, text)
+    ):
+        return None
+    switched_off = " ".join(
+        k for k, value in variant.options.defines.items() if value is False
+    ).lower()
+    libraries = {
+        name: runtime
+        for name, runtime in catalogue.runtimes.items()
+        if runtime.api == entry.api and _is_named(name, text) and f"_{name}" not in switched_off
+    }
+    return Need(backend.toolkit, entry, libraries, platform)
+
+
+def _is_named(library: str, text: str) -> bool:
+    """As in `CUDA::cublas`, `-lcublas`, `"cublas"` and `find_package(NCCL)`."""
+    linked = rf"(?<![\w/.-])(-l|lib)?{library}(lt|_static)?(?![\w-])"
+    return bool(re.search(rf"{linked}|(?i:(find_package\s*\(\s*|CUDA::){library})", text))
+
+
+def host_environment(variant: Variant) -> dict[str, str]:
+    """Where the host builder looks for a variant's tools."""
+    return {**os.environ, "PATH": host.search_path(), **variant.options.environment}
