@@ -13,7 +13,7 @@ COMMANDS = {
     "init": "add wheelset to a project",
     "plan": "show what a release would build and test",
     "release": "build, merge, audit, verify and gate; write dist/",
-    "audit": "hold any wheel's instructions against a CPU level, without running it",
+    "audit": "check that any wheel uses only what its tag and a CPU level allow",
     "verify": "run any wheel on weaker CPUs, and on GPUs",
     "publish": "upload what passed the gate",
     "ci": "write the GitHub Actions release workflow",

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from wheelset.planning import gpu_wheels, markers, validation, variants
+from wheelset.planning import levels as cpu_levels
 from wheelset.planning.catalogue.cpu import Arch, Compiler
 from wheelset.planning.catalogue.gpu import Install
 from wheelset.planning.catalogue.platforms import System
@@ -132,7 +133,7 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
     if platform.os == "windows" and not cross:
         compiler = "msvc"
 
-    wanted = _levels(project, platform.arch)
+    wanted = cpu_levels.wanted(project, platform.arch)
     left_out = {}
     for level in wanted:
         if level in platform.implied:
@@ -168,10 +169,6 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
                         if level in project.preset.static_cpu
                     ]
 
-    def fits(target: str) -> bool:
-        groups = [backend.group for backend in backends.values()]
-        return catalogue.suits(target, platform.arch, platform.os == "linux", groups)
-
     return PlatformPlan(
         name=name,
         os=platform.os,
@@ -183,12 +180,5 @@ def _platform(project: Project, name: str, builder: Builder, foreign: bool) -> P
         variants={variant.name: variant for variant in planned},
         backends=backends,
         left_out=left_out,
-        targets=tuple(filter(fits, config.targets or catalogue.targets)),
+        targets=cpu_levels.targets(project, platform, [each.group for each in backends.values()]),
     )
-
-
-def _levels(project: Project, arch: Arch) -> list[str]:
-    known = project.catalogue.levels_of(arch)
-    defaults = project.catalogue.default_levels(project.preset)
-    wanted = [n for n in known if n in project.config.cpu] or [n for n in known if n in defaults]
-    return list(dict.fromkeys([known[0], *wanted]))

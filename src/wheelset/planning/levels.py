@@ -1,0 +1,24 @@
+"""Which CPU levels a release has on one architecture, and which targets can test them."""
+
+from collections.abc import Collection
+
+from wheelset.planning.catalogue.cpu import Arch
+from wheelset.planning.catalogue.platforms import Platform
+from wheelset.planning.project import Project
+
+
+def wanted(project: Project, arch: Arch) -> list[str]:
+    """From the baseline upwards."""
+    known = project.catalogue.levels_of(arch)
+    defaults = project.catalogue.default_levels(project.preset)
+    chosen = [n for n in known if n in project.config.cpu] or [n for n in known if n in defaults]
+    return list(dict.fromkeys([known[0], *chosen]))
+
+
+def targets(project: Project, platform: Platform, backends: Collection[str]) -> tuple[str, ...]:
+    catalogue = project.catalogue
+    return tuple(
+        name
+        for name in project.config.targets or catalogue.targets
+        if catalogue.suits(name, platform.arch, platform.os == "linux", backends)
+    )
