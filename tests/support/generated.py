@@ -44,7 +44,7 @@ MODULE_C = """
 #define Py_LIMITED_API 0x03090000
 #include <Python.h>
 const char *own_report(void);
-static PyObject *report(PyObject *self, PyObject *none) { return PyUnicode_FromString(own_report()); }
+static PyObject *report(PyObject *m, PyObject *none) { return PyUnicode_FromString(own_report()); }
 static PyMethodDef methods[] = {{"report", report, METH_NOARGS}, {0}};
 static PyModuleDef module = {PyModuleDef_HEAD_INIT, "module", NULL, 0, methods};
 PyObject *make_module(void) { return PyModuleDef_Init(&module); }
@@ -96,8 +96,8 @@ for module, path, symbol in steps:
         if module:
             loaded = importlib.import_module(module)
             origin = importlib.util.find_spec(module).origin
-            places = [loaded.__file__, os.path.dirname(origin)]
-            seen.append([loaded.report(), loaded.__name__, *(os.path.relpath(p, site) for p in places)])
+            places = [os.path.relpath(p, site) for p in (loaded.__file__, os.path.dirname(origin))]
+            seen.append([loaded.report(), loaded.__name__, *places])
         else:
             import pk
             function = getattr(ctypes.CDLL(os.path.join(site, path)), symbol)
@@ -178,10 +178,11 @@ class Unit:
             "return text; }",
         ]
         if self.module:
+            last = self.module.rpartition(".")[2]
             lines += [
                 f"HIDDEN const char *own_report() {{ return {self.name}_report(); }}",
                 "HIDDEN void *make_module();",
-                f"EXPORT void *PyInit_{self.module.rpartition('.')[2]}() {{ return make_module(); }}",
+                f"EXPORT void *PyInit_{last}() {{ return make_module(); }}",
             ]
         return "\n".join([*lines, "}"])
 
