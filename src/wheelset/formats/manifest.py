@@ -41,6 +41,13 @@ class Layer(msgspec.Struct, frozen=True):
     """The vendor's libraries that each binary links to."""
     musl: bool = False
     """In `common`: whether the wheel is for musl."""
+    data: list[str] = []
+    """The stored copies of data that a moved binary looks for beside itself."""
+
+    def stored(self) -> list[str]:
+        """The path of every file that the layer adds to its wheel."""
+        stubs = (path for each in self.stubs.values() for path in each.values())
+        return [*self.files.values(), *stubs, *self.data]
 
 
 class Variant(msgspec.Struct, frozen=True):

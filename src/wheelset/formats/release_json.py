@@ -146,6 +146,8 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     """What the gate itself found, besides failed audits and cells."""
     notes: list[str] = []
     allow_untested: list[str] = []
+    incomplete: list[str] = []
+    """Why a file that belongs to the release is not in it. It cannot be published so."""
     refusals: list[str] = []
     """Why the configured index would turn files away. `publish` decides afresh, for its own."""
 
@@ -199,7 +201,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def blockers(self) -> list[str]:
         """What keeps a release without failures from being published."""
-        return [*self.untested, *self.refusals]
+        return [*self.untested, *self.incomplete, *self.refusals]
 
 
 UNTESTED_ADVICE = (

@@ -31,6 +31,8 @@ class Rebuilt(msgspec.Struct, frozen=True):
 
     withheld: str | None = None
     """Why the sdist is not released."""
+    is_fault: bool = False
+    """Whether the project could put that right. The release then waits for it."""
 
 
 class ShippedVariant(msgspec.Struct, frozen=True):

@@ -11,6 +11,7 @@ class Layer(TypedDict):
     names: dict[str, str]
     runtimes: dict[str, list[str]]
     musl: bool
+    data: list[str]
 
 class Variant(TypedDict):
     name: str

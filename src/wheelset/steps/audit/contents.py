@@ -70,7 +70,7 @@ def layout(manifest: Manifest, backend: str | None, files: Mapping[str, str]) ->
     """Compare the files of the core wheel, or of a backend's, with the manifest."""
     own = next((entry for entry in manifest.backends if entry.name == backend), None)
     layers = [v.layer for v in (own or manifest).variants] + ([] if own else [manifest.common])
-    expected = {stored for layer in layers for stored in layer.files.values()}
+    expected = {stored for layer in layers for stored in layer.stored()}
     expected.update(filter(None, [own.stamp if own else manifest.check]))
     for file in sorted(expected - files.keys()):
         yield _wrong(file, "is in the manifest, but not in the wheel")

@@ -1,5 +1,6 @@
 """Proving that the sdist builds, as pip would build it where no wheel fits."""
 
+import logging
 import tarfile
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from wheelset.steps.building.step import BUILDERS, variant_inputs
 from wheelset.system import host
 from wheelset.system.errors import BuildError
 from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
 
 
 def inputs(workspace: Workspace, step: Step) -> object:
@@ -32,10 +35,13 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
     except BuildError as error:
         if workspace.project.source_root != workspace.project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")
-        raise BuildError(
-            f"the sdist {name} does not build, although the project's folder does. Add what it "
-            f"lacks to it (with setuptools, in MANIFEST.in), or set `sdist = false`.\n{error}"
-        ) from None
+        log.warning("%s: %s does not build: %s", step.name, name, error)
+        cause = next((line for line in str(error).splitlines() if "error" in line.lower()), "")
+        return Rebuilt(
+            f"the sdist {name} does not build ({cause.strip(' |') or 'see the log'}). Add what it "
+            "lacks to it (with setuptools, in MANIFEST.in), or set `sdist = false`",
+            is_fault=True,
+        )
     return Rebuilt()
 
 

@@ -28,10 +28,13 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
     """The release as it stands, and where each of its artifacts is."""
     evidence = _Evidence(workspace)
     families = [family for step in evidence.steps("merge") for family in evidence.families(step)]
+    incomplete = []
     for step in evidence.steps("sdist"):
         (rebuild,) = evidence.steps("rebuild", step)
         sdist, rebuilt = evidence.result(step, Sdist), evidence.result(rebuild, Rebuilt)
-        if rebuilt and rebuilt.withheld:
+        if rebuilt and rebuilt.withheld and rebuilt.is_fault:
+            incomplete.append(rebuilt.withheld)
+        elif rebuilt and rebuilt.withheld:
             evidence.notes.append(f"there is no sdist: {rebuilt.withheld}")
         elif sdist and rebuilt:
             evidence.add_artifact(step, sdist.filename, "sdist")
@@ -73,6 +76,7 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         problems=evidence.problems + (slow if config.min_speedup else []),
         notes=evidence.notes + ([] if config.min_speedup else slow),
         allow_untested=_with_parts(config.allow_untested, workspace.plan),
+        incomplete=incomplete,
         refusals=_refusals(workspace, evidence),
     )
     return release, evidence.sources

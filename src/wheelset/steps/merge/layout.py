@@ -123,7 +123,9 @@ class _Planner:
             dependents = differences.reachable([build], own, upwards=True)
             own |= {n for n in dependents if n not in self._link_names and n not in build.symlinks}
         files = {name: self._store(build, name, lower) for name in sorted(own)}
-        files |= self._neighbours(build, files)
+        neighbours = self._neighbours(build, files)
+        # Python must get the copy of a plug-in that C code gets.
+        files |= {name: stored for name, stored in neighbours.items() if name in build.binaries}
         if self._rules.links_as_stubs:
             links = build.symlinks if files else {}
         else:
@@ -137,6 +139,7 @@ class _Planner:
                 if name in build.binaries and name not in links
             },
             links=links,
+            data=[stored for name, stored in neighbours.items() if name not in files],
         )
 
     def _store(self, build: Build, name: str, lower: Collection[str]) -> str:
@@ -186,7 +189,7 @@ class _Planner:
             for name, stored in files.items()
             if stored.startswith(f"{folder}/") and self._locates_itself(build, name)
         }
-        plugins = {}
+        copies = {}
         for name in build.paths if tops else ():
             is_plugin = (
                 name in build.binaries and name not in self._link_names and not build.links[name]
@@ -199,9 +202,8 @@ class _Planner:
             )
             if name.partition("/")[0] in tops and is_new and (is_data or is_plugin):
                 self.layout.members[build.variant.backend][f"{folder}/{name}"] = Copy(build, name)
-                if is_plugin:  # Python must get the copy that C code gets
-                    plugins[name] = f"{folder}/{name}"
-        return plugins
+                copies[name] = f"{folder}/{name}"
+        return copies
 
     def finish(self, entries: Sequence[Entry], main: Entry) -> None:
         layout, baseline = self.layout, self._baseline

@@ -68,12 +68,15 @@ def stub(view: View, entry: str, folder: str) -> bytes | None:
         names = [
             posixpath.basename(view.stored.get(name, name)) if name else n for n, name in listed
         ]
-    else:  # an unchanged library is asked for by name, so that one which is loaded already wins
+    else:
+        # An unchanged library is asked for by name, so that one which is loaded already wins. The
+        # name could also lead to a copy that stands for a link.
+        linked = {posixpath.basename(name) for name in build.symlinks}
         names = [
             from_origin(folder, view.stored.get(name, name))
-            if name and (name in replaced or not n or "/" in n)
-            else n
-            for n, name in listed
+            if name and (name in replaced or needed in linked or not needed or "/" in needed)
+            else needed
+            for needed, name in listed
         ]
     binary = build.binaries[entry]
     paths = [from_origin(folder, each) for each in dict.fromkeys(folders)]

@@ -13,7 +13,7 @@ def require_fit(
     dist: Path, release: Release, uploads: Sequence[Artifact], size_limit: int, is_pypi: bool
 ) -> None:
     """Raise with every reason not to publish. `size_limit` is in MiB."""
-    problems = [*release.failures, *release.untested]
+    problems = [*release.failures, *release.untested, *release.incomplete]
     if not any(artifact.role == "core" for artifact in uploads):
         problems.append("the release has no core wheel")
     intact = []
