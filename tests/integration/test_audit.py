@@ -1,38 +1,37 @@
 """`wheelset audit` on wheels of real binaries, from real compilers."""
 
-import importlib.util
 import random
 import re
 import shutil
 import subprocess
-import sys
 import zipfile
 
 import msgspec
 import pytest
 
+from support.binaries import (
+    ARM,
+    COMPILERS,
+    MAC_ARM,
+    MAC_X86,
+    WINDOWS,
+    X86,
+    compile_for,
+    failing,
+    wheel_of,
+)
 from support.user import run, wheelset
-from wheelset.formats import binaries, wheels
+from wheelset.formats import binaries
 from wheelset.formats.decoders import aarch64, explain
 from wheelset.formats.results.audit import WheelAudit
 from wheelset.planning import catalogue
 from wheelset.steps.audit import standalone
-from wheelset.system.errors import BadWheelError, UsageError
+from wheelset.system.errors import BadWheelError
 
 pytestmark = pytest.mark.compiler
 
-ZIG = [sys.executable, "-m", "ziglang", "cc", "-nostdlib", "-target"]
-COMPILERS = {
-    "manylinux_2_28_x86_64": ["x86_64-linux-gnu-gcc"],
-    "manylinux_2_28_aarch64": ["aarch64-linux-gnu-gcc"],
-    "win_amd64": ["x86_64-w64-mingw32-gcc"],
-    "macosx_11_0_x86_64": [*ZIG, "x86_64-macos"],
-    "macosx_11_0_arm64": [*ZIG, "aarch64-macos"],
-}
-X86, ARM, WINDOWS, MAC_X86, MAC_ARM = COMPILERS
-
-SCALE = "void scale(float *x, float a) { *x = *x * a + 1; }\nvoid PyInit_m(void) {}\n"
-SMMLA = 'void scale(void) { __asm__(".inst 0x4e82a420"); }\nvoid PyInit_m(void) {}\n'
+SCALE = "void scale(float *x, float a) { *x = *x * a + 1; }\nvoid PyInit_n(void) {}\n"
+SMMLA = 'void scale(void) { __asm__(".inst 0x4e82a420"); }\nvoid PyInit_n(void) {}\n'
 RUNTIME = """
 #include <atomic>
 #include <random>
@@ -46,29 +45,6 @@ int draw(int n) {
     return counter++ + std::random_device()();
 }
 """
-
-
-def compile_for(platform, folder, source, *flags, name="m.so", language="c"):
-    compiler = COMPILERS[platform]
-    if not (
-        shutil.which(compiler[0]) and (not compiler[1:] or importlib.util.find_spec("ziglang"))
-    ):
-        pytest.skip(f"needs a compiler for {platform}")
-    if language == "cpp":
-        compiler = [compiler[0].replace("gcc", "g++")]
-    (folder / f"source.{language}").write_text(source)
-    run(*compiler, "-O2", "-shared", "-fPIC", f"source.{language}", *flags, "-o", name, cwd=folder)
-    return folder / name
-
-
-def wheel_of(platform, *paths):
-    wheel = paths[0].parent / f"p-1-py3-none-{platform}.whl"
-    wheels.pack(wheel, {"p-1.dist-info/WHEEL": b"", **{f"p/{path.name}": path for path in paths}})
-    return wheel
-
-
-def failing(wheel, *options):
-    return [finding for finding in standalone.audit(wheel, *options).findings if not finding.exempt]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +62,7 @@ def test_each_format_names_file_symbol_instruction_and_feature(
     tmp_path, platform, source, flags, instruction, feature, level
 ):
     library = compile_for(platform, tmp_path, source, *flags)
-    assert binaries.read(library).module_inits == ("m",)
+    assert binaries.read(library).module_inits == ("n",)
     wheel = wheel_of(platform, library)
     audit = standalone.audit(wheel)
     (finding,) = (finding for finding in audit.findings if finding.feature == feature)
@@ -98,7 +74,11 @@ def test_each_format_names_file_symbol_instruction_and_feature(
 
 @pytest.mark.parametrize("platform", [X86, ARM, WINDOWS])
 def test_the_compilers_runtime_passes_linked_in_and_stripped(tmp_path, platform):
-    static = ["-static-libstdc++", "-static-libgcc", *(["-static"] * (platform == WINDOWS))]
+    static = [
+        "-static-libstdc++",
+        "-static-libgcc",
+        "-static" if platform == WINDOWS else "-Wl,--exclude-libs,ALL",
+    ]
     library = compile_for(platform, tmp_path, RUNTIME, "-s", *static, language="cpp")
     assert not failing(wheel_of(platform, library))
 
@@ -149,7 +129,7 @@ def test_each_slice_of_a_fat_file_is_audited(tmp_path):
         body += content + bytes(-len(content) % (1 << 14))
     fat = tmp_path / "m.so"
     fat.write_bytes(b"".join(n.to_bytes(4) for n in header).ljust(1 << 14, b"\0") + body)
-    audit = standalone.audit(wheel_of("macosx_11_0_universal2", fat))
+    audit = standalone.audit(wheel_of("macosx_13_0_universal2", fat))
     assert audit.needs == {"x86_64": "x86-64-v2-avx", "aarch64": "armv8.6-i8mm"}
 
 
@@ -160,8 +140,7 @@ def test_a_missing_library_a_build_path_and_a_wrong_tag_fail(tmp_path):
     found = {(finding.kind, finding.symbol) for finding in failing(wheel_of(X86, library))}
     assert found == {("library", "libgone.so"), ("search-path", str(tmp_path))}
     assert [finding.kind for finding in failing(wheel_of(ARM, library))] == ["architecture"]
-    with pytest.raises(UsageError, match="only x86-64 and Arm64"):
-        standalone.audit(wheel_of("manylinux_2_28_ppc64le", library))
+    assert [f.kind for f in failing(wheel_of("linux_ppc64le", library))] == ["architecture"]
 
 
 def test_the_command(tmp_path):

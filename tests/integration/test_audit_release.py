@@ -76,6 +76,7 @@ def test_bmi2_in_a_vendored_library(tmp_path):
     message = stopped(vendoring(tmp_path, CONFIG))
     assert "sample.libs/libshift-" in message
     assert "in shift needs bmi2" in message
+    assert "no flag of this project reached it" in message
 
 
 def test_an_exemption_passes_with_its_reason(tmp_path):
@@ -190,6 +191,24 @@ def test_cuda_code_is_held_against_the_requirements(tmp_path):
     assert "libk.so [cuda]: has no code for sm_90, compute_90, which" in library
     assert "set `requires.toolkit" in ptx
     assert "`requires.driver` is 11.0" in driver
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_each_fat_binary_must_have_every_architecture(tmp_path):
+    old, new = (f"-gencode arch=compute_{n},code=sm_{n}" for n in (75, 90))
+    files = {
+        f"{k}.cu": f'extern "C" __global__ void {k}(float *x) {{ *x = 1; }}'
+        for k in ("twice", "halve")
+    }
+    commands = [
+        f"nvcc -c -Xcompiler -fPIC {old} {new} twice.cu",
+        f"nvcc -c -Xcompiler -fPIC {new} halve.cu",
+        "nvcc -shared --no-device-link twice.o halve.o -o src/NAME_/libk.so",
+    ]
+    options = 'requires = { driver = "13.0", architectures = ["sm_75", "sm_90"] }'
+    _, backend = audited(gpu_project(tmp_path, "cuda", options, commands, files), code=1)
+    (failure,) = backend.failures
+    assert "1 of its 2 fat binaries: one, with the kernel halve, has no code for sm_75" in failure
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import struct
 
 import pytest
 
-from wheelset.formats.binaries import Code
+from wheelset.formats import binaries
+from wheelset.formats.binaries import Code, Linkage
 from wheelset.formats.binaries.model import Section, Symbol
 from wheelset.formats.decoders import explain, isa
 from wheelset.planning import catalogue
@@ -20,7 +21,7 @@ ARM_RET, SDOT = 0xD65F03C0, 0x4E829420
 
 
 @pytest.fixture
-def judge(tmp_path):
+def judge(tmp_path, monkeypatch):
     def run(content, entries=(0,), arch="x86_64", kind="elf", symbols=(), file="a.so", **policy):
         path = tmp_path / "code"
         path.write_bytes(content := bytes.fromhex(content) if isinstance(content, str) else content)
@@ -32,9 +33,12 @@ def judge(tmp_path):
             symbols=[Symbol(BASE + at, size, name) for at, size, name in symbols],
             data=[],
         )
+        linkage = Linkage(segments=code.sections, end=1 << 24, exports={"f": BASE})
+        linkage.exports |= {f"f{entry}": BASE + entry for entry in entries}
+        monkeypatch.setattr(binaries, "linkage", lambda *_: linkage)
         with Scanner() as scanner:
             hits = scanner.start(path, code)()
-        return instructions.judge(path, file, code, hits, Policy(**policy)).findings
+        return instructions.File(path, file, code, hits, Policy(**policy)).judge().findings
 
     return run
 
@@ -143,10 +147,6 @@ def test_a_symbol_exemption_covers_that_function_alone(judge):
     assert (other.feature, other.exempt) == ("bmi2", None)
 
 
-def test_a_runtime_library_is_excused_only_for_what_it_dispatches(judge):
-    assert failed(judge(AVX + SHLX + RET, file="x.libs/libgfortran-0ab1.so.5")) == {"bmi2"}
-
-
 def msvc_image(start_up_levels, second_caller):
     """Start-up code at 0, a function that tests its flag at 64, the AVX leaf at 96, more at 128."""
     flag = 0x9000
@@ -157,6 +157,7 @@ def msvc_image(start_up_levels, second_caller):
 
     start_up = bytes.fromhex("0fa2 0f01d0")
     for level in start_up_levels:
+        start_up += bytes.fromhex("a801 740a")  # test al, 1; je over the store
         start_up += relative("c705", len(start_up), flag, struct.pack("<I", level))
     tester = relative("833d", 64, flag, b"\3") + b"\x7c\x05" + relative("e8", 73, 96)
     other = relative("e8", 128, 96) if second_caller else b""
@@ -166,13 +167,39 @@ def msvc_image(start_up_levels, second_caller):
 
 @pytest.mark.parametrize(
     ("levels", "second_caller", "expected"),
-    [((1, 2, 3), False, set()), ((1, 2, 3), True, {"avx"}), ((1,), False, {"avx"})],
-    ids=["behind the runtime's flag", "also called without it", "behind the project's own flag"],
+    [((1, 2, 3), False, set()), ((1, 2, 3), True, {"avx"}), ((), False, {"avx"})],
+    ids=[
+        "behind the runtime's flag",
+        "also called without it",
+        "behind a flag that no CPU test sets",
+    ],
 )
 def test_msvc_guards(judge, levels, second_caller, expected):
     findings = judge(msvc_image(levels, second_caller), entries=(0, 64, 128), kind="pe")
     assert findings
     assert failed(findings) == expected
+
+
+@pytest.mark.parametrize(
+    ("word", "feature"),
+    [
+        (0x19211040, "lse128"),  # ldclrp x0, x1, [x2]
+        (0xD9411840, "lrcpc3"),  # ldiapp x0, x1, [x2]
+        (0xF4010020, "cmpbr"),  # cbgt x0, x1, .+4
+        (0x4EA2DC20, "faminmax"),  # famax v0.4s, v1.4s, v2.4s
+        (0x4E821020, "lut"),  # luti2 v0.16b, {v1.16b}, v2[0]
+        (0x4E02FC20, "fp8"),  # fdot v0.4s, v1.16b, v2.16b
+        (0x64A2E420, "f32mm"),  # fmmla z0.s, z1.s, z2.s
+        (0x64E2E420, "f64mm"),  # fmmla z0.d, z1.d, z2.d
+        (0x4522E020, "sve_aes"),  # aese z0.b, z0.b, z1.b
+        (0x4582B020, "sve_bitperm"),  # bext z0.s, z1.s, z2.s
+        (0x4522F420, "sve_sha3"),  # rax1 z0.d, z1.d, z2.d
+        (0x4523E020, "sve_sm4"),  # sm4e z0.s, z0.s, z1.s
+        (0x4482C020, "sve2p1"),  # sclamp z0.s, z1.s, z2.s
+    ],
+)
+def test_recent_arm_extensions_are_beyond_every_level(judge, word, feature):
+    assert feature in failed(judge(words(word, ARM_RET, ARM_RET), arch="aarch64", cpu="armv9-sve2"))
 
 
 def test_the_catalogue_names_only_sets_that_the_decoders_know():

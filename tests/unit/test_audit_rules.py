@@ -6,8 +6,11 @@ from wheelset.formats import binaries
 from wheelset.formats.binaries import Binary
 from wheelset.formats.results.audit import Finding, lines
 from wheelset.planning.config import Exemption
-from wheelset.steps.audit import contents, flags, libraries
+from wheelset.steps.audit import advice, contents, libraries
 from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.tags import Promise
+
+LINUX = Promise.of("p-1-py3-none-manylinux_2_28_x86_64.whl")
 
 
 def library(kind="elf", arch="x86_64", **fields):
@@ -56,7 +59,7 @@ def test_links_on_windows_and_macos():
 )
 def test_libraries_and_search_paths(fields, dependencies, failing):
     policy = Policy(exemptions=[Exemption(file="*", symbols=("libpre*",), reason="preloaded")])
-    findings = libraries.check({"p/m.so": library(**fields)}, policy, dependencies)
+    findings = libraries.check({"p/m.so": library(**fields)}, LINUX, policy, dependencies)
     assert [finding.symbol for finding in findings if not finding.exempt] == failing
 
 
@@ -66,7 +69,7 @@ def test_a_module_must_fit_the_tag_and_a_helper_need_not():
         "helper.dll": library("pe"),
         "module.so": library(arch="aarch64", module_inits=("module",)),
     }
-    findings = contents.architecture("p-1-py3-none-manylinux_2_28_x86_64.whl", found)
+    findings = contents.architecture(LINUX, found)
     assert {f.file: bool(f.exempt) for f in findings} == {"helper.dll": True, "module.so": False}
 
 
@@ -75,14 +78,37 @@ def test_a_thousand_files_with_one_problem_are_one_line():
     assert lines(findings) == ["m0.so: needs x; likewise m1.so and 998 more"]
 
 
-def test_hints_name_the_lines_that_set_cpu_flags(tmp_path):
+def test_musl_has_no_cxx_runtime_of_its_own():
+    found = {"p/m.so": library(needed=("libc.musl-x86_64.so.1", "libstdc++.so.6"))}
+    musl = Promise.of("p-1-py3-none-musllinux_1_2_x86_64.whl")
+    for promise, missing in ((musl, "libstdc++.so.6"), (LINUX, "libc.musl-x86_64.so.1")):
+        assert [f.symbol for f in libraries.check(found, promise, Policy(), False)] == [missing]
+
+
+@pytest.fixture
+def hints(tmp_path):
     sources = {
-        "CMakeLists.txt": "# -mavx512f\nadd_compile_options(-O3 -march=x86-64)\nset(F /arch:AVX2)",
-        "lib/meson.build": "args = ['-mavx', '-mfma', '-mtune=native', '-mno-avx2']",
+        "CMakeLists.txt": "# -mavx\nadd_compile_options(-O3 -march=x86-64)\nset(F -march=native)",
+        "lib/meson.build": "args = ['-mavx', '-mfma', '-mbmi2', '-mtune=native', '-mno-avx2']",
         "README.md": "Build with -march=native.",
     }
     for name, text in sources.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    *found, _advice = flags.hints(tmp_path, sources, {"avx"})
-    assert found == ["CMakeLists.txt:3 sets /arch:AVX2", "lib/meson.build:1 sets -mavx -mfma"]
+    return lambda content, compiled: advice.hints(
+        tmp_path, sources, "m.so", content, {"avx"}, compiled
+    )
+
+
+def test_hints_name_only_flags_that_can_explain_the_features(hints):
+    assert hints(b"", None)[:-1] == [
+        "CMakeLists.txt:3 sets -march=native",
+        "lib/meson.build:1 sets -mavx",
+    ]
+
+
+def test_hints_name_only_flags_that_reached_the_file(hints):
+    compiled = {"-mfma": ["src/a.c"], "-mavx": ["src/elsewhere.c"], "-mbmi2": ["src/a.c"]}
+    found = hints(b"\0crtstuff.c\0a.c\0", compiled)
+    assert found[:-1] == ["-mfma reached a.c", "lib/meson.build:1 sets -mfma"]
+    assert hints(b"", {})[0].startswith("No CPU flag of the build explains m.so")

@@ -13,7 +13,7 @@ EXAMPLES = """\
 examples:
   wheelset audit some_package-1.0-cp312-cp312-manylinux_2_28_x86_64.whl
   wheelset audit WHEEL --cpu x86-64-v2 --json
-  wheelset audit WHEEL --exempt 'libopenblas*' --exempt '_core*:*_avx2'"""
+  wheelset audit WHEEL --exempt '_core*:*_avx2'"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_exemption,
         metavar="FILE[:SYMBOL]",
-        help="globs of code that tests the CPU by itself; may be repeated",
+        help="globs of code whose CPU test the audit cannot follow; may be repeated",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -50,17 +50,21 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _describe(audit: WheelAudit) -> list[str]:
-    text = [f"{audit.wheel}: {audit.binaries} {'binary' if audit.binaries == 1 else 'binaries'}"]
+    count = audit.binaries + audit.not_decoded
+    text = [f"{audit.wheel}: {count} {'binary' if count == 1 else 'binaries'}"]
+    if audit.not_decoded:
+        text.append("  instructions were not checked: only x86-64 and Arm64 are decoded")
     beyond = "features that no level has"
     for arch, level in audit.needs.items():
-        text.append(f"  needs {level or beyond}; held against {audit.allowed[arch]}")
+        text.append(f"  needs {level or beyond}; checked against {audit.allowed[arch]}")
     for variant, level in audit.variant_needs.items():
         text.append(f"  variant {variant} needs {level or beyond}")
     text += [f"  variant {name} holds {', '.join(c)}" for name, c in audit.gpu_code.items() if c]
     for reason in dict.fromkeys(finding.exempt for finding in audit.findings if finding.exempt):
         exempt = lines(finding for finding in audit.findings if finding.exempt == reason)
         text += ["", f"exempt: {reason}", *(f"  {line}" for line in exempt)]
-    failures = [f"  {line}" for line in audit.failures]
+    failures = [f"  {line}" for line in lines(f for f in audit.findings if not f.exempt)]
+    failures += [line for hint in audit.hints for line in ("", *hint.split("\n"))]
     return [*text, "", "failed:" if failures else "passed", *failures]
 
 

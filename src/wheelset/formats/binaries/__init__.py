@@ -7,10 +7,23 @@ from pathlib import Path
 from types import ModuleType
 
 from wheelset.formats.binaries.linking import links
-from wheelset.formats.binaries.model import Binary, Code, Format
+from wheelset.formats.binaries.model import Binary, Code, Format, Interface, Linkage
 from wheelset.system.errors import BadWheelError
 
-__all__ = ["HEAD_BYTES", "Binary", "Code", "Format", "code", "format_of", "links", "read"]
+__all__ = [
+    "HEAD_BYTES",
+    "Binary",
+    "Code",
+    "Format",
+    "Interface",
+    "Linkage",
+    "code",
+    "format_of",
+    "interface",
+    "linkage",
+    "links",
+    "read",
+]
 
 HEAD_BYTES = 8192
 """How much of a file's start `format_of` needs."""
@@ -53,9 +66,21 @@ def code(path: Path, binary: Binary) -> list[Code]:
     return found
 
 
+def interface(path: Path, binary: Binary) -> Interface:
+    with _reader(binary.format, path, "_tables") as reader:
+        found: Interface = reader.interface(path)
+    return found
+
+
+def linkage(path: Path, code: Code) -> Linkage:
+    with _reader(code.format, path, "_tables") as reader:
+        found: Linkage = reader.linkage(path, code.arch)
+    return found
+
+
 @contextmanager
-def _reader(kind: Format, path: Path) -> Iterator[ModuleType]:
+def _reader(kind: Format, path: Path, part: str = "") -> Iterator[ModuleType]:
     try:
-        yield importlib.import_module(f"{__name__}.{kind}")
+        yield importlib.import_module(f"{__name__}.{kind}{part}")
     except UnicodeDecodeError:
         raise BadWheelError(f"{path.name} is a corrupt binary: a name in it is not text") from None

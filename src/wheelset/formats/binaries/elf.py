@@ -33,7 +33,7 @@ _DAMAGE = (
 )
 
 
-class _Image:
+class Image:
     def __init__(self, elf: ELFFile) -> None:
         self.elf = elf
         machine = str(elf["e_machine"])
@@ -77,6 +77,30 @@ class _Image:
                 return int(segment.p_offset + address - segment.p_vaddr)
         raise ELFError(f"the address {address:#x} is in no segment")
 
+    @cached_property
+    def tags(self) -> dict[str, list[int]]:
+        """The values of each tag in the dynamic segment."""
+        entry = self.elf.structs.Elf_Dyn
+        tags: dict[str, list[int]] = {}
+        for dynamic in self.segments("PT_DYNAMIC")[:1]:
+            listed = self.records(entry, dynamic.p_offset, dynamic.p_filesz // entry.sizeof())
+            for tag in takewhile(lambda tag: tag.d_tag != "DT_NULL", listed):
+                tags.setdefault(tag.d_tag, []).append(tag.d_val)
+        return tags
+
+    def table(self, address_tag: str, size_tag: str) -> bytes:
+        """The table that two dynamic tags describe; empty if the file has none."""
+        size = self.tags.get(size_tag, [0])[0]
+        return self.bytes_at(self.offset_of(self.tags[address_tag][0]), size) if size else b""
+
+    def named(self, *names: str) -> list[Any]:
+        """The sections with these names."""
+        if not self._sections:
+            return []
+        strings = self._sections[self.elf.get_shstrndx()]
+        table = self.bytes_at(strings.sh_offset, strings.sh_size)
+        return [section for section in self._sections if text_at(table, section.sh_name) in names]
+
     def symbols(self, kind: str) -> Iterator[tuple[str, int, int, int]]:
         """Name, `st_info`, address and size of each defined symbol of a 64-bit file."""
         for section in self.sections(kind)[:1]:
@@ -85,24 +109,24 @@ class _Image:
             table = self.bytes_at(section.sh_offset, section.sh_size)
             for at, info, index, address, size in struct.iter_unpack("<IBxHQQ", table):
                 if index:
-                    yield _text(names, at), info, address, size
+                    yield text_at(names, at), info, address, size
 
 
-def _text(strings: bytes, at: int) -> str:
+def text_at(strings: bytes, at: int) -> str:
     return strings[at : strings.index(0, at)].decode(errors="replace")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[_Image]:
+def opened(path: Path) -> Iterator[Image]:
     with path.open("rb") as file:
         try:
-            yield _Image(ELFFile(file))
+            yield Image(ELFFile(file))
         except _DAMAGE as error:
             raise BadWheelError(f"{path.name} is a corrupt ELF file: {error}") from None
 
 
 def read(path: Path) -> Binary | None:
-    with _opened(path) as image:
+    with opened(path) as image:
         elf = image.elf
         if elf["e_type"] not in ("ET_DYN", "ET_EXEC", "ET_REL", "ET_CORE"):
             raise ELFError("its type is unknown")
@@ -117,19 +141,14 @@ def read(path: Path) -> Binary | None:
         if not image.segments("PT_DYNAMIC"):
             return Binary(format="elf", arch=image.arch, executable=True)
         dynamic = image.segments("PT_DYNAMIC")[0]
-        return _linked(image, dynamic) if dynamic.p_filesz else None  # else split debug information
+        return _linked(image) if dynamic.p_filesz else None  # else split debug information
 
 
-def _linked(image: _Image, dynamic: Any) -> Binary:
-    entry = image.elf.structs.Elf_Dyn
-    listed = image.records(entry, dynamic.p_offset, dynamic.p_filesz // entry.sizeof())
-    tags: dict[str, list[int]] = {}
-    for tag in takewhile(lambda tag: tag.d_tag != "DT_NULL", listed):
-        tags.setdefault(tag.d_tag, []).append(tag.d_val)
-    strings = image.bytes_at(image.offset_of(tags["DT_STRTAB"][0]), tags["DT_STRSZ"][0])
+def _linked(image: Image) -> Binary:
+    tags, strings = image.tags, image.table("DT_STRTAB", "DT_STRSZ")
 
     def texts(name: str) -> list[str]:
-        return [_text(strings, at) for at in tags.get(name, ())]
+        return [text_at(strings, at) for at in tags.get(name, ())]
 
     pie = tags.get("DT_FLAGS_1", [0])[0] & _DF_1_PIE
     paths = texts("DT_RUNPATH") or texts("DT_RPATH")
@@ -146,7 +165,7 @@ def _linked(image: _Image, dynamic: Any) -> Binary:
     )
 
 
-def _exports(image: _Image) -> Iterator[str]:
+def _exports(image: Image) -> Iterator[str]:
     if image.arch in _ARCHES.values() and image.sections("SHT_DYNSYM"):
         return (name for name, *_ in image.symbols("SHT_DYNSYM"))
     dynamic = next(s for s in image.elf.iter_segments() if isinstance(s, DynamicSegment))
@@ -154,11 +173,11 @@ def _exports(image: _Image) -> Iterator[str]:
 
 
 def code(path: Path) -> list[Code]:
-    with _opened(path) as image:
+    with opened(path) as image:
         sections = _executable_sections(image)
         low = min((section.address for section in sections), default=0)
         high = max((section.address + section.size for section in sections), default=0)
-        entries = {image.elf["e_entry"], *_unwind_entries(image)}
+        entries = {image.elf["e_entry"], *dict(unwind_index(image))}
         named, data, mapping = set(), [], {high: "$x"}
         for table in ("SHT_DYNSYM", "SHT_SYMTAB"):
             for name, info, address, size in image.symbols(table):
@@ -186,7 +205,7 @@ def code(path: Path) -> list[Code]:
         ]
 
 
-def _executable_sections(image: _Image) -> list[Section]:
+def _executable_sections(image: Image) -> list[Section]:
     return [
         Section(section.sh_addr, section.sh_offset, section.sh_size)
         for section in image.sections("SHT_PROGBITS")
@@ -198,11 +217,11 @@ def _executable_sections(image: _Image) -> list[Section]:
     ]
 
 
-def _unwind_entries(image: _Image) -> Iterator[int]:
-    """The functions in the index of the unwind tables, which stripping leaves in place."""
+def unwind_index(image: Image) -> Iterator[tuple[int, int]]:
+    """The address of each function in `.eh_frame_hdr`, which stripping leaves, and of its FDE."""
     for segment in image.segments("PT_GNU_EH_FRAME")[:1]:
         index = image.bytes_at(segment.p_offset, segment.p_filesz)
         if index.startswith(_UNWIND_INDEX):
             base, count = segment.p_vaddr, int.from_bytes(index[8:12], "little")
-            for start, _ in struct.iter_unpack("<ii", index[12 : 12 + 8 * count]):
-                yield base + start
+            for start, record in struct.iter_unpack("<ii", index[12 : 12 + 8 * count]):
+                yield base + start, base + record

@@ -13,13 +13,14 @@ lief.logging.disable()
 _ARCHES = {"X86_64": "x86_64", "ARM64": "aarch64"}
 _TYPE = lief.MachO.Header.FILE_TYPE
 _FLAGS = lief.MachO.Section.FLAGS
-_DEBUG_SYMBOL = 0xE0
+DEBUG_SYMBOL = 0xE0
 _COMMAND = lief.MachO.LoadCommand.TYPE
 
 
-def parse(path: Path) -> list[lief.MachO.Binary]:
+def parse(path: Path, fixups: bool = False) -> list[lief.MachO.Binary]:
     """The linked image of each architecture."""
-    fat = lief.MachO.parse(path, lief.MachO.ParserConfig.quick)
+    config = lief.MachO.ParserConfig
+    fat = lief.MachO.parse(path, config.deep if fixups else config.quick)
     with warnings.catch_warnings(action="ignore"):  # LIEF's way to report an unknown type
         types = [(image.header.cpu_type, image.header.file_type) for image in fat or ()]
     if any(not hasattr(value, "name") for pair in types for value in pair):
@@ -66,7 +67,7 @@ def _code(image: lief.MachO.Binary) -> Code:
     named = {
         Symbol(symbol.value, 0, str(symbol.name).removeprefix("_"))
         for symbol in image.symbols
-        if symbol.numberof_sections and not symbol.raw_type & _DEBUG_SYMBOL
+        if symbol.numberof_sections and not symbol.raw_type & DEBUG_SYMBOL
     }
     return Code(
         format="macho",

@@ -74,5 +74,50 @@ class Code:
         return sorted(self.entries)
 
 
+@dataclass(kw_only=True)
+class Linkage:
+    """How the code of one architecture is entered, and what the dynamic linker writes for it."""
+
+    segments: list[Section]
+    """All that is loaded from the file."""
+    end: int
+    """The address after the image, with its zero-filled data."""
+    exports: dict[str, int] = field(default_factory=dict)
+    objects: list[tuple[int, int]] = field(default_factory=list)
+    """The start and end of each exported variable."""
+    initialisers: set[int] = field(default_factory=set)
+    """The functions that run when the file is loaded or unloaded, and a program's entry point."""
+    resolvers: set[int] = field(default_factory=set)
+    """The functions that choose an ifunc's implementation."""
+    got: dict[int, int | str] = field(default_factory=dict)
+    """For each slot of the GOT or import table, an address in the file or an imported name."""
+    stubs: list[range] = field(default_factory=list)
+    """The sections of the PLT."""
+    pointers: dict[int, int] = field(default_factory=dict)
+    """For every other relocated word, the address that it holds."""
+    ends: dict[int, int] = field(default_factory=dict)
+    """For each function in the unwind tables, where it ends."""
+    continuations: set[int] = field(default_factory=set)
+    """The entries of the unwind tables that are later parts of the function before them."""
+    relocatable: bool = True
+    """False if code may hold absolute addresses, which no table lists."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """What a binary asks of the system that loads it, and what it offers to other binaries."""
+
+    imports: frozenset[str] = frozenset()
+    """The undefined symbols, but for weak ones."""
+    exports: frozenset[str] = frozenset()
+    versions: tuple[tuple[str, str, str], ...] = ()
+    """Each ELF symbol version that it needs: library, version, and a symbol that has it."""
+    executable_stack: bool = False
+    page_size: int | None = None
+    """The largest page size with which an ELF file can be mapped."""
+    minimum_macos: tuple[tuple[str, tuple[int, int]], ...] = ()
+    """The deployment target of each architecture."""
+
+
 def module_names(exports: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({m[1] for name in exports if (m := _MODULE_INIT.fullmatch(name))}))

@@ -13,9 +13,10 @@ lief.logging.disable()
 _ARCHES = {"AMD64": "x86_64", "ARM64": "aarch64"}
 
 
-def parse(path: Path) -> lief.PE.Binary:
+def parse(path: Path, relocations: bool = False) -> lief.PE.Binary:
     config = lief.PE.ParserConfig()
-    config.parse_rsrc = config.parse_signature = config.parse_reloc = False
+    config.parse_rsrc = config.parse_signature = False
+    config.parse_reloc = relocations
     image = lief.PE.parse(path, config)
     size = path.stat().st_size
     if image is None or any(s.offset + s.sizeof_raw_data > size for s in image.sections):
@@ -31,11 +32,12 @@ def arch_of(image: lief.PE.Binary) -> str:
 def read(path: Path) -> Binary:
     image = parse(path)
     exports = image.get_export()
+    libraries = [library.name for library in (*image.imports, *image.delay_imports)]
     return Binary(
         format="pe",
         arch=arch_of(image),
         executable=not image.header.has_characteristic(lief.PE.Header.CHARACTERISTICS.DLL),
-        needed=tuple(dict.fromkeys(str(library.name) for library in image.imports)),
+        needed=tuple(dict.fromkeys(map(str, libraries))),
         module_inits=module_names(str(e.name) for e in (exports.entries if exports else ())),
     )
 
@@ -43,7 +45,7 @@ def read(path: Path) -> Binary:
 def code(path: Path) -> list[Code]:
     """Addresses are relative to the image's base."""
     image = parse(path)
-    functions = _unwind_table(image)
+    functions = unwind_table(image)
     starts = [section.virtual_address for section in image.sections]
     exports = image.get_export()
     named = {Symbol(e.address, 0, str(e.name)) for e in (exports.entries if exports else ())}
@@ -69,7 +71,7 @@ def code(path: Path) -> list[Code]:
     ]
 
 
-def _unwind_table(image: lief.PE.Binary) -> dict[int, int]:
+def unwind_table(image: lief.PE.Binary) -> dict[int, int]:
     """The start and end of each function that has a frame."""
     directory = image.data_directory(lief.PE.DataDirectory.TYPES.EXCEPTION_TABLE)
     table = bytes(directory.content) if directory else b""

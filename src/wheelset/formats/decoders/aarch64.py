@@ -39,7 +39,7 @@ def sets_of(word: int) -> Sets:
     return () if "guarded" in names else tuple(sorted(names))
 
 
-def _words(code: bytes) -> memoryview:
+def words_of(code: bytes) -> memoryview:
     return memoryview(code)[: len(code) & ~3].cast("I")
 
 
@@ -58,27 +58,29 @@ def _text(word: int) -> str | None:
 
 
 def sweep(code: bytes) -> tuple[Counter[str], bool] | None:
-    words, table = _words(code), _TABLE
+    words, table = words_of(code), _TABLE
     found = [name for word in words if table[word >> _KEY_SHIFT] for name in sets_of(word)]
     # Data is too often a valid instruction for anything but a trace to tell.
     return (Counter(found), False) if found else None
 
 
-def _offset(word: int, shift: int, bits: int) -> int:
+def signed_offset(word: int, shift: int, bits: int) -> int:
     field = word >> shift & (1 << bits) - 1
     return 4 * (field - (field >> bits - 1 << bits))
 
 
-def _flow(word: int) -> tuple[Flow, int | None]:
+def flow_of(word: int) -> tuple[Flow, int | None]:
     """The flow of an instruction, and how far away its target is."""
     if word >> 26 & 7 != 0b101:
         return Flow.NEXT if word >> 25 & 15 or word >> 31 else Flow.JUNK, None
     if word & 0x7C000000 == 0x14000000:
-        return Flow.CALL if word >> 31 else Flow.JUMP, _offset(word, 0, 26)
+        return Flow.CALL if word >> 31 else Flow.JUMP, signed_offset(word, 0, 26)
     if word >> 24 == 0x54 or word & 0x7E000000 == 0x34000000:
-        return Flow.BRANCH, _offset(word, 5, 19)
+        return Flow.BRANCH, signed_offset(word, 5, 19)
+    if word & 0x7E000000 == 0x74000000:  # the compare-and-branch of FEAT_CMPBR
+        return Flow.BRANCH, signed_offset(word, 5, 9)
     if word & 0x7E000000 == 0x36000000:
-        return Flow.BRANCH, _offset(word, 5, 14)
+        return Flow.BRANCH, signed_offset(word, 5, 14)
     if word & 0xFE9F0000 == 0xD61F0000:
         return (Flow.SWITCH, Flow.CALL, Flow.STOP, Flow.JUNK)[word >> 21 & 3], None
     if word & 0xFFE0001F == 0xD4200000:
@@ -87,8 +89,8 @@ def _flow(word: int) -> tuple[Flow, int | None]:
 
 
 def steps(code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
-    for word in _words(code)[start - base >> 2 :]:
-        flow, distance = _flow(word)
+    for word in words_of(code)[start - base >> 2 :]:
+        flow, distance = flow_of(word)
         sets = sets_of(word) if _TABLE[word >> _KEY_SHIFT] else ()
         if wary and flow is Flow.NEXT and _text(word) is None:
             flow = Flow.JUNK
@@ -107,21 +109,23 @@ def boundary(code: bytes) -> int:
 
 def is_outline_atomic(code: bytes, offset: int) -> bool:
     """Whether this is the LSE half of a compiler's helper: load a flag, test it, act, return."""
-    before = _words(code[max(offset - 12, 0) : offset])
+    before = words_of(code[max(offset - 12, 0) : offset])
     if len(before) < 3:
         return False
     page, load, test = before
+    later = words_of(code[offset : offset + 64])
     return (
-        page & 0x9F00001F == 0x90000010  # adrp x16
-        and load & 0x3FC003FF == 0x39400210  # ldr or ldrb w16, [x16]
-        and test & 0x7D00001F == 0x34000010  # cbz or tbz w16
-        and any(_flow(word)[0] is Flow.STOP for word in _words(code[offset : offset + 32]))
+        page & 0x9F000000 == 0x90000000  # adrp
+        and load & 0x3FC00000 == 0x39400000  # ldr or ldrb
+        and test & 0x7D00001F == 0x34000000 | load & 31  # cbz or tbz
+        and any(flow_of(word)[0] is Flow.STOP for word in later[:8])
+        and (page & 31 == 16 or any(word & 0x3FC00000 == 0x08400000 for word in later))  # ldxr
     )
 
 
 def reads_past_end(code: bytes) -> bool:
     """Whether an `adr` or a literal load in this code points at the byte after it."""
-    words = _words(code)
+    words = words_of(code)
     return any(
         (word & 0xFF000000 == 0x10000000 or word & 0x3B000000 == 0x18000000)
         and word >> 5 & 0x7FFFF == distance

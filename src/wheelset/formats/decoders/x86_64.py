@@ -46,7 +46,7 @@ _ordinary: set[int] = set()
 
 
 @cache
-def _classify(code: int) -> tuple[Flow, Sets]:
+def classify(code: int) -> tuple[Flow, Sets]:
     instruction = Instruction()
     instruction.code = code  # type: ignore[assignment]
     mnemonic = instruction.mnemonic
@@ -74,7 +74,7 @@ def sweep(code: bytes) -> tuple[Counter[str], bool] | None:
     found: Counter[str] = Counter()
     clean = True
     for kind in counts.keys() - _ordinary:
-        flow, sets = _classify(kind)
+        flow, sets = classify(kind)
         clean &= flow is not Flow.JUNK
         for name in sets:
             found[name] += counts[kind]
@@ -85,7 +85,7 @@ def steps(code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
     decoder = Decoder(64, code, ip=start)
     decoder.position = start - base
     for instruction in decoder:
-        flow, sets = _classify(instruction.code)
+        flow, sets = classify(instruction.code)
         end = instruction.next_ip
         if flow is Flow.NEXT:
             zeros = code.startswith(b"\0\0", start - base)
@@ -97,7 +97,7 @@ def steps(code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
 
 def describe(code: bytes, address: int) -> tuple[str, Sets]:
     instruction = Decoder(64, code, ip=address).decode()
-    return format(instruction, "ixs"), _classify(instruction.code)[1]
+    return format(instruction, "ixs"), classify(instruction.code)[1]
 
 
 def boundary(code: bytes) -> int:

@@ -1,11 +1,13 @@
-"""What an audit found. These stand in `release.json`."""
+"""What an audit found. These are also serialised into `release.json`."""
 
 from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
-Kind = Literal["instruction", "library", "search-path", "architecture", "contents", "gpu"]
+Kind = Literal["instruction", "library", "search-path", "architecture", "tag", "contents", "gpu"]
+
+_SYMBOLS_SHOWN = 8
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,9 +25,13 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     feature: str | None = None
     count: int = 1
     symbols: list[str] = []
-    """The first few functions that have it."""
+    """The functions that have it; of an exempt finding, the first few."""
+    route: list[str] = []
+    """How an instruction is reached: an entry point, then each function or pointer on the way."""
     exempt: str | None = None
     """Why it does not fail the audit."""
+    undecided: bool = False
+    """Whether an instruction fails because the audit cannot tell how it is reached."""
 
 
 class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,8 +39,10 @@ class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
     sha256: str
     binaries: int = 0
     """How many binaries were disassembled."""
+    not_decoded: int = 0
+    """How many are for an architecture whose instructions are not checked."""
     allowed: dict[str, str] = {}
-    """Per architecture, the level that files outside any variant were held against."""
+    """Per architecture, the level that files outside any variant were checked against."""
     needs: dict[str, str | None] = {}
     """Per architecture, the lowest level that runs those files; None if no level does."""
     variant_needs: dict[str, str | None] = {}
@@ -45,7 +53,7 @@ class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
     missing_tiers: dict[str, list[str]] = {}
     """Per variant, the declared kernel tiers that were not built."""
     hints: list[str] = []
-    """Lines of the project's build files that probably caused the findings."""
+    """Advice on the failures: the flags that caused them, and exemptions to paste."""
 
     @property
     def failures(self) -> list[str]:
@@ -67,15 +75,24 @@ def lines(findings: Iterable[Finding]) -> list[str]:
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         shared = finding.file if finding.kind == "instruction" else finding.message
-        groups.setdefault((shared, finding.variant, finding.exempt), []).append(finding)
+        groups.setdefault((shared, finding.variant, finding.exempt, finding.undecided), []).append(
+            finding
+        )
     return [_line(*group) for group in groups.values()]
 
 
 def _line(first: Finding, *others: Finding) -> str:
     line = f"{first.file}{f' [{first.variant}]' if first.variant else ''}: {first.message}"
+    if first.kind == "instruction":
+        if others:
+            line += f"; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
+        symbols = [*dict.fromkeys(s for finding in (first, *others) for s in finding.symbols)]
+        if first.exempt or len(symbols) < 2:
+            return line
+        shown = symbols if first.undecided else symbols[:_SYMBOLS_SHOWN]
+        more = f" and {len(symbols) - len(shown):,} more" if shown != symbols else ""
+        return f"{line}; in {', '.join(shown)}{more}"
     if not others:
         return line
-    if first.kind == "instruction":
-        return f"{line}; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
     more = f" and {len(others) - 1:,} more" if others[1:] else ""
     return f"{line}; likewise {others[0].file}{more}"

@@ -1,7 +1,6 @@
-"""Holding a wheel's files against its tags, its RECORD, its manifest and the plan."""
+"""Checking a wheel's files against its tags, its RECORD, its manifest and the plan."""
 
 import csv
-import re
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -12,42 +11,21 @@ from wheelset.formats.manifest import Manifest
 from wheelset.formats.results.audit import Finding
 from wheelset.formats.results.build import WheelFamily
 from wheelset.planning.plan import PlatformPlan
-
-_TAG_ARCHES = {
-    "x86_64": ["x86_64"],
-    "amd64": ["x86_64"],
-    "intel": ["x86_64"],
-    "aarch64": ["aarch64"],
-    "arm64": ["aarch64"],
-    "universal2": ["aarch64", "x86_64"],
-}
-_TAG_FORMATS = {"linux": "elf", "android": "elf", "macosx": "macho", "ios": "macho", "win": "pe"}
+from wheelset.steps.audit.tags import Promise
 
 
-def tagged(wheel: str) -> tuple[str | None, list[str]]:
-    """The binary format and the architectures that a wheel's name promises, as far as known."""
-    platform = wheel.removesuffix(".whl").rpartition("-")[2]
-    kind = re.search("|".join(_TAG_FORMATS), platform)
-    arches = {a for word, names in _TAG_ARCHES.items() if word in platform for a in names}
-    return _TAG_FORMATS[kind[0]] if kind else None, sorted(arches)
-
-
-def runs_on(binary: Binary, kind: str | None, arches: list[str]) -> bool:
-    return kind is None or (binary.format == kind and not set(arches).isdisjoint(binary.arches))
-
-
-def architecture(wheel: str, found: Mapping[str, Binary]) -> Iterator[Finding]:
+def architecture(promise: Promise, found: Mapping[str, Binary]) -> Iterator[Finding]:
     """Some packages carry helpers for other systems. But a module must fit, and something must."""
-    kind, arches = tagged(wheel)
+    kind, arches = promise.format, promise.arches
     libraries = {file: b for file, b in found.items() if not b.executable}
-    any_fits = any(runs_on(binary, kind, arches) for binary in libraries.values())
+    any_fits = any(promise.fits(binary) for binary in libraries.values())
     for file, binary in libraries.items():
-        if kind and (binary.format != kind or not set(arches) <= set(binary.arches)):
+        if kind and (not promise.fits(binary) or not set(arches) <= set(binary.arches)):
             yield Finding(
                 kind="architecture",
                 file=file,
                 message=f"is {binary.format} for {binary.arch}, "
-                f"but the wheel's tag says {kind} for {' and '.join(arches)}",
+                f"but the wheel's tag says {kind} for {' and '.join(arches) or promise.platform}",
                 exempt="it is no Python module, and the wheel has libraries that do fit"
                 if any_fits and not binary.module_inits
                 else None,
@@ -102,7 +80,7 @@ def planned(
             wanted, toolkit=wanted.toolkit or backend.requires.toolkit
         ):
             yield _wrong(family.core, f"does not have the plan's `requires` for {backend.name}")
-    if plan.arch not in tagged(family.core)[1]:
+    if plan.arch not in Promise.of(family.core).arches:
         yield _wrong(family.core, f"is not tagged for {plan.name}")
     for built in family.variants:
         for file, digest in built.files.items():

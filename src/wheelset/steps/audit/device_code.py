@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from wheelset.steps.audit import search
 
@@ -20,16 +21,26 @@ _SUFFIX_FLAGS = {0x100000: "a", 0x200000: "f"}
 _OP_CAPABILITY = 0x00020011
 _GFX = re.compile(rb"amdgcn-amd-amdhsa--(gfx[0-9a-z-]+(?::[a-z]+[+-])*)")
 _PTX_HEADER = re.compile(rb"^\.version (\d+)\.(\d+)\s+\.target sm_(\d+[af]?)", re.MULTILINE)
+_KERNEL = re.compile(rb"(?:\.text\.|\.entry )(\w+)[\0(]")
 _HEAD = 1 << 16
 _MAX_ENTRIES = 4096
 
 Read = Callable[[int, int], bytes]
 
 
+class Unit(NamedTuple):
+    """One fat binary or offload bundle: the kernels of one source file."""
+
+    architectures: set[str]
+    kernel: str | None = None
+    """The name of one of them, if it is not compressed."""
+
+
 @dataclass
 class DeviceCode:
     architectures: set[str] = field(default_factory=set)
     """As in `requires`: `sm_80`, `compute_80`, `gfx1030`."""
+    units: list[Unit] = field(default_factory=list)
     ptx: tuple[int, int] = (0, 0)
     """The newest version of the PTX language."""
     spirv: tuple[int, int] = (0, 0)
@@ -80,33 +91,44 @@ def _fatbin(read: Read, offset: int, found: DeviceCode) -> None:
     """Each entry's header stays readable when its payload is compressed."""
     (size,) = struct.unpack("<8xQ", read(offset, 16))
     at, end = offset + 16, offset + 16 + size
+    architectures, kernel = set(), None
     for _ in range(_MAX_ENTRIES):
         if at >= end:
-            return
+            break
         kind, header, payload, minor, major, number, flags = struct.unpack(
             "<H2xIQ8xHHI8xQ", read(at, 48)
         )
         if header < 48 or header + payload > min(end - at, 1 << 40):
-            return
+            break
         suffix = "".join(letter for bit, letter in _SUFFIX_FLAGS.items() if flags & bit)
         if kind == _CUBIN:
-            found.architectures.add(f"sm_{number}{suffix}")
+            architectures.add(f"sm_{number}{suffix}")
         elif kind == _PTX:
-            found.architectures.add(f"compute_{number}{suffix}")
+            architectures.add(f"compute_{number}{suffix}")
             found.ptx = max(found.ptx, (major, minor))
+        kernel = kernel or _KERNEL.search(read(at + header, min(payload, _HEAD)))
         at += header + payload
+    _add(found, Unit(architectures, kernel[1].decode() if kernel else None))
+
+
+def _add(found: DeviceCode, unit: Unit) -> None:
+    if unit.architectures:
+        found.architectures |= unit.architectures
+        found.units.append(unit)
 
 
 def _bundle(read: Read, offset: int, found: DeviceCode) -> None:
     at = offset + len(_BUNDLE) + 8
     (count,) = struct.unpack("<Q", read(at - 8, 8))
+    architectures = set()
     for _ in range(count if count <= _MAX_ENTRIES else 0):
         size, length = struct.unpack("<8xQQ", read(at, 24))
         if length > 256:
-            return
+            break
         if size and (target := _GFX.search(read(at + 24, length))):
-            found.architectures.add(target[1].decode())
+            architectures.add(target[1].decode())
         at += 24 + length
+    _add(found, Unit(architectures))
 
 
 def _spirv(read: Read, offset: int, found: DeviceCode) -> None:

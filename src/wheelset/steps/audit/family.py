@@ -1,14 +1,19 @@
 """Auditing a wheel, with the backend wheels that belong to it if wheelset made it."""
 
-from collections.abc import Callable, Iterable, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from wheelset.formats import binaries
 from wheelset.formats.results.audit import Finding, WheelAudit
-from wheelset.steps.audit import contents, gpu, libraries, reading
+from wheelset.steps.audit import advice, contents, gpu, libraries, python_abi, reading, tags
+from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.reading import Reading
+from wheelset.steps.audit.rules import Problem
 from wheelset.steps.audit.scan import Scanner
-from wheelset.system.errors import UsageError
 
 Expectation = Callable[[Mapping[str, str]], Iterable[Finding]]
 
@@ -24,56 +29,99 @@ def audit(
 
     `expect` is given the hash of every file in them all, and returns more findings for the core.
     """
-    kind, arches = contents.tagged(core.name)
-    if kind and not arches:
-        raise UsageError(f"{core.name}: only x86-64 and Arm64 wheels can be audited")
     kernels = {name: gpu.Kernels(name, policy) for name in backends}
-    with Scanner() as scanner:
-        readings: dict[str | None, Reading] = {
-            None: reading.read(core, policy, scanner, scratch, None)
-        }
-        for name, path in backends.items():
-            readings[name] = reading.read(path, policy, scanner, scratch, kernels[name].add)
+    readings: dict[str | None, Reading] = {}
+    with tempfile.TemporaryDirectory(dir=scratch) as temporary, Scanner() as scanner:
+        for backend, path in [(None, core), *backends.items()]:
+            folder = Path(tempfile.mkdtemp(dir=temporary))
+            inspect = kernels[backend].add if backend else None
+            readings[backend] = reading.read(path, policy, scanner, folder, inspect)
+        interfaces = {file: i for r in readings.values() for file, i in r.interfaces.items()}
+        imported = {name for interface in interfaces.values() for name in interface.imports}
+        verdicts = {backend: _verdicts(each, imported) for backend, each in readings.items()}
 
-    fitting = {
-        file: binary
-        for each in readings.values()
-        for file, binary in each.binaries.items()
-        if contents.runs_on(binary, kind, arches)
-    }
+    fitting = {file: r.binaries[file] for r in readings.values() for file in sorted(r.interfaces)}
     dependent = any(each.has_dependencies for each in readings.values())
-    linking = libraries.check(fitting, policy, dependent)
+    linking = libraries.check(fitting, readings[None].promise, policy, dependent)
+    bundled = binaries.links(fitting)
+    defined = {name for interface in interfaces.values() for name in interface.exports}
 
     audits = []
     for backend, each in readings.items():
-        findings = [finding for verdict in each.verdicts.values() for finding in verdict.findings]
+        findings = [
+            replace(finding, file=file)
+            for (file, _), verdict in verdicts[backend].items()
+            for finding in verdict.findings
+        ]
+        findings += [
+            libraries.finding("tag", file, *problem, policy)
+            for file, problem in _broken_promises(each, policy, bundled, defined)
+        ]
         findings += [finding for finding in linking if finding.file in each.binaries]
-        findings += [*contents.architecture(each.name, each.binaries), *each.record]
+        findings += [*contents.architecture(each.promise, each.binaries), *each.record]
         if policy.manifest:
             findings += contents.layout(policy.manifest, backend, each.hashes)
         if expect and not backend:
             findings += expect({f: h for r in readings.values() for f, h in r.hashes.items()})
         on_gpu = kernels[backend].judge(each.binaries) if backend else gpu.Verdict()
-        audits.append(_summary(each, policy, findings, on_gpu))
+        audits.append(_summary(each, verdicts[backend], policy, findings, on_gpu))
     return audits
 
 
+def _verdicts(each: Reading, imported: Set[str]) -> dict[tuple[str, str], Verdict]:
+    return {key: each.verdicts[key](imported) for key in sorted(each.verdicts)}
+
+
+def _broken_promises(
+    each: Reading,
+    policy: Policy,
+    bundled: Mapping[str, Mapping[str, str | None]],
+    defined: Set[str],
+) -> Iterator[tuple[str, Problem]]:
+    if each.promise.format is None:
+        return
+    stored = {policy.original(file): file for file in sorted(each.interfaces)}
+    originals = {name: each.binaries[file] for name, file in stored.items()}
+    for name, problem in python_abi.suffixes(each.promise, originals, each.hashes.keys()):
+        yield stored[name], problem
+    for file, interface in sorted(each.interfaces.items()):
+        binary = each.binaries[file]
+        from_python = {n for n in interface.imports if n.startswith(python_abi.C_API)} - defined
+        for problem in (
+            *tags.check(each.promise, binary, interface, bundled[file]),
+            *python_abi.check(each.promise, policy.original(file), binary, from_python),
+        ):
+            yield file, problem
+
+
 def _summary(
-    each: Reading, policy: Policy, findings: list[Finding], on_gpu: gpu.Verdict
+    each: Reading,
+    verdicts: Mapping[tuple[str, str], Verdict],
+    policy: Policy,
+    findings: list[Finding],
+    on_gpu: gpu.Verdict,
 ) -> WheelAudit:
     used: dict[tuple[str | None, str], set[str]] = {}
-    for (file, arch), verdict in each.verdicts.items():
+    for (file, arch), verdict in verdicts.items():
         variant = policy.variant(file)
         used.setdefault((variant.name if variant else None, arch), set()).update(verdict.needs)
     lowest = {(name, arch): policy.lowest(arch, needs) for (name, arch), needs in used.items()}
+    undecided: dict[str, dict[str, None]] = {}
+    for finding in findings:
+        if finding.undecided:
+            symbols = undecided.setdefault(policy.original(finding.file), {})
+            symbols.update(dict.fromkeys(finding.symbols))
+    decoded = {file for file, _ in verdicts}
     return WheelAudit(
         wheel=each.name,
         sha256=each.sha256,
-        binaries=len({file for file, _ in each.verdicts}),
+        binaries=len(decoded),
+        not_decoded=len(each.interfaces.keys() - decoded),
         allowed={arch: policy.level(arch) for name, arch in used if not name},
         needs={arch: level for (name, arch), level in lowest.items() if not name},
         variant_needs={name: level for (name, _), level in lowest.items() if name},
         findings=findings + on_gpu.findings,
         gpu_code=on_gpu.code,
         missing_tiers=on_gpu.missing_tiers,
+        hints=[advice.exemption(file, symbols) for file, symbols in undecided.items()],
     )

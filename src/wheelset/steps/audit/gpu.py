@@ -1,4 +1,4 @@
-"""Holding a backend's requirements against the GPU code that its wheel really has."""
+"""Checking a backend's requirements against the GPU code that its wheel really has."""
 
 import re
 import tomllib
@@ -15,10 +15,9 @@ from wheelset.shipped.loader.gpu.rules import api_of, runs
 from wheelset.steps.audit import device_code
 from wheelset.steps.audit.device_code import DeviceCode
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import exempting, matches_file
+from wheelset.steps.audit.rules import VENDORED, exempting, matches_file
 
 _SOURCES = ("*.cu", "*.cuh", "*.hip")
-_VENDORED = ("*.libs/*", "*.dylibs/*")
 _RUNTIMES = {
     "cuda": re.compile(r"(?:lib)?(?:cudart|cublas|cublasLt)(?:64_|(?:-\w+)?\.so\.)(\d\d)"),
     "rocm": re.compile(r"(?:lib)?amdhip64(?:_|(?:-\w+)?\.so\.)(\d+)"),
@@ -28,12 +27,14 @@ _NVCC_RELEASE = re.compile(r"release (\d+)\.")
 _VULKAN_FOR_SPIRV = ("1.0", "1.1", "1.1", "1.1", "1.2", "1.2", "1.3")
 _CUDA_MINUS_PTX = 4
 """PTX 8.x came with CUDA 12.x, and 9.x with 13.x."""
+_SKIPPED_PTX = ((8, 6), (8, 7), (8, 8))
+"""CUDA 12.5 and 12.6 share PTX 8.5, so these came one release later than their number says."""
 
 _TIER = "it is a kernel tier, which the package uses only where it can run"
 _EMBEDDED = "the library chooses among its embedded shaders at run time"
 _NO_CONFIG = "it may be a kernel tier; only the release's own audit knows the tiers"
 
-Problem = tuple[str, str, str | None]
+_Problem = tuple[str, str, str | None]
 """A file, a message, and the reason if it does not fail the audit."""
 
 
@@ -67,7 +68,7 @@ class Kernels:
     ) -> None:
         stored, api = variant.layer.files, api_of(self._name)
         code = {name: self._found[file] for name, file in stored.items() if file in self._found}
-        own = {name: each for name, each in code.items() if not matches_file(name, _VENDORED)}
+        own = {name: each for name, each in code.items() if not matches_file(name, VENDORED)}
         linked = [n for file in stored.values() if file in found for n in found[file].needed]
         toolchain = self._policy.toolchains.get(variant.name, {}).values()
         problems = [
@@ -102,7 +103,7 @@ class Kernels:
 
     def _architectures(
         self, own: Mapping[str, DeviceCode], requires: Requirements
-    ) -> Iterator[Problem]:
+    ) -> Iterator[_Problem]:
         everything = {arch for each in own.values() for arch in each.architectures}
         if opaque := [name for name, each in own.items() if each.opaque]:
             yield opaque[0], "its targets were not checked", "the code bundle is compressed"
@@ -118,15 +119,18 @@ class Kernels:
                 holds_several = each.architectures and not each.whole_file
                 if holds_several and (lack := _lack(each.architectures, requires)):
                     yield name, lack, self._optional(name)
+                elif gap := _gap(each, requires):
+                    yield name, gap, self._optional(name)
 
-    def _shaders(self, own: Mapping[str, DeviceCode], requires: Requirements) -> Iterator[Problem]:
+    def _shaders(self, own: Mapping[str, DeviceCode], requires: Requirements) -> Iterator[_Problem]:
         declared, api = {*requires.features, *requires.extensions}, _version(requires.api or "1.0")
         for name, each in own.items():
             rules = [_capabilities().get(str(number)) for number in sorted(each.capabilities)]
             needs = [
-                rule["feature"]
+                " or ".join(rule["feature"].split())
                 for rule in filter(None, rules)
-                if rule["feature"] not in declared and api < _version(rule.get("core", "99"))
+                if declared.isdisjoint(rule["feature"].split())
+                and api < _version(rule.get("core", "99"))
             ]
             vulkan = _VULKAN_FOR_SPIRV[min(each.spirv[1], len(_VULKAN_FOR_SPIRV) - 1)]
             if api < _version(vulkan):
@@ -148,6 +152,17 @@ def _lack(built: set[str], requires: Requirements) -> str | None:
     )
 
 
+def _gap(code: DeviceCode, requires: Requirements) -> str | None:
+    """Each source file has a fat binary, and the driver looks for its kernels only there."""
+    lacks = [(unit, lack) for unit in code.units if (lack := _lack(unit.architectures, requires))]
+    if not lacks:
+        return None
+    unit, lack = lacks[0]
+    kernel = f", with the kernel {unit.kernel}," if unit.kernel else ""
+    share = f"{len(lacks)} of its {len(code.units)} fat binaries"
+    return f"lacks an architecture in {share}: one{kernel} {lack}"
+
+
 def _serves(built: str, required: str) -> bool:
     """Whether `built` runs on every chip that the loader lets in for `required`."""
     if built == required or required.startswith("gfx"):
@@ -161,18 +176,18 @@ def _serves(built: str, required: str) -> bool:
     return all(runs(built, each) for each in chips if runs(required, each))
 
 
-def _ptx_versions(own: Mapping[str, DeviceCode], requires: Requirements) -> Iterator[Problem]:
+def _ptx_versions(own: Mapping[str, DeviceCode], requires: Requirements) -> Iterator[_Problem]:
     """A driver cannot compile PTX from a toolkit that is newer than itself."""
     name, each = max(own.items(), key=lambda item: item[1].ptx, default=("", DeviceCode()))
     if any(each.ptx) and any(arch.startswith("compute_") for arch in requires.architectures):
-        toolkit = f"{each.ptx[0] + _CUDA_MINUS_PTX}.{each.ptx[1]}"
+        toolkit = f"{each.ptx[0] + _CUDA_MINUS_PTX}.{each.ptx[1] + (each.ptx in _SKIPPED_PTX)}"
         if max(_version(requires.driver), _version(requires.toolkit)) < _version(toolkit):
             yield name, f'has PTX of CUDA {toolkit}; set `requires.toolkit = "{toolkit}"`', None
 
 
 def _runtime_version(
     api: str, linked: Iterable[str], toolchain: Iterable[str], requires: Requirements
-) -> Iterator[Problem]:
+) -> Iterator[_Problem]:
     """Code runs on any driver of its runtime's major version, and on no older one."""
     if api not in _RUNTIMES:
         return

@@ -1,4 +1,4 @@
-"""Libraries that a user's machine will not find, and search paths left over from the build."""
+"""Libraries that a user's machine will not find, and RPATH entries left over from the build."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,9 +9,14 @@ from wheelset.formats.manifest import Manifest, Variant
 from wheelset.formats.results.audit import Finding, Kind
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.rules import RULES, exempting, matches
+from wheelset.steps.audit.tags import Promise
+
+_C_LIBRARIES = {"manylinux": "glibc", "musllinux": "musl", "android": "android"}
 
 
-def check(found: Mapping[str, Binary], policy: Policy, has_dependencies: bool) -> list[Finding]:
+def check(
+    found: Mapping[str, Binary], promise: Promise, policy: Policy, has_dependencies: bool
+) -> list[Finding]:
     """`found` holds the binaries of a wheel and of its backend wheels, by installed path."""
     stubs = policy.manifest.stubs() if policy.manifest else set()
     found = {file: binary for file, binary in found.items() if file not in stubs}
@@ -23,7 +28,7 @@ def check(found: Mapping[str, Binary], policy: Policy, has_dependencies: bool) -
             file = view[name]
             for library in (library for library, target in needed.items() if target is None):
                 binary = found[file]
-                system = RULES.system_libraries[binary.format]
+                system = _system_libraries(binary, promise)
                 if matches(library.lower(), system) or (file, library) in reported:
                     continue
                 reported.add((file, library))
@@ -33,8 +38,15 @@ def check(found: Mapping[str, Binary], policy: Policy, has_dependencies: bool) -
                 )
                 reason = _excuse(library, backend, elsewhere, policy)
                 message = f"needs {library}, which is neither in the wheel nor part of the system"
-                findings.append(_finding("library", file, library, message, reason, policy))
+                findings.append(finding("library", file, library, message, reason, policy))
     return findings
+
+
+def _system_libraries(binary: Binary, promise: Promise) -> list[str]:
+    systems: list[str] = [binary.format]
+    if binary.format == "elf":
+        systems = [name for word, name in _C_LIBRARIES.items() if word in promise.platform]
+    return [glob for name in systems or ("glibc", "musl") for glob in RULES.system_libraries[name]]
 
 
 def _views(
@@ -72,10 +84,10 @@ def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding
     for entry in binary.search_paths:
         if not is_relative(entry) and not matches(entry.lower().rstrip("/"), RULES.outside.folders):
             message = f"looks for libraries in {entry}, a path of the machine that built it"
-            yield _finding("search-path", file, entry, message, None, policy)
+            yield finding("search-path", file, entry, message, None, policy)
 
 
-def _finding(
+def finding(
     kind: Kind, file: str, name: str, message: str, reason: str | None, policy: Policy
 ) -> Finding:
     variant = policy.variant(file)

@@ -1,4 +1,4 @@
-"""What each file of the audited wheels is held against."""
+"""What each file of the audited wheels is checked against."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

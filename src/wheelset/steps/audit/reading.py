@@ -1,22 +1,25 @@
 """One pass over a wheel: hash each file, and unpack and scan each binary while the next is read."""
 
+import email
 import hashlib
-import tempfile
 import zipfile
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from wheelset.formats import binaries, wheels
-from wheelset.formats.binaries import Binary, Code
+from wheelset.formats.binaries import Binary, Code, Interface
 from wheelset.formats.decoders import isa
 from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import contents, instructions
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.python_abi import C_API
 from wheelset.steps.audit.scan import Hit, Scanner
+from wheelset.steps.audit.tags import STATIC_LIBSTDCXX, Promise
 from wheelset.system import files
 from wheelset.system.errors import BadWheelError
 
@@ -33,39 +36,44 @@ class Reading:
     """All that is known of a wheel. Files are by installed path."""
 
     name: str
+    promise: Promise
     sha256: str = ""
     hashes: dict[str, str] = field(default_factory=dict)
     binaries: dict[str, Binary] = field(default_factory=dict)
-    verdicts: dict[tuple[str, str], Verdict] = field(default_factory=dict)
-    """By file and architecture."""
+    interfaces: dict[str, Interface] = field(default_factory=dict)
+    """Of the binaries that fit the tag, with only the exports that a rule asks about."""
+    verdicts: dict[tuple[str, str], Callable[[Set[str]], Verdict]] = field(default_factory=dict)
+    """By file and architecture: the verdict, given the names that the wheels' binaries import."""
     record: list[Finding] = field(default_factory=list)
     has_dependencies: bool = False
 
 
 def read(
-    path: Path, policy: Policy, scanner: Scanner, scratch: Path | None, inspect: Inspect | None
+    path: Path, policy: Policy, scanner: Scanner, folder: Path, inspect: Inspect | None
 ) -> Reading:
-    """`inspect` is shown every file, unpacked. Without it, only binaries are unpacked."""
-    with wheels.open_wheel(path) as archive, tempfile.TemporaryDirectory(dir=scratch) as folder:
-        reader = _Reader(Reading(path.name), policy, scanner)
+    """Binaries are unpacked into `folder`. `inspect` is shown every file, unpacked."""
+    with wheels.open_wheel(path) as archive:
+        reader = _Reader(Reading(path.name, Promise.of(path.name)), policy, scanner)
         reading, info = reader.reading, wheels.dist_info(archive)
-        members = {}
-        for index, member in enumerate(archive.infolist()):
+        members: dict[str, str] = {}
+        # The largest binary takes longest to analyse, which goes on while the rest are read.
+        for member in sorted(archive.infolist(), key=lambda member: -member.file_size):
             if member.is_dir() or member.filename == f"{info}/RECORD":
                 continue
-            file, copy = wheels.installed_name(member.filename), Path(folder, str(index))
+            file, copy = wheels.installed_name(member.filename), folder / str(len(members))
             digest, unpacked = _unpack(archive, member, copy, everything=inspect is not None)
             members[member.filename] = reading.hashes[file] = digest
             if unpacked:
                 if inspect:
                     inspect(file, copy)
                 reader.add(file, copy)
-        reading.sha256 = files.sha256(path)
         reader.finish()
+        reading.sha256 = files.sha256(path)
         if policy.manifest:
             record = f"{info}/RECORD"
             reading.record += contents.record(record, _text(archive, record), members)
-        reading.has_dependencies = "\nRequires-Dist:" in _text(archive, f"{info}/METADATA")
+        metadata = email.message_from_string(_text(archive, f"{info}/METADATA"))
+        reading.has_dependencies = "Requires-Dist" in metadata
     return reading
 
 
@@ -96,11 +104,17 @@ class _Reader:
         self._waiting: deque[tuple[str, Path, list[Code]]] = deque()
         # Wheels hold symbolic links as copies, which are scanned once.
         self._scans: dict[tuple[str, str], Callable[[], list[Hit]]] = {}
+        self._judged: dict[object, Callable[[Set[str]], Verdict]] = {}
 
     def add(self, file: str, copy: Path) -> None:
         try:
             binary = binaries.read(copy)
             codes = self._codes(copy, binary) if binary else []
+            if binary and not binary.gpu and self.reading.promise.fits(binary):
+                whole = binaries.interface(copy, binary)
+                exports = {name for name in whole.exports if name.startswith(C_API)}
+                kept = whole.exports & STATIC_LIBSTDCXX | exports
+                self.reading.interfaces[file] = replace(whole, exports=kept)
         except BadWheelError as error:
             problem = str(error).removeprefix(copy.name)
             raise BadWheelError(f"{self.reading.name}: {file}{problem}") from None
@@ -121,16 +135,48 @@ class _Reader:
 
     def _codes(self, copy: Path, binary: Binary) -> list[Code]:
         """The code that the wheel's platform can run."""
-        kind, tagged = contents.tagged(self.reading.name)
-        arches = set(binary.arches).intersection(tagged or isa.ARCHES)
-        if not arches or kind not in (None, binary.format):
+        promise = self.reading.promise
+        arches = set(binary.arches).intersection(promise.arches if promise.format else isa.ARCHES)
+        if not arches or not promise.fits(binary):
             return []
         return [code for code in binaries.code(copy, binary) if code.arch in arches]
 
     def _judge_oldest(self) -> None:
         file, copy, codes = self._waiting.popleft()
+        reading, is_needed = self.reading, False
         for code in codes:
-            hits = self._scans[self.reading.hashes[file], code.arch]()
-            verdict = instructions.judge(copy, file, code, hits, self._policy)
-            self.reading.verdicts[file, code.arch] = verdict
-        copy.unlink()
+            hits = self._scans[reading.hashes[file], code.arch]()
+            subject = instructions.File(copy, file, code, hits, self._policy)
+            if (key := (reading.hashes[file], subject.terms)) not in self._judged:
+                is_module = _is_real_module(reading.binaries[file], reading.interfaces[file])
+                judge = partial(subject.judge, is_module=is_module)
+                if subject.needs_analysis:
+                    self._judged[key], is_needed = _Analysis(self._scanner, judge).verdict, True
+                else:
+                    self._judged[key] = partial(_always, judge())
+            reading.verdicts[file, code.arch] = self._judged[key]
+        if not is_needed:
+            copy.unlink()
+
+
+def _always(verdict: Verdict, imported: Set[str]) -> Verdict:
+    return verdict
+
+
+def _is_real_module(binary: Binary, interface: Interface) -> bool:
+    """Whether a binary is made to be imported, rather than to be opened with ctypes."""
+    return bool(binary.module_inits) and any("Module" in name for name in interface.imports)
+
+
+class _Analysis:
+    """Begun before the wheel's imports are known, and repeated only if they matter."""
+
+    def __init__(self, scanner: Scanner, judge: Callable[..., Verdict]) -> None:
+        self._judge, self._result = judge, scanner.run(judge)
+
+    def verdict(self, imported: Set[str]) -> Verdict:
+        verdict = self._result()
+        if not verdict.ignored.isdisjoint(imported):
+            verdict = replace(self._judge(imported), ignored=set())
+            self._result = lambda: verdict
+        return verdict

@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,13 +14,22 @@ from wheelset.planning.validation import Model
 
 Names = tuple[str, ...]
 
+VENDORED = ("*.libs/*", "*.dylibs/*")
+"""Where the repair tools put their copies of libraries."""
+
+
+class Problem(NamedTuple):
+    """A broken promise of a wheel's tag."""
+
+    rule: str
+    """The name by which an exemption covers it."""
+    message: str
+    reason: str | None = None
+    """Why it does not fail the audit."""
+
 
 class Runtime(Model, frozen=True, kw_only=True):
     files: Names
-    text: str = ""
-    """A message that the binary must hold."""
-    sets: Names = ()
-    """Default: all."""
     reason: str
 
 
@@ -32,6 +42,7 @@ class Outside(Model, frozen=True, kw_only=True):
 class Rules(Model, frozen=True, kw_only=True):
     assumed: dict[str, dict[str, Names]]
     system_libraries: dict[str, Names]
+    debug_runtimes: Names
     outside: Outside
     runtimes: tuple[Runtime, ...]
 

@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import isa
@@ -28,6 +28,8 @@ _MAX_WORKERS = 8
 _TABLE_REACH = 32 << 10
 _PADDING = {"x86_64": 15, "aarch64": 0}
 """How many bytes after a function are too few to be worth a region of their own."""
+
+T = TypeVar("T")
 
 
 class Hit(NamedTuple):
@@ -54,6 +56,13 @@ class Scanner(ExitStack):
         isa.load(code.arch)  # once, before the workers are forked
         futures = [self._workers().submit(scan, *job) for job in jobs]
         return lambda: [hit for future in futures for hit in future.result()]
+
+    def run(self, job: Callable[[], T]) -> Callable[[], T]:
+        """Begin any other work on a file. The function that is returned waits for the result."""
+        if self._pool is None:
+            result = job()
+            return lambda: result
+        return self._pool.submit(job).result
 
     def _workers(self) -> ProcessPoolExecutor:
         if self._pool is None:

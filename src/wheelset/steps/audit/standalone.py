@@ -9,8 +9,9 @@ from wheelset.formats.manifest import Manifest
 from wheelset.formats.results.audit import WheelAudit
 from wheelset.planning import catalogue, validation
 from wheelset.planning.config import Exemption
-from wheelset.steps.audit import contents, family
+from wheelset.steps.audit import family
 from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.tags import Promise
 from wheelset.system.errors import UsageError
 
 
@@ -22,8 +23,7 @@ def audit(wheel: Path, cpu: str | None = None, exemptions: Sequence[Exemption] =
     if not described and any(name.startswith("_wheelset_") for name in names):
         core, described, backend = _core_beside(wheel, names)
         backends = {backend: wheel}
-    entries = catalogue.builtin()
-    drivers = {name: entry.system_libraries for name, entry in entries.backends.items()}
+    drivers = {name: b.system_libraries for name, b in catalogue.builtin().backends.items()}
     policy = Policy(manifest=described, exemptions=exemptions, system_libraries=drivers)
     if cpu:
         policy = replace(policy, cpu=_level(wheel, cpu, policy))
@@ -34,7 +34,7 @@ def _level(wheel: Path, given: str, policy: Policy) -> str:
     arch_of = {name: arch for arch, levels in policy.levels.items() for name in levels}
     aliases = {a: name for name, level in catalogue.builtin().levels.items() for a in level.aliases}
     level = validation.resolve("CPU level", given, arch_of, aliases)
-    arches = contents.tagged(wheel.name)[1]
+    arches = Promise.of(wheel.name).arches
     if arches and arch_of[level] not in arches:
         raise UsageError(
             f"{level} is a level of {arch_of[level]}, and {wheel.name} is not for that"

@@ -6,12 +6,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wheelset.formats import manifest, wheels
-from wheelset.formats.results.audit import Audited
-from wheelset.formats.results.build import Merged
+from wheelset.formats.results.audit import Audited, WheelAudit
+from wheelset.formats.results.build import Merged, WheelFamily
 from wheelset.planning.plan import Step
-from wheelset.steps.audit import contents, family, flags
+from wheelset.steps.audit import advice, contents, family
 from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.rules import VENDORED, matches_file
 from wheelset.system.errors import GateError
+from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
 
@@ -35,15 +37,35 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Audited:
             tiers={name: backend.tiers for name, backend in platform.backends.items()},
             toolchains={variant.name: variant.toolchain for variant in merged.variants},
         )
-        audits += family.audit(
+        found = family.audit(
             folder / merged.core,
             {backend: folder / name for backend, name in merged.backends.items()},
             policy,
             workspace.scratch(step.name),
             partial(contents.planned, platform, merged, described),
         )
-    for index, audit in enumerate(audits):
-        if found := {f.feature for f in audit.findings if f.feature and not f.exempt}:
-            source = workspace.source
-            audits[index] = replace(audit, hints=flags.hints(source.root, source.paths, found))
+        audits += [
+            _advised(a, folder / a.wheel, merged, policy, workspace.source) if a.failures else a
+            for a in found
+        ]
     return Audited(audits)
+
+
+def _advised(
+    audit: WheelAudit, wheel: Path, merged: WheelFamily, policy: Policy, source: Source
+) -> WheelAudit:
+    """Add the flags that probably caused each file's leaks."""
+    leaked: dict[str, set[str]] = {}
+    for finding in audit.findings:
+        if finding.feature and not finding.exempt:
+            leaked.setdefault(finding.file, set()).add(finding.feature)
+    hints = []
+    with wheels.open_wheel(wheel) as archive:
+        members = {wheels.installed_name(name): name for name in archive.namelist()}
+        for file, features in leaked.items():
+            name, content = policy.original(file), archive.read(members[file])
+            if matches_file(name, VENDORED):
+                hints.append(advice.prebuilt(name))
+            else:
+                hints += advice.hints(source.root, source.paths, name, content, features, None)
+    return replace(audit, hints=[*dict.fromkeys(hints), *audit.hints])

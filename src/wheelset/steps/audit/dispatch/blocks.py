@@ -1,0 +1,109 @@
+"""The control-flow graph of one function."""
+
+from dataclasses import dataclass, field
+
+from wheelset.formats.decoders.isa import Flow
+from wheelset.formats.decoders.operations import Instruction, Memory
+from wheelset.steps.audit.dispatch.program import Program
+from wheelset.steps.audit.trace import Region
+
+_MAX_CASES = 4096
+_CONTINUES = (Flow.NEXT, Flow.PADDING)
+
+
+@dataclass
+class Block:
+    instructions: list[Instruction] = field(default_factory=list)
+    successors: list[int] = field(default_factory=list)
+    """A conditional branch has its target first. An address outside the function is a tail call."""
+
+
+class Graph:
+    def __init__(self, program: Program, region: Region) -> None:
+        self._program, self.region = program, region
+        start, end = region.address, region.address + region.size
+        self._decoded = {each.address: each for each in program.lift(region, start)}
+        self.entries = [start]
+        """Assembly, and the cold part of a function, may jump into its middle."""
+        self.entries += sorted(
+            {
+                target
+                for source, target, use in program.references(start + 1, end)
+                if (use == "call" or (use == "jump" and not start <= source < end))
+                and program.jumps(source, target)
+            }
+        )
+        self.tables = self._jump_tables()
+        """The cases of each x86 jump table, by the table's address."""
+        self.blocks: dict[int, Block] = {}
+        self._leaders = {*self.entries, *(t for cases in self.tables.values() for t in cases)}
+        self._leaders.update(
+            each.target
+            for each in self._decoded.values()
+            if each.target is not None and start <= each.target < end
+        )
+        self._build(sorted(self._leaders))
+        covered = {each.address for block in self.blocks.values() for each in block.instructions}
+        listed_end = program.linkage.ends.get(start, end)
+        for address, each in list(self._decoded.items()):
+            if address not in covered and address < listed_end and each.flow is not Flow.PADDING:
+                self._leaders.add(address)
+                for block in self._build([address]):
+                    covered.update(each.address for each in block.instructions)
+        entered = {target for block in self.blocks.values() for target in block.successors}
+        self.orphans = sorted(self.blocks.keys() - entered - {*self.entries})
+        """The blocks that no direct jump enters: the cases of a switch, and exception handlers."""
+        self.size = len(self._decoded)
+        del self._decoded
+
+    def _build(self, waiting: list[int]) -> list[Block]:
+        start, end, built = self.region.address, self.region.address + self.region.size, []
+        while waiting:
+            if (address := waiting.pop()) not in self.blocks and start <= address < end:
+                built.append(block := self._block(address, end))
+                self.blocks[address] = block
+                waiting += block.successors
+        return built
+
+    def _block(self, address: int, end: int) -> Block:
+        block, program = Block(), self._program
+        while each := self._instruction(address):
+            block.instructions.append(each)
+            address = each.end
+            if each.flow is Flow.CALL:
+                listed_end = program.linkage.ends.get(self.region.address, end)
+                if address >= listed_end or not program.returns(program.callee(each)):
+                    break
+            elif each.flow not in _CONTINUES:
+                if each.target is not None and each.flow is not Flow.JUNK:
+                    block.successors = [each.target, address][: 1 + (each.flow is Flow.BRANCH)]
+                break
+            if address in self._leaders or address >= end:
+                if address < end or self.region.address not in program.linkage.ends:
+                    block.successors = [address]
+                break
+        return block
+
+    def _instruction(self, address: int) -> Instruction | None:
+        """Data between instructions puts a linear decoder out of step."""
+        if address not in self._decoded:
+            for each in self._program.lift(self.region, address):
+                if self._decoded.setdefault(each.address, each) is not each:
+                    break
+        return self._decoded.get(address)
+
+    def _jump_tables(self) -> dict[int, list[int]]:
+        """GCC and Clang list each case by its distance from the table."""
+        if not any(each.flow is Flow.SWITCH for each in self._decoded.values()):
+            return {}
+        tables = {}
+        for op in (op for each in self._decoded.values() for op in each.ops):
+            if op.kind == "address" and isinstance(op.a, Memory) and not op.a.base:
+                table = op.a.offset
+                size = min(self._program.object_end(table) - table, 4 * _MAX_CASES)
+                content = self._program.read(table, size)
+                distances = memoryview(content)[: len(content) & ~3].cast("i")
+                cases = {table + distance for distance in distances} & self._decoded.keys()
+                if cases:
+                    tables[table] = sorted(cases)
+        return tables

@@ -1,0 +1,208 @@
+"""What a wheel's tags promise of the system, checked against what its binaries need."""
+
+import importlib.util
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+from packaging.tags import Tag, parse_tag
+
+from wheelset.formats.binaries import Binary, Format, Interface
+from wheelset.steps.audit.rules import RULES, Problem, matches
+from wheelset.system.errors import BadWheelError
+
+_FORMATS: dict[str, Format] = {
+    "linux": "elf",
+    "android": "elf",
+    "macosx": "macho",
+    "ios": "macho",
+    "win": "pe",
+}
+_ARCHES = {
+    "x86_64": ["x86_64"],
+    "amd64": ["x86_64"],
+    "intel": ["x86_64"],
+    "aarch64": ["aarch64"],
+    "arm64": ["aarch64"],
+    "universal2": ["aarch64", "x86_64"],
+}
+_LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_(\d+)_(\d+)_(\w+)")
+_LARGE_PAGES = ("aarch64", "ppc64")
+_BIG_SUR = (11, 0)
+STATIC_LIBSTDCXX = frozenset(
+    {
+        "_ZNSt6locale7classicEv",
+        "_ZNSt8ios_base4InitC1Ev",
+        "_ZN9__gnu_cxx27__verbose_terminate_handlerEv",
+    }
+)
+"""Functions that no header defines, nor the `libstdc++_nonshared.a` of manylinux's compilers."""
+
+Version = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Promise:
+    """The tags of one wheel."""
+
+    tags: frozenset[Tag]
+
+    @classmethod
+    def of(cls, wheel: str) -> "Promise":
+        parts = wheel.removesuffix(".whl").split("-")
+        if len(parts) < 5 or not all(all(part.split(".")) for part in parts[-3:]):
+            raise BadWheelError(f"{wheel} is not named as a wheel is: NAME-VERSION-PY-ABI-PLATFORM")
+        # A variant wheel has its label after the platform.
+        labelled = len(parts) > 5 and not re.search("|".join([*_FORMATS, "any"]), parts[-1])
+        return cls(parse_tag("-".join(parts[-4:-1] if labelled else parts[-3:])))
+
+    @property
+    def platform(self) -> str:
+        return ".".join(sorted({tag.platform for tag in self.tags}))
+
+    @property
+    def format(self) -> Format | None:
+        word = re.search("|".join(_FORMATS), self.platform)
+        return _FORMATS[word[0]] if word else None
+
+    @property
+    def arches(self) -> list[str]:
+        """Those of its architectures that can be decoded."""
+        return sorted(
+            {a for word, names in _ARCHES.items() if word in self.platform for a in names}
+        )
+
+    def fits(self, binary: Binary) -> bool:
+        """Whether the wheel's platform can load a binary."""
+        if self.format is None:
+            return True
+        decodable = {"x86_64", "aarch64"}.intersection(binary.arches)
+        same = (
+            not decodable.isdisjoint(self.arches)
+            if self.arches
+            else len(decodable) < len(binary.arches)
+        )
+        return binary.format == self.format and same
+
+    def oldest(self, system: str) -> tuple[Version, str] | None:
+        """The oldest `manylinux`, `musllinux` or `macosx` that it claims, and the architecture."""
+        found = []
+        for tag in self.tags:
+            name, _, arch = tag.platform.partition("_")
+            if name in _LEGACY and system == "manylinux":
+                found.append((_LEGACY[name], arch))
+            elif (match := _VERSIONED.fullmatch(tag.platform)) and match[1] == system:
+                found.append(((int(match[2]), int(match[3])), match[4]))
+        return min(found, default=None)
+
+
+def check(
+    promise: Promise, binary: Binary, interface: Interface, bundled: Mapping[str, str | None]
+) -> Iterator[Problem]:
+    """`bundled` has the wheel's own file for each library that the binary needs, or None."""
+    for library in binary.needed:
+        if matches(library.lower().rpartition("/")[2], RULES.debug_runtimes):
+            message = f"needs {library}, a debug runtime that users lack; build in release mode"
+            yield Problem("debug-runtime", message)
+    if binary.format == "macho":
+        yield from _deployment_target(promise, interface)
+    if binary.format != "elf":
+        return
+    yield from _symbol_versions(promise, interface, bundled)
+    wanted = 16 if "android" in promise.platform else 64
+    if binary.arch.startswith(_LARGE_PAGES) and (interface.page_size or 0) < wanted << 10:
+        yield Problem(
+            "page-size",
+            f"has segments that are not aligned for {wanted} KiB pages, so kernels with such pages "
+            f"cannot load it; link with -Wl,-z,max-page-size={wanted << 10}",
+        )
+    if binary.executable:
+        return
+    if interface.executable_stack:
+        yield Problem(
+            "executable-stack",
+            "asks for an executable stack (PT_GNU_STACK), which glibc 2.41 and later refuse at "
+            "import; give each assembly file a .note.GNU-stack section, or link with "
+            "-Wl,-z,noexecstack",
+        )
+    if interface.exports & STATIC_LIBSTDCXX and "libstdc++" not in (binary.soname or ""):
+        yield Problem(
+            "static-libstdc++",
+            "exports its static copy of libstdc++, which clashes with other C++ libraries in the "
+            "process; link with -Wl,--exclude-libs,ALL, or without -static-libstdc++",
+        )
+
+
+def _deployment_target(promise: Promise, interface: Interface) -> Iterator[Problem]:
+    claimed = promise.oldest("macosx")
+    for arch, needed in interface.minimum_macos:
+        if claimed is None or arch not in promise.arches:
+            continue
+        # The first Arm Macs ran 11.0, which older tools call 10.16.
+        oldest = (
+            max(claimed[0], _BIG_SUR) if arch == "aarch64" or claimed[0] > (10, 15) else claimed[0]
+        )
+        if needed > oldest:
+            yield Problem(
+                "macos-version",
+                f"needs macOS {_dotted(needed)}, but the wheel's tag says {_dotted(claimed[0])}; "
+                "set MACOSX_DEPLOYMENT_TARGET for everything that is built or bundled",
+                "tags name only the major version of macOS 11 and later"
+                if needed[0] == oldest[0] >= _BIG_SUR[0]
+                else None,
+            )
+
+
+class _Manylinux(msgspec.Struct):
+    name: str
+    symbol_versions: dict[str, dict[str, list[str]]]
+
+
+@cache
+def _policies() -> dict[Version, _Manylinux]:
+    """auditwheel's record of what the distributions of each glibc version have."""
+    spec = importlib.util.find_spec("auditwheel")  # importing it would take longer than an audit
+    assert spec and spec.origin
+    content = (Path(spec.origin).parent / "policy/manylinux-policy.json").read_bytes()
+    listed = msgspec.json.decode(content, type=list[_Manylinux])
+    return {_numbers(policy.name): policy for policy in listed if policy.symbol_versions}
+
+
+def _symbol_versions(
+    promise: Promise, interface: Interface, bundled: Mapping[str, str | None]
+) -> Iterator[Problem]:
+    if not (claimed := promise.oldest("manylinux")):
+        return
+    glibc, arch = claimed
+    known = {version: p for version, p in _policies().items() if arch in p.symbol_versions}
+    nearest = max((version for version in known if version <= glibc), default=None)
+    allowed = known[nearest].symbol_versions[arch] if nearest and glibc <= max(known) else {}
+    beyond: dict[str, tuple[Version, str, str]] = {}
+    for library, version, symbol in interface.versions:
+        family, _, number = version.partition("_")
+        if family == "GLIBC" and number[:1].isdigit():
+            missing = _numbers(number)[:2] > glibc
+        else:
+            missing = family in allowed and number not in allowed[family]
+        if missing and not bundled.get(library):
+            found = _numbers(number), version, symbol
+            beyond[family] = max(beyond.get(family, found), found)
+    for _, version, symbol in beyond.values():
+        yield Problem(
+            "symbol-version",
+            f"needs {version}{f' for {symbol}' if symbol else ''}, which is newer than the tag "
+            f"manylinux_{glibc[0]}_{glibc[1]} allows; let auditwheel choose the tag, or build on "
+            "an older system",
+        )
+
+
+def _numbers(text: str) -> Version:
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
