@@ -190,7 +190,10 @@ _SPECIAL: dict[str, _Special] = {
 _FIXED = {
     "cpuid": (
         Op("copy", TEMPORARY, "rax"),
-        *(Op("cpuid", f"r{name}x", TEMPORARY, number) for number, name in enumerate("abcd")),
+        *(
+            Op("cpuid", f"r{name}x", TEMPORARY, number)
+            for name, number in zip("abdc", (0, 1, 3, 2), strict=True)
+        ),
     ),
     "xgetbv": (Op("query", "rax"), Op("query", "rdx")),
     "leave": (Op("add", SP, "rbp", 8), Op("copy", "rbp")),

@@ -56,6 +56,8 @@ class Knowledge(Protocol):
 
     def load(self, base: Value, offset: int, size: int, indexed: bool) -> Cpu | None: ...
 
+    def carry(self, target: int, registers: set[str]) -> None: ...
+
     def pointer(self, slot: int) -> int | None: ...
 
     def call(self, caller: Region, callee: Callee, arguments: State) -> Summary: ...
@@ -109,7 +111,7 @@ class Dataflow:
         """The blocks that nothing visibly enters."""
         for address in (*graph.entries, *self.handlers):
             if address not in self.facts:
-                self._run(address, {SP: Stack(-1 << 20)})
+                self._run(address, {**given, SP: Stack(-1 << 20)})
 
     def summary(self) -> Summary:
         exits = [(f.results, f.decisions) for f in self.facts.values() if f.results is not None]
@@ -187,6 +189,12 @@ class Dataflow:
                 facts.moves[each.address] = [self._operate(op, each) for op in each.ops]
             elif each.flow is Flow.CALL:
                 self._call(each, self._target(each), self._program.convention.return_address)
+        for target in block.successors:
+            if target not in self.graph.blocks:
+                answers = {
+                    at for at, v in state.items() if isinstance(v, Cpu) and isinstance(at, str)
+                }
+                self._known.carry(target, answers - {FLAGS})
         last = block.instructions[-1] if block.instructions else None
         if last and last.flow is Flow.BRANCH:
             facts.tested = self._condition(self._read(last.via), last)
@@ -272,7 +280,9 @@ class Dataflow:
             chooser = self._condition(self._state.get(FLAGS), instruction)
             result = _select(chooser, a, self._read(second))
         elif kind == "cpuid" and isinstance(second, int):
-            result = self._known.cpuid(a, second)
+            result = self._known.cpuid(
+                None if a == 7 and self._state.get("rcx") != 0 else a, second
+            )
         elif kind == "query":
             result = CPU
         else:

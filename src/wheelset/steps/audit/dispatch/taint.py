@@ -82,6 +82,7 @@ class Taint:
         self._globals: dict[int, tuple[int, Cpu]] = {}
         """For each byte of a variable: the variable's address, and its value."""
         self._writers: dict[int, set[int]] = defaultdict(set)
+        self._carried: dict[Region, set[str]] = defaultdict(set)
         self._fixed: set[int] = set()
         self._summaries: dict[int, Summary] = {}
         self._in_context: dict[object, Summary] = {}
@@ -150,6 +151,14 @@ class Taint:
                 return shifted if isinstance(shifted, Cpu) else CPU
         return None
 
+    def carry(self, target: int, registers: set[str]) -> None:
+        """Assembly may jump into the middle of another function with an answer in a register."""
+        region = self._program.region_at(target)
+        inside = region is not None and region.address != target and self._searching
+        if region and inside and not registers <= self._carried[region]:
+            self._carried[region] |= registers
+            self._enqueue([target])
+
     def pointer(self, slot: int) -> int | None:
         """What a pointer variable is taken to hold for good."""
         program, target = self._program, self._program.linkage.pointers.get(slot)
@@ -215,9 +224,9 @@ class Taint:
             and self._program.code.arch == "aarch64"
         ):
             given = {"x0": self._hwcap(16), "x1": _POINT_AT_FEATURES[0]}
-        graph = self.graph(region)
+        graph, carried = self.graph(region), dict.fromkeys(self._carried.get(region, ()), CPU)
         self.work += graph.size
-        return Dataflow(self._program, graph, self, given or {})
+        return Dataflow(self._program, graph, self, {**carried, **(given or {})})
 
     def _search(self) -> None:
         program = self._program

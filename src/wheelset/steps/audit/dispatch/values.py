@@ -177,6 +177,7 @@ def _with_constant(kind: Kind, value: Cpu, constant: int) -> Cpu:
 
 def merge(arriving: Sequence[tuple[Value, Decisions]]) -> Value:
     """The value where paths meet. Constants that a CPU test chose among depend on the CPU."""
+    conditional = any(isinstance(value, Truth) for value, _ in arriving)
     arriving = [(plain(value), decisions) for value, decisions in arriving]
     values = {value for value, _ in arriving}
     if len(values) == 1 and NUMBER not in values:
@@ -185,10 +186,12 @@ def merge(arriving: Sequence[tuple[Value, Decisions]]) -> Value:
         return CPU
     common = frozenset.intersection(*(decisions for _, decisions in arriving))
     for value in values:
-        # Zero beside an unknown value is more often a null pointer than a flag.
-        if is_flag(value) and len(values) > 1 and (value != 0 or None not in values):
+        # Beside a condition, zero is `supported && other`. Beside anything else that is unknown,
+        # it is more often a null pointer.
+        signals = value == 0 if conditional else value != 0 or None not in values
+        if is_flag(value) and len(values) > 1 and signals:
             own = frozenset.intersection(*(d for v, d in arriving if v == value))
-            if own != common and all(v is None or is_flag(v) for v in values):
+            if own != common and (conditional or all(v is None or is_flag(v) for v in values)):
                 return CPU
     if all(is_flag(value) for value in values):
         return NUMBER
