@@ -100,13 +100,6 @@ def hints(tmp_path):
     )
 
 
-def test_hints_name_only_flags_that_can_explain_the_features(hints):
-    assert hints(b"", None)[:-1] == [
-        "CMakeLists.txt:3 sets -march=native",
-        "lib/meson.build:1 sets -mavx",
-    ]
-
-
 def test_hints_name_only_flags_that_reached_the_file(hints):
     compiled = {"-mfma": ["src/a.c"], "-mavx": ["src/elsewhere.c"], "-mbmi2": ["src/a.c"]}
     found = hints(b"\0crtstuff.c\0a.c\0", compiled)

@@ -38,24 +38,18 @@ def hints(
     file: str,
     content: bytes,
     features: Set[str],
-    compiled: Mapping[str, Sequence[str]] | None,
+    compiled: Mapping[str, Sequence[str]],
 ) -> list[str]:
     """What gave `file` these features. `compiled` has the sources that each flag was given for."""
     lines = [at for at in _build_lines(root, paths) if _enables(at[2], features)]
-    if compiled is None:
-        # With no record of the compiler's calls, only the features themselves point at a flag.
-        lines = [at for at in lines if _WHOLE_CPU.match(at[2]) or at[2][2:] in features]
-        found = [f"{path}:{line} sets {flag}" for path, line, flag in lines[: 2 * _SHOWN]]
-    else:
-        found = []
-        for flag, sources in compiled.items():
-            if _UNSTRIPPED in content:
-                sources = [s for s in sources if f"{Path(s).name}\0".encode() in content]
-            if sources and _enables(flag, features):
-                found.append(f"{flag} reached {_some([Path(source).name for source in sources])}")
-                found += [f"{path}:{line} sets {flag}" for path, line, f in lines if f == flag][
-                    :_SHOWN
-                ]
+    found = []
+    for flag, sources in compiled.items():
+        names = [Path(source).name for source in sources]
+        if _UNSTRIPPED in content:
+            names = [name for name in names if f"{name}\0".encode() in content]
+        if names and _enables(flag, features):
+            found.append(f"{flag} reached {_some(names)}")
+            found += [f"{path}:{line} sets {f}" for path, line, f in lines if f == flag][:_SHOWN]
     if found:
         return [*found, _REMOVE]
     return [

@@ -54,18 +54,22 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Audited:
 def _advised(
     audit: WheelAudit, wheel: Path, merged: WheelFamily, policy: Policy, source: Source
 ) -> WheelAudit:
-    """Add the flags that probably caused each file's leaks."""
+    """Add the flags that caused each file's leaks."""
     leaked: dict[str, set[str]] = {}
     for finding in audit.findings:
         if finding.feature and not finding.exempt:
             leaked.setdefault(finding.file, set()).add(finding.feature)
-    hints = []
+    hints, kept = [], {variant.name: variant.kept_flags for variant in merged.variants}
     with wheels.open_wheel(wheel) as archive:
         members = {wheels.installed_name(name): name for name in archive.namelist()}
         for file, features in leaked.items():
             name, content = policy.original(file), archive.read(members[file])
+            variant = policy.variant(file)
+            owner = variant.name if variant else merged.variants[0].name
             if matches_file(name, VENDORED):
                 hints.append(advice.prebuilt(name))
             else:
-                hints += advice.hints(source.root, source.paths, name, content, features, None)
+                hints += advice.hints(
+                    source.root, source.paths, name, content, features, kept[owner]
+                )
     return replace(audit, hints=[*dict.fromkeys(hints), *audit.hints])

@@ -224,7 +224,8 @@ class Taint:
             and self._program.code.arch == "aarch64"
         ):
             given = {"x0": self._hwcap(16), "x1": _POINT_AT_FEATURES[0]}
-        graph, carried = self.graph(region), dict.fromkeys(self._carried.get(region, ()), CPU)
+        graph = self.graph(region)
+        carried: State = dict.fromkeys(self._carried.get(region, ()), CPU)
         self.work += graph.size
         return Dataflow(self._program, graph, self, {**carried, **(given or {})})
 
