@@ -104,4 +104,5 @@ def test_hints_name_only_flags_that_reached_the_file(hints):
     compiled = {"-mfma": ["src/a.c"], "-mavx": ["src/elsewhere.c"], "-mbmi2": ["src/a.c"]}
     found = hints(b"\0crtstuff.c\0a.c\0", compiled)
     assert found[:-1] == ["-mfma reached a.c", "lib/meson.build:1 sets -mfma"]
+    assert hints(b"GNU C17 12.2.0 -mavx -O2", {})[:-1] == ["lib/meson.build:1 sets -mavx"]
     assert hints(b"", {})[0].startswith("No CPU flag of the build explains m.so")

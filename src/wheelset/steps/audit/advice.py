@@ -49,7 +49,16 @@ def hints(
             names = [name for name in names if f"{name}\0".encode() in content]
         if names and _enables(flag, features):
             found.append(f"{flag} reached {_some(names)}")
-            found += [f"{path}:{line} sets {f}" for path, line, f in lines if f == flag][:_SHOWN]
+            found += [f"{path}:{line} sets {f}" for path, line, f, _ in lines if f == flag][:_SHOWN]
+    if not found:
+        # A compiler that is called by its path escapes the record. Debug information lists its
+        # flags, or the line that sets one may name the file.
+        stem = posixpath.basename(file).partition(".")[0]
+        found = [
+            f"{path}:{line} sets {flag}"
+            for path, line, flag, text in lines
+            if f" {flag} ".encode() in content or re.search(rf"\b{re.escape(stem)}\b", text)
+        ][:_SHOWN]
     if found:
         return [*found, _REMOVE]
     return [
@@ -88,11 +97,11 @@ def _some(names: list[str]) -> str:
     )
 
 
-def _build_lines(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, int, str]]:
-    """The path, line number and flag of each setting, those nearest the project's root first."""
+def _build_lines(root: Path, paths: Iterable[str]) -> Iterator[tuple[str, int, str, str]]:
+    """The path, line number, flag and line of each setting, those nearest the root first."""
     for name in sorted(filter(is_build_file, paths), key=lambda name: (name.count("/"), name)):
         path = root / name
         if path.is_file() and path.stat().st_size <= _MAX_BYTES:
             for number, line in enumerate(path.read_text("utf-8", "replace").split("\n"), 1):
                 if not line.lstrip().startswith(_NOT_SETTING):
-                    yield from ((name, number, flag) for flag in _FLAG.findall(line))
+                    yield from ((name, number, flag, line) for flag in _FLAG.findall(line))

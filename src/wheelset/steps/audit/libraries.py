@@ -84,7 +84,9 @@ def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding
     for entry in binary.search_paths:
         if not is_relative(entry) and not matches(entry.lower().rstrip("/"), RULES.outside.folders):
             message = f"looks for libraries in {entry}, a path of the machine that built it"
-            yield finding("search-path", file, entry, message, None, policy)
+            harmless = not policy.manifest and entry.startswith(("/opt/", "/usr/"))
+            reason = "only an administrator can put libraries there" if harmless else None
+            yield finding("search-path", file, entry, message, reason, policy)
 
 
 def finding(
