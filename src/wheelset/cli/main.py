@@ -13,6 +13,8 @@ COMMANDS = {
     "init": "add wheelset to a project",
     "plan": "show what a release would build and test",
     "release": "build, merge, audit, verify and gate; write dist/",
+    "build": "stand in for cibuildwheel in a job: its wheels, with variants where they apply",
+    "merge": "make one wheel from ordinary wheels that were built for several CPU levels",
     "audit": "check that any wheel uses only what its tag and a CPU level allow",
     "verify": "run any wheel on weaker CPUs, and on GPUs",
     "publish": "upload what passed the gate",
