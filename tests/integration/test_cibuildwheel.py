@@ -107,7 +107,7 @@ environment.LATER = "$OWN too"
         'case "$CFLAGS" in *-DOWN_FLAG*-march=*) ;; *) exit 1;; esac',
         'printf "%s\\n" "$LATER" "$ODD" > src/NAME_/seen.txt',
         "cat /count >> src/NAME_/seen.txt",
-        "git describe --tags >> src/NAME_/seen.txt",
+        "test -e PKG-INFO || git describe --tags >> src/NAME_/seen.txt",
         "echo 'int same;' > same.c && cc -c same.c",
     ]
     config = f"environment.ODD = {json.dumps(ODD)}"
