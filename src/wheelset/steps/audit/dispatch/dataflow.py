@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -60,7 +60,9 @@ class Knowledge(Protocol):
 
     def pointer(self, slot: int) -> int | None: ...
 
-    def call(self, caller: Region, callee: Callee, arguments: State) -> Summary: ...
+    def call(
+        self, caller: Region, callee: Callee, arguments: State, fresh: Set[Location]
+    ) -> Summary: ...
 
 
 class Move(NamedTuple):
@@ -126,7 +128,7 @@ class Dataflow:
         return Summary(results, stores)
 
     def _reverse_postorder(self) -> dict[int, int]:
-        blocks, seen = self.graph.blocks, set()
+        blocks, orphans, seen = self.graph.blocks, self.graph.orphans, set()
         finished: list[int] = []
         for root in (*self.graph.entries, *self.graph.orphans, *blocks):
             stack, part = [(root, False)], []
@@ -139,7 +141,8 @@ class Dataflow:
                     stack.append((address, True))
                     stack += [(successor, False) for successor in blocks[address].successors]
                     if any(e.flow is Flow.SWITCH for e in blocks[address].instructions[-1:]):
-                        stack += [(orphan, False) for orphan in self.graph.orphans]
+                        stack += [(orphan, False) for orphan in orphans]
+                        orphans = []
             finished += reversed(part)
         return {address: rank for rank, address in enumerate(finished)}
 
@@ -240,10 +243,20 @@ class Dataflow:
             for offset in range(0, _STACK_ARGUMENTS, 8):
                 if (value := self._slot(top.offset + offset, 4)) is not None:
                     arguments[offset + pushed] = values.plain(value)
+        # What was not set for this call, nor passed in, is mostly left over from something else.
+        outs = {move.out for moves in self._facts.moves.values() for move in moves}
+        shift = top.offset - pushed if isinstance(top, Stack) else 0
+        fresh = {
+            at
+            for at in arguments
+            if at in self._given or (at if isinstance(at, str) else at + shift) in outs
+        }
         callee = target if isinstance(target, int | str) else None
         self._facts.calls[instruction.address] = callee, arguments
         summary = (
-            Summary() if callee is None else self._known.call(self.graph.region, callee, arguments)
+            Summary()
+            if callee is None
+            else self._known.call(self.graph.region, callee, arguments, fresh)
         )
         # GCC keeps values in any register that it knows a function of the same file to leave alone.
         for register in (*convention.arguments, *convention.results, FLAGS):
@@ -374,7 +387,10 @@ class Dataflow:
 
     def _write(self, out: str | Memory, value: Value) -> Location | None:
         if isinstance(out, str):
-            self._state[out] = value
+            if value is None:
+                self._state.pop(out, None)
+            else:
+                self._state[out] = value
             return out
         base, offset, _ = self._place(out)
         if out.scaled and base != 0 and not isinstance(value, Cpu):

@@ -1,5 +1,7 @@
 """The routes from a file's entry points to instructions that no CPU test protects."""
 
+import gc
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -44,6 +46,9 @@ class Leak(NamedTuple):
     """The instruction, where a guard protects others in the same function."""
 
 
+_NONE = Leak(0, ())
+
+
 @dataclass(frozen=True)
 class Answer:
     hits: list[Hit]
@@ -58,8 +63,13 @@ def find(path: Path, code: Code, hits: list[Hit], question: Question) -> Answer:
     size = sum(section.size for section in code.sections)
     if size > MAX_CODE_BYTES:
         return Answer(hits, dict(_undecided(hits, question)))
-    with closing(Program(path, code, hits)) as program:
-        return _find(program, question)
+    # The collector would take a third of the time, to find next to nothing until the end.
+    gc.disable()
+    try:
+        with closing(Program(path, code, hits)) as program:
+            return _find(program, question)
+    finally:
+        gc.enable()
 
 
 def _find(program: Program, question: Question) -> Answer:
@@ -116,6 +126,7 @@ class _Search:
         """What only the exports that nothing uses lead to."""
         self.ignored: set[str] = set()
         self.dispatches = False
+        self._unused: dict[str, list[Cause]] = defaultdict(list)
 
     def run(self, suspects: Set[Region] = frozenset()) -> None:
         exposure, program = self._exposure, self._program
@@ -135,6 +146,7 @@ class _Search:
                 else:
                     leak = Leak(cause.models, self._describe(route), exact)
                 self.leaks[region, cause.name] = leak
+        self._weigh_unused()
 
     def descend(self, roots: Iterable[Cause], every: bool) -> Iterator[int]:
         return (cause.address for cause, _ in self._walk(roots, every) if not cause.name)
@@ -161,19 +173,37 @@ class _Search:
             for address in sorted(addresses):
                 for cause in exposure.of_code(address):
                     yield cause, f"{kind} {self._name(address)}"
-        unused: list[Cause] = []
         for name, address in sorted(linkage.exports.items()):
-            # Without -fvisibility=hidden, a file exports the kernels that it dispatches to.
-            causes = exposure.of_pointer(address)
-            if causes and not _is_used(name, question):
-                self.ignored.add(name)
-                if question.private and self.dispatches:
-                    unused += causes
-                    continue
-                causes = [cause for cause in causes if cause.address not in guarded]
-            for cause in causes:
-                yield cause, f"export {name}"
-        self.exported = self._program.regions_at(self.descend(unused, every=True))
+            for cause in exposure.of_pointer(address):
+                # Without -fvisibility=hidden, a file exports the kernels that it dispatches to.
+                is_internal = cause.address in guarded or (question.private and self.dispatches)
+                if is_internal and not _is_used(name, question):
+                    self._unused[name].append(cause)
+                else:
+                    yield cause, f"export {name}"
+
+    def _weigh_unused(self) -> None:
+        """Find what the unused exports lead to, and which of them would add to the leaks."""
+        above: dict[int, list[int]] = defaultdict(list)
+        adding: list[int] = []
+        starts = [cause for causes in self._unused.values() for cause in causes]
+        for cause, _ in self._walk(starts, every=False):
+            region = None if cause.name else self._program.region_at(cause.address)
+            self.exported.update([region] if region else ())
+            for below in () if cause.name else self._exposure.below(cause):
+                if not below.name:
+                    above[below.address].append(cause.address)
+                elif (
+                    not region or below.models & ~self.leaks.get((region, below.name), _NONE).models
+                ):
+                    adding.append(cause.address)
+        seen = set(adding)
+        for address in adding:
+            adding += (fresh := set(above[address]) - seen)
+            seen |= fresh
+        self.ignored = {
+            n for n, causes in self._unused.items() if seen & {c.address for c in causes}
+        }
 
     def _describe(self, route: "_Route") -> tuple[str, ...]:
         steps = []

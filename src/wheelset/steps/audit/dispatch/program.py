@@ -59,6 +59,9 @@ class Program:
         self.resolve, self.returns = cache(self._resolve), cache(self._returns)
 
         self._place(self._without_pointers(self._joined(scan.regions(path, code))))
+        sized = {s.address: s.address + s.size for s in code.symbols if s.size}
+        self._named = {s.address for s in code.symbols} if code.format == "elf" else set()
+        self._listed_ends = sized | self.linkage.ends
         pointers = self.linkage.pointers  # of which `__dso_handle` points at itself
         self._held = sorted((target, slot) for slot, target in pointers.items() if target != slot)
         self.importers: dict[str, set[int]] = defaultdict(set)
@@ -265,14 +268,28 @@ class Program:
     def _references_in(self, region: Region) -> Iterator[Reference]:
         content, start = self.content(region), region.address
         yield from self.lifter.references(content, start)
+        if self.code.format == "macho":
+            return
+        end, first = start + region.size, self._listed_ends.get(start, start)
+        spans = []
         # Where the bounds of functions are not listed, any jump may be a tail call.
-        first = self.linkage.ends.get(start, start)
-        if self.code.format != "macho" and start + region.size - first >= _ALIGNMENT:
-            for source, _, flow, target, _ in self._isa.steps(content, start, first, False):
+        if end - first >= _ALIGNMENT and not (first == start and start in self._named):
+            spans.append((first, end))
+        # A short jump into such code can only be near one end of a function.
+        if start not in self.linkage.ends and self.code.arch == "x86_64":
+            spans += [
+                (start, min(start + _SHORT_REACH, end)),
+                (max(start, end - 2 * _SHORT_REACH), end),
+            ]
+        for low, high in spans:
+            for source, _, flow, target, _ in self._isa.steps(
+                content[: high - start], start, low, False
+            ):
                 if target and (
                     flow is Flow.JUMP or (flow is Flow.BRANCH and not target % _ALIGNMENT)
                 ):
-                    yield source, target, "jump"
+                    if (low, high) == (first, end) or not start <= target < end:
+                        yield source, target, "jump"
 
     def literal(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little", signed=True)
@@ -288,7 +305,7 @@ class Program:
         started = sorted({*self.linkage.initialisers, *self.linkage.resolvers})
         for region in self.regions:
             start, end = region.address, region.address + region.size
-            listed_end = self.linkage.ends.get(start)
+            listed_end = self._listed_ends.get(start)
             if listed_end and end - listed_end < _ALIGNMENT:
                 regions.append(region)
                 continue

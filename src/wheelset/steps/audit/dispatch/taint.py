@@ -43,6 +43,7 @@ _CPU_MODEL_BITS = """
 _CPU_MODEL_FEATURES, _SUBTYPES = 12, 4
 _GENUINE = b"Genu"
 
+_FLAG_BYTES = 4
 _REGISTERS = 16
 """The size of the array that a wrapper of `cpuid` fills, which is no lasting struct."""
 _STRUCT_REACH, _ARRAY_REACH = 4096, 512
@@ -167,7 +168,9 @@ class Taint:
         # MinGW reaches another object file's variables through constant pointers.
         return target if program.code.format == "pe" and not program.region_at(target) else None
 
-    def call(self, caller: Region, callee: Callee, arguments: State) -> Summary:
+    def call(
+        self, caller: Region, callee: Callee, arguments: State, fresh: Set[Location]
+    ) -> Summary:
         if isinstance(callee, str) and caller in self._parsers and _PARSING.fullmatch(callee):
             outputs = self._program.convention.arguments[2:] if "scanf" in callee else ()
             return Summary((CPU,), {(Argument(frozenset([r]), 0), 0, 4): CPU for r in outputs})
@@ -177,6 +180,7 @@ class Taint:
         given = {k: v for k, v in arguments.items() if isinstance(v, Cpu) or self._holds_answer(v)}
         if given and region and self._searching:
             self.receivers.add(region)
+        given = {location: value for location, value in given.items() if location in fresh}
         if region in self._askers:  # a wrapper of `cpuid` is told the leaf
             given |= {k: v for k, v in arguments.items() if type(v) is int and isinstance(k, str)}
         if given and region and (region in self.receivers or region in self._askers):
@@ -273,6 +277,8 @@ class Taint:
             if base == 0:
                 self._writers[offset].add(region.address)
                 self._taint_global(offset, size, value)
+            elif size > _FLAG_BYTES:
+                continue  # a pointer or a length, which any struct has at such an offset
             elif base is None or offset >= _REGISTERS or not any(self._program.entrances(region)):
                 self.fields.add((offset, size))
 
@@ -350,4 +356,4 @@ class Taint:
 
 def _within(size: int) -> list[tuple[int, int]]:
     """The distance and size of each store that a load of this size may read a part of."""
-    return [(n, m) for m in (1, 2, 4, 8, 16) if m >= size for n in range(0, m, max(size, 1))]
+    return [(n, m) for m in (1, 2, _FLAG_BYTES) if m >= size for n in range(0, m, max(size, 1))]
