@@ -108,7 +108,7 @@ def test_musl_links_to_the_chosen_copy_and_maps_no_other(tmp_path, soname):
         assert ran == code
         mapped = {line.split(None, 5)[-1] for line in maps if str(site) in line}
         names = [
-            os.path.basename(path).lstrip(".").partition(".")[0]
+            os.path.basename(path).removeprefix("_wheelset.").partition(".")[0]
             for path in mapped
             if "/stubs/" not in path
         ]

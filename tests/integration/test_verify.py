@@ -149,7 +149,7 @@ def test_a_crash_in_another_thread_is_explained(verify):
     assert cell.status == "failed"
     for words in (
         "SIGILL",
-        f"sample/lib/.libsample-cpu.so.{V2}, total",
+        f"sample/lib/_wheelset.libsample-cpu.so.{V2}, total",
         "vfmadd213ss",
         "needs fma",
     ):

@@ -112,7 +112,7 @@ for name in {"pk", "compiled"} & sys.modules.keys():
 if sys.platform == "linux":
     mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps") if site in line}
     own = (os.path.relpath(path, site) for path in mapped if "/_wheelset_pk/" not in path)
-    seen.append(sorted(re.sub(r"(^|/)[.](.*)[.]x86-64.*", r"\\1\\2", path) for path in own))
+    seen.append(sorted(re.sub(r"_wheelset[.](.*)[.]x86-64.*", r"\\1", path) for path in own))
 print(json.dumps(sorted(seen[len(steps):], key=str) + seen[:len(steps)]))
 """
 HARNESS = r"""

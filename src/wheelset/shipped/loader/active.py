@@ -28,7 +28,7 @@ _BASELINE = MANIFEST["variants"][-1]
 
 def _choose_cpu() -> dict[str, Any]:
     """Choose, and choose again if the kernel will not let this process use what was chosen."""
-    requested = os.environ.get("WHEELSET_CPU", "")
+    requested = os.environ.get("WHEELSET_CPU", "").strip()
     if requested and not level_named(MANIFEST, requested):
         from .others import nearest_level
 

@@ -36,9 +36,10 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
         if workspace.project.source_root != workspace.project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")
         log.warning("%s: %s does not build: %s", step.name, name, error)
-        cause = next((line for line in str(error).splitlines() if "error" in line.lower()), "")
+        lines = str(error).splitlines()
+        cause = next((line for line in lines if "error" in line.lower()), lines[-1])
         return Rebuilt(
-            f"the sdist {name} does not build ({cause.strip(' |') or 'see the log'}). Add what it "
+            f"the sdist {name} does not build ({cause.strip(' |')}). Add what it "
             "lacks to it (with setuptools, in MANIFEST.in), or set `sdist = false`",
             is_fault=True,
         )

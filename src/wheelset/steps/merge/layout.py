@@ -60,7 +60,7 @@ def decide(
 def beside(original: str, tag: str) -> str:
     """A name in the same folder that no import, and no glob for the original's kind, matches."""
     folder, name = posixpath.split(original)
-    return posixpath.join(folder, f".{name}.{tag}")
+    return posixpath.join(folder, f"_wheelset.{name}.{tag}")
 
 
 class _Planner:
