@@ -7,8 +7,8 @@ import sys
 import zipfile
 
 import pytest
-
 from integration.test_cibuildwheel import podman  # noqa: F401
+
 from support import offered, projects, user
 from support.drivers import Drivers
 from support.user import needs_linux, needs_x86, run

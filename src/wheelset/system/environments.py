@@ -36,7 +36,12 @@ class Environment:
         """Run wheelset's own pip on this environment, which so needs no copy of it."""
         command: Sequence[str | Path] = [sys.executable, "-m", "pip", "--python", self.python]
         quiet = ["--disable-pip-version-check", "--no-input"]
-        return process.run([*command, *quiet, *arguments], env=clean_variables())
+        # pip would take what follows a `;` in a wheel's path for a marker.
+        words = [
+            a.absolute().as_uri() if isinstance(a, Path) and a.suffix == ".whl" else a
+            for a in arguments
+        ]
+        return process.run([*command, *quiet, *words], env=clean_variables())
 
 
 def clean_variables() -> dict[str, str]:

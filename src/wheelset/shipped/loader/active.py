@@ -24,6 +24,7 @@ SITE = os.path.dirname(_FOLDER)
 PREFIX = __name__.rpartition(MANIFEST["folder"])[0]
 """What stands before every module's name, if the whole installation is vendored."""
 _BASELINE = MANIFEST["variants"][-1]
+gpus: Selection | None = None
 
 
 def _choose_cpu() -> dict[str, Any]:
@@ -148,7 +149,6 @@ def replace(stand_in: dict[str, Any], original: str) -> bool:
 
 machine = cpu.probe(MANIFEST["features"])
 cpu_choice = _choose_cpu()
-gpus: Selection | None = None
 gpu_choice: dict[str, Any] = {"chosen": None, "passed_over": {}}
 overlay = Overlay(SITE, MANIFEST["common"])
 finder = imports.Finder(overlay, PREFIX)
