@@ -47,7 +47,7 @@ def timed(wheel: Path, objdump: str) -> tuple[Usage, Usage]:
         native = [p for p in wheels.unpack(wheel, Path(folder)).values() if binaries.read(p)]
         result = json.loads(start_audit(wheel).communicate()[0])
         assert result["binaries"] == len(native), "the two did not read the same files"
-        # These wheels dispatch by themselves, so the audit has findings and exits with 1.
+        # SciPy needs SSE3 on x86-64, so the audit may exit with 1.
         sides = [
             lambda: usage("sh", "-c", '"$@" || test $? = 1', "-", *WHEELSET, "audit", wheel),
             lambda: usage("sh", "-c", '"$@" >/dev/null', "-", objdump, "-d", *native),
@@ -81,7 +81,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.wheels or Path(temporary)
-        for arch, target in (("x86_64", 4), ("aarch64", 2)):
+        for arch, target in (("x86_64", 3), ("aarch64", 3)):
             if not (objdump := shutil.which(f"{arch}-linux-gnu-objdump")):
                 print(f"skipped {arch}: {arch}-linux-gnu-objdump is missing", file=sys.stderr)
                 continue

@@ -1,42 +1,49 @@
 """The audit on other people's wheels, from PyPI."""
 
+import os
+import signal
+import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
-from support.user import run
-from wheelset.planning.config import Exemption
+from support.user import needs_qemu, needs_x86, run
 from wheelset.steps.audit import standalone
+from wheelset.workspace import cross
 
 pytestmark = pytest.mark.slow
 
 PLATFORMS = {
-    "linux": [f"manylinux_2_{minor}_x86_64" for minor in (17, 24, 27, 28)],
-    "linux-arm": [f"manylinux_2_{minor}_aarch64" for minor in (17, 24, 27, 28)],
+    "linux": [f"manylinux_2_{minor}_x86_64" for minor in (5, 12, 17, 24, 26, 27, 28, 34)]
+    + ["manylinux2014_x86_64"],
+    "linux-arm": [f"manylinux_2_{minor}_aarch64" for minor in (17, 24, 26, 27, 28, 34)]
+    + ["manylinux2014_aarch64"],
     "musl-arm": ["musllinux_1_2_aarch64"],
     "windows": ["win_amd64"],
     "windows-arm": ["win_arm64"],
     "macos": ["macosx_14_0_x86_64"],
     "macos-arm": ["macosx_14_0_arm64"],
 }
-BASELINE = """
-    cffi==2.1.1 contourpy==1.3.3 greenlet==3.5.6 kiwisolver==1.5.1 markupsafe==3.0.4
-    matplotlib==3.11.2 msgspec==0.23.0 pandas==3.1.2 psutil==7.2.2 pyyaml==6.0.5
-    scikit-learn==1.9.1 ujson==6.1.0
-"""
+POPULAR = tomllib.loads(Path(__file__).with_name("popular_wheels.toml").read_text())
+WEAKEST = {"linux": "Opteron_G1", "linux-arm": "cortex-a53"}
+MODELS = {"x86-64-v2": "Nehalem", "x86-64-v2-avx": "SandyBridge", "x86-64-v3": "Haswell"}
+# NumPy itself needs SSE3, so the packages that import it are run on the first CPU that has that.
+NUMPY, WITH_NUMPY = "numpy==2.2.6", "Opteron_G2"
+FALSE_ALARMS = {("blake3==1.0.12", "linux")}
+
+
+def pip(command, platform, *arguments):
+    options = ["--only-binary=:all:", "--python-version=3.11"]
+    options += [f"--platform={tag}" for tag in PLATFORMS[platform]]
+    run(sys.executable, "-m", "pip", command, *options, *arguments)
 
 
 @pytest.fixture
 def download(tmp_path):
     def fetch(requirement, platform="linux"):
-        options = [
-            "--no-deps",
-            "--only-binary=:all:",
-            "--python-version=3.11",
-            f"--dest={tmp_path}",
-        ]
-        options += [f"--platform={tag}" for tag in PLATFORMS[platform]]
-        run(sys.executable, "-m", "pip", "download", *options, requirement)
+        pip("download", platform, "--no-deps", f"--dest={tmp_path}", requirement)
         return next(tmp_path.glob("*.whl"))
 
     return fetch
@@ -45,14 +52,15 @@ def download(tmp_path):
 @pytest.mark.parametrize(
     ("requirement", "platform"),
     [
-        *((requirement, "linux") for requirement in BASELINE.split()),
-        *(("pandas==3.1.2", platform) for platform in list(PLATFORMS)[1:]),
+        *(("pandas==3.1.2", platform) for platform in list(PLATFORMS)[2:]),
+        *(("pillow==13.0.0", platform) for platform in ("windows", "macos")),
+        *(("orjson==3.13.0", platform) for platform in ("windows", "macos")),
         ("matplotlib==3.11.2", "windows"),
         ("matplotlib==3.11.2", "windows-arm"),
         ("greenlet==3.5.6", "windows"),
     ],
 )
-def test_baseline_wheels_pass(download, requirement, platform):
+def test_wheels_of_other_systems_pass(download, requirement, platform):
     audit = standalone.audit(download(requirement, platform))
     assert audit.binaries
     assert audit.failures == []
@@ -76,8 +84,48 @@ def test_wheels_that_crash_on_older_cpus_fail(
     assert standalone.audit(wheel, level).failures == []
 
 
-def test_numpy_needs_v2_once_its_dispatch_is_exempt(download):
-    dispatching = ("libscipy_openblas*", "_multiarray_umath*", "_simd*", "_umath_tests*")
-    exemptions = [Exemption(file=glob, reason="dispatch") for glob in dispatching]
-    audit = standalone.audit(download("numpy==2.4.6"), "x86-64-v2", exemptions)
-    assert (audit.needs, audit.failures) == ({"x86_64": "x86-64-v2"}, [])
+def dies(platform, model, site, code):
+    """Whether some code stops with an illegal instruction on a CPU model."""
+    command = ["qemu-x86_64", "-cpu", model, sys.executable]
+    if platform == "linux-arm":
+        python = cross.python_folder("linux-aarch64", (3, 11)) / "bin/python3.11"
+        if not python.exists():
+            pytest.skip(cross.setup_hint("linux-aarch64"))
+        command = [
+            "qemu-aarch64",
+            "-L",
+            cross.targets()["linux-aarch64"].sysroot,
+            "-cpu",
+            model,
+            python,
+        ]
+    environment = os.environ | {"PYTHONPATH": str(site), "OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("OPENBLAS_CORETYPE", None)
+    result = subprocess.run(
+        [*command, "-S", "-c", code], env=environment, capture_output=True, cwd=site
+    )
+    assert result.returncode in (0, -signal.SIGILL), result.stderr.decode()
+    return bool(result.returncode)
+
+
+@needs_qemu
+@needs_x86
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the wheels are for Python 3.11")
+@pytest.mark.parametrize(
+    ("requirement", "platform"),
+    [(name, each) for name, entry in POPULAR.items() for each in entry.get("platforms", WEAKEST)],
+)
+def test_the_verdict_on_a_popular_wheel_is_what_weaker_cpus_show(
+    download, tmp_path, requirement, platform
+):
+    entry, wheel, site = POPULAR[requirement], download(requirement, platform), tmp_path / "site"
+    audit, needs = standalone.audit(wheel), entry.get("needs") if platform == "linux" else None
+    if (requirement, platform) not in FALSE_ALARMS:
+        assert bool(audit.failures) == bool(needs), audit.failures
+        assert not needs or audit.needs == {"x86_64": needs}
+
+    numpy = [NUMPY] if entry.get("numpy") else []
+    pip("install", platform, "--no-compile", f"--target={site}", wheel, *numpy)
+    weakest = WITH_NUMPY if numpy and platform == "linux" else WEAKEST[platform]
+    assert dies(platform, weakest, site, entry["run"]) == bool(needs)
+    assert not needs or not dies(platform, MODELS[needs], site, entry["run"])

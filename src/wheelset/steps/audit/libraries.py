@@ -11,6 +11,7 @@ from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.rules import RULES, exempting, matches
 from wheelset.steps.audit.tags import Promise
 
+_PROTECTED = ("/opt/", "/usr/", "/home/", "/Users/")
 _C_LIBRARIES = {"manylinux": "glibc", "musllinux": "musl", "android": "android"}
 
 
@@ -84,7 +85,7 @@ def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding
     for entry in binary.search_paths:
         if not is_relative(entry) and not matches(entry.lower().rstrip("/"), RULES.outside.folders):
             message = f"looks for libraries in {entry}, a path of the machine that built it"
-            harmless = not policy.manifest and entry.startswith(("/opt/", "/usr/"))
+            harmless = not policy.manifest and entry.startswith(_PROTECTED)
             reason = "only an administrator can put libraries there" if harmless else None
             yield finding("search-path", file, entry, message, reason, policy)
 

@@ -1,11 +1,15 @@
 """The control-flow graph of one function."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise, takewhile
 
 from wheelset.formats.decoders.isa import Flow
 from wheelset.formats.decoders.operations import Instruction, Memory
 from wheelset.steps.audit.dispatch.program import Program
 from wheelset.steps.audit.trace import Region
+
+ANY_CASE = -2
+"""An empty block that leads to every case, for the switches whose table was not found."""
 
 _MAX_CASES = 4096
 _CONTINUES = (Flow.NEXT, Flow.PADDING)
@@ -53,6 +57,8 @@ class Graph:
         entered = {target for block in self.blocks.values() for target in block.successors}
         self.orphans = sorted(self.blocks.keys() - entered - {*self.entries})
         """The blocks that no direct jump enters: the cases of a switch, and exception handlers."""
+        cases = sorted({*self.orphans, *(case for each in self.tables.values() for case in each)})
+        self.blocks[ANY_CASE] = Block(successors=cases)
         self.size = len(self._decoded)
         del self._decoded
 
@@ -96,6 +102,8 @@ class Graph:
         """GCC and Clang list each case by its distance from the table."""
         if not any(each.flow is Flow.SWITCH for each in self._decoded.values()):
             return {}
+        if self._program.code.format == "pe" and (tables := self._msvc_tables()):
+            return tables
         tables = {}
         for op in (op for each in self._decoded.values() for op in each.ops):
             if op.kind == "address" and isinstance(op.a, Memory) and not op.a.base:
@@ -106,4 +114,19 @@ class Graph:
                 cases = {table + distance for distance in distances} & self._decoded.keys()
                 if cases:
                     tables[table] = sorted(cases)
+        return tables
+
+    def _msvc_tables(self) -> dict[int, list[int]]:
+        """MSVC gives the table, and each case, by its distance from the image's base."""
+        loads = [op.a for each in self._decoded.values() for op in each.ops]
+        indexed = [
+            a for a in loads if isinstance(a, Memory) and a.base and a.scaled and a.size == 4
+        ]
+        starts = sorted({a.offset for a in indexed if a.offset > self._program.image.start})
+        tables = {}
+        for table, following in pairwise([*starts, self._program.image.stop]):
+            content = self._program.read(table, min(following - table, 4 * _MAX_CASES))
+            entries = memoryview(content)[: len(content) & ~3].cast("I")
+            if cases := set(takewhile(self._decoded.__contains__, entries)):
+                tables[table] = sorted(cases)
         return tables

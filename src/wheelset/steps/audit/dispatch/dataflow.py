@@ -16,7 +16,7 @@ from wheelset.formats.decoders.operations import (
     Operand,
 )
 from wheelset.steps.audit.dispatch import values
-from wheelset.steps.audit.dispatch.blocks import Graph
+from wheelset.steps.audit.dispatch.blocks import ANY_CASE, Graph
 from wheelset.steps.audit.dispatch.program import Callee, Program
 from wheelset.steps.audit.dispatch.values import (
     CPU,
@@ -128,7 +128,7 @@ class Dataflow:
         return Summary(results, stores)
 
     def _reverse_postorder(self) -> dict[int, int]:
-        blocks, orphans, seen = self.graph.blocks, self.graph.orphans, set()
+        blocks, seen = self.graph.blocks, set()
         finished: list[int] = []
         for root in (*self.graph.entries, *self.graph.orphans, *blocks):
             stack, part = [(root, False)], []
@@ -141,8 +141,7 @@ class Dataflow:
                     stack.append((address, True))
                     stack += [(successor, False) for successor in blocks[address].successors]
                     if any(e.flow is Flow.SWITCH for e in blocks[address].instructions[-1:]):
-                        stack += [(orphan, False) for orphan in orphans]
-                        orphans = []
+                        stack.append((ANY_CASE, False))
             finished += reversed(part)
         return {address: rank for rank, address in enumerate(finished)}
 
@@ -223,8 +222,8 @@ class Dataflow:
             self._call(instruction, target, 0)
             self._leave()
         if not isinstance(target, int | str):
-            tabled = {case for cases in self.graph.tables.values() for case in cases}
-            facts.successors = sorted({*self.graph.orphans, *tabled})
+            cases = self.graph.blocks[ANY_CASE].successors
+            facts.successors = cases if isinstance(target, Cpu) or not cases else [ANY_CASE]
             facts.tested = target
 
     def _target(self, instruction: Instruction) -> Value:
@@ -259,7 +258,8 @@ class Dataflow:
             else self._known.call(self.graph.region, callee, arguments, fresh)
         )
         # GCC keeps values in any register that it knows a function of the same file to leave alone.
-        for register in (*convention.arguments, *convention.results, FLAGS):
+        is_check = isinstance(callee, int) and self._program.keeps_result(callee)
+        for register in () if is_check else (*convention.arguments, *convention.results, FLAGS):
             state.pop(register, None)
         state.update(zip(convention.results, summary.results, strict=False))
         for (base, offset, size), value in summary.stores.items():

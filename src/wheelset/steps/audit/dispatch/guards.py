@@ -195,8 +195,7 @@ class Guards:
                 self._call(node, *facts.calls[each.address], held, pushed)
                 pushed.clear()
             elif each.flow is Flow.STOP:
-                node.causes += held.get(convention.results[0], ())
-                self._pass(node, held, convention.results[1:])
+                self._pass(node, held, convention.results)
         node.asks_cpu |= isinstance(facts.tested, Cpu)
         node.tested, node.leaves = facts.tested, facts.results is not None or not facts.successors
         if isinstance(facts.tested, Cpu) and self._around.taint.initialises(self._dataflow, facts):
@@ -219,7 +218,7 @@ class Guards:
             del held[location]
 
     def _pass(self, node: _Node, held: Held, locations: Iterable[Location]) -> None:
-        """A pointer in one of these places is an argument, unless a guard left it lying there."""
+        """A pointer in one of these places is an argument or a result, unless a guard left it there."""
         for location in locations:
             self._leftovers += [(node, location, cause) for cause in held.get(location, ())]
 

@@ -56,6 +56,7 @@ class Program:
             s[0] in self.image for s in code.sections
         ):
             raise BadWheelError(f"{path.name} is a corrupt binary: its code lies outside its image")
+        self.keeps_result = cache(self._keeps_result)
         self.resolve, self.returns = cache(self._resolve), cache(self._returns)
 
         self._place(self._without_pointers(self._joined(scan.regions(path, code))))
@@ -198,6 +199,18 @@ class Program:
         flows = (each.flow for each in self.lift(region, callee))
         return Flow.STOP in flows or self._falls_out(region)
 
+    def _keeps_result(self, callee: int) -> bool:
+        """MSVC calls its check of the stack cookie with the function's result in a register."""
+        region = self.region_at(callee)
+        if self.code.format != "pe" or region is None or region.size > _STUB_BYTES * 3:
+            return False
+        lifted = list(self.lift(region, callee))
+        outs = {op.out for each in lifted for op in each.ops}
+        flows = {each.flow for each in lifted}
+        return (
+            Flow.STOP in flows and Flow.CALL not in flows and self.convention.results[0] not in outs
+        )
+
     def _falls_out(self, region: Region) -> bool:
         """Whether a function runs on into the next. Only assembly with no unwind table does."""
         entered = region.entry or any(self.references(region.address, region.address + 1))
@@ -285,11 +298,10 @@ class Program:
             for source, _, flow, target, _ in self._isa.steps(
                 content[: high - start], start, low, False
             ):
-                if target and (
-                    flow is Flow.JUMP or (flow is Flow.BRANCH and not target % _ALIGNMENT)
-                ):
-                    if (low, high) == (first, end) or not start <= target < end:
-                        yield source, target, "jump"
+                if target is None or ((low, high) != (first, end) and start <= target < end):
+                    continue
+                if flow is Flow.JUMP or (flow is Flow.BRANCH and not target % _ALIGNMENT):
+                    yield source, target, "jump"
 
     def literal(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little", signed=True)

@@ -43,7 +43,7 @@ _CPU_MODEL_BITS = """
 _CPU_MODEL_FEATURES, _SUBTYPES = 12, 4
 _GENUINE = b"Genu"
 
-_FLAG_BYTES = 4
+_FLAG_BYTES, _COMMON_OFFSETS = 4, 256
 _REGISTERS = 16
 """The size of the array that a wrapper of `cpuid` fills, which is no lasting struct."""
 _STRUCT_REACH, _ARRAY_REACH = 4096, 512
@@ -143,7 +143,7 @@ class Taint:
             if self._searching or indexed:
                 return None
             return CPU if any((offset - n, m) in self.fields for n, m in _within(size)) else None
-        end = min(self._program.object_end(offset), offset + _ARRAY_REACH) if indexed else 0
+        end = min(self._program.object_end(offset), offset + _ARRAY_REACH) if indexed else offset
         for address in range(offset, max(end, offset + size)):
             if address in self._globals:
                 start, value = self._globals[address]
@@ -277,7 +277,7 @@ class Taint:
             if base == 0:
                 self._writers[offset].add(region.address)
                 self._taint_global(offset, size, value)
-            elif size > _FLAG_BYTES:
+            elif size > _FLAG_BYTES and offset < _COMMON_OFFSETS:
                 continue  # a pointer or a length, which any struct has at such an offset
             elif base is None or offset >= _REGISTERS or not any(self._program.entrances(region)):
                 self.fields.add((offset, size))
@@ -356,4 +356,4 @@ class Taint:
 
 def _within(size: int) -> list[tuple[int, int]]:
     """The distance and size of each store that a load of this size may read a part of."""
-    return [(n, m) for m in (1, 2, _FLAG_BYTES) if m >= size for n in range(0, m, max(size, 1))]
+    return [(n, m) for m in (1, 2, 4, 8, 16) if m >= size for n in range(0, m, max(size, 1))]
