@@ -53,7 +53,7 @@ def download(tmp_path):
     ("requirement", "platform"),
     [
         *(("pandas==3.1.2", platform) for platform in list(PLATFORMS)[2:]),
-        *(("pillow==13.0.0", platform) for platform in ("windows", "macos")),
+        *(("pillow==13.0.0", platform) for platform in ("windows", "windows-arm")),
         *(("orjson==3.13.0", platform) for platform in ("windows", "macos")),
         ("matplotlib==3.11.2", "windows"),
         ("matplotlib==3.11.2", "windows-arm"),
@@ -84,8 +84,8 @@ def test_wheels_that_crash_on_older_cpus_fail(
     assert standalone.audit(wheel, level).failures == []
 
 
-def dies(platform, model, site, code):
-    """Whether some code stops with an illegal instruction on a CPU model."""
+def dies(platform, model, site, code, trace=None):
+    """Whether code meets an illegal instruction on a CPU model, or runs the one in `trace`."""
     command = ["qemu-x86_64", "-cpu", model, sys.executable]
     if platform == "linux-arm":
         python = cross.python_folder("linux-aarch64", (3, 11)) / "bin/python3.11"
@@ -99,13 +99,15 @@ def dies(platform, model, site, code):
             model,
             python,
         ]
+    if trace:
+        command[1:1] = ["-d", "in_asm", "-D", site / "trace"]
     environment = os.environ | {"PYTHONPATH": str(site), "OPENBLAS_NUM_THREADS": "1"}
     environment.pop("OPENBLAS_CORETYPE", None)
     result = subprocess.run(
         [*command, "-S", "-c", code], env=environment, capture_output=True, cwd=site
     )
     assert result.returncode in (0, -signal.SIGILL), result.stderr.decode()
-    return bool(result.returncode)
+    return bool(result.returncode) or bool(trace and trace in (site / "trace").read_text())
 
 
 @needs_qemu
@@ -127,5 +129,5 @@ def test_the_verdict_on_a_popular_wheel_is_what_weaker_cpus_show(
     numpy = [NUMPY] if entry.get("numpy") else []
     pip("install", platform, "--no-compile", f"--target={site}", wheel, *numpy)
     weakest = WITH_NUMPY if numpy and platform == "linux" else WEAKEST[platform]
-    assert dies(platform, weakest, site, entry["run"]) == bool(needs)
+    assert dies(platform, weakest, site, entry["run"], needs and entry.get("trace")) == bool(needs)
     assert not needs or not dies(platform, MODELS[needs], site, entry["run"])

@@ -26,6 +26,7 @@ from wheelset.system.errors import BadWheelError
 _CHUNK = 1 << 20
 _MAX_WAITING = 16
 """How many binaries may lie unpacked, with their symbols in memory, while they are scanned."""
+_LARGE_CODE = 8 << 20
 _MAX_WAITING_BYTES = 256 << 20
 
 Inspect = Callable[[str, Path], None]
@@ -124,6 +125,8 @@ class _Reader:
             if (key := (self.reading.hashes[file], code.arch)) not in self._scans:
                 self._scans[key] = self._scanner.start(copy, code)
         self._waiting.append((file, copy, codes))
+        if sum(section.size for code in codes for section in code.sections) > _LARGE_CODE:
+            self.finish()  # so that its analysis, which one worker does alone, starts at once
         while len(self._waiting) > _MAX_WAITING or (
             sum(path.stat().st_size for _, path, _ in self._waiting) > _MAX_WAITING_BYTES
         ):

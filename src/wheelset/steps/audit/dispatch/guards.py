@@ -218,7 +218,7 @@ class Guards:
             del held[location]
 
     def _pass(self, node: _Node, held: Held, locations: Iterable[Location]) -> None:
-        """A pointer in one of these places is an argument or a result, unless a guard left it there."""
+        """A pointer in these places is an argument or a result, unless a guard left it there."""
         for location in locations:
             self._leftovers += [(node, location, cause) for cause in held.get(location, ())]
 
