@@ -1,8 +1,10 @@
 """Telling dispatch from leaks, in what GCC, Clang and rustc make. QEMU confirms each sample."""
 
+import random
 import subprocess
 import sys
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -24,6 +26,7 @@ from support.user import needs_qemu, needs_x86, run, wheelset
 from wheelset.formats import wheels
 from wheelset.planning.config import Exemption
 from wheelset.steps.audit import instructions, standalone
+from wheelset.system.errors import BadWheelError
 
 pytestmark = pytest.mark.compiler
 
@@ -246,3 +249,19 @@ def test_a_kernel_is_an_entry_point_once_another_binary_imports_it(tmp_path):
         wheel = wheel_of(X86, user)
         wheels.pack(wheel, {"p-1.dist-info/WHEEL": b"", "p/m.so": user, "p.libs/libk.so": library})
         assert [finding.route for finding in failing(wheel)] == leaks
+
+
+@pytest.mark.parametrize("toolchain", ["gcc-cpuid", "gcc-arm", "mingw", "macos"])
+def test_a_damaged_file_never_crashes_the_analysis(tmp_path, toolchain):
+    build(tmp_path, toolchain, "-O2 -s", "table", "switch")
+    library, chance, judged = tmp_path / "m.so", random.Random(0), 0
+    whole = library.read_bytes()
+    filled = [at for at, byte in enumerate(whole) if byte]
+    for _ in range(25):
+        damaged = bytearray(whole)
+        for at in chance.sample(filled, 20):
+            damaged[at] = chance.randrange(256)
+        library.write_bytes(damaged)
+        with suppress(BadWheelError):
+            judged += standalone.audit(wheel_of(TOOLCHAINS[toolchain][0], library)).binaries
+    assert judged

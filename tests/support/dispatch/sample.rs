@@ -11,6 +11,7 @@ fn planted(n: i32) -> i32 {
 
 #[target_feature(enable = "avx2")]
 unsafe fn fast(x: &[i32]) -> i32 {
+    std::arch::asm!("vpaddd ymm1, ymm1, ymm1", out("xmm1") _);
     x.iter().fold(0, |sum, each| sum.wrapping_add(each.wrapping_mul(*each)))
 }
 

@@ -62,7 +62,7 @@ class Program:
         self._place(self._without_pointers(self._joined(scan.regions(path, code))))
         sized = {s.address: s.address + s.size for s in code.symbols if s.size}
         self._named = {s.address for s in code.symbols} if code.format == "elf" else set()
-        self._listed_ends = sized | self.linkage.ends
+        self._listed_ends = {a: b for a, b in (sized | self.linkage.ends).items() if b > a}
         pointers = self.linkage.pointers  # of which `__dso_handle` points at itself
         self._held = sorted((target, slot) for slot, target in pointers.items() if target != slot)
         self.importers: dict[str, set[int]] = defaultdict(set)
