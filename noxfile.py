@@ -4,29 +4,26 @@
 #   "auditwheel>=6.8; sys_platform == 'linux'",
 #   "bracex>=2.5",
 #   "build>=1.3",
-#   "capstone>=5.0.6,<6",
+#   "capstone>=5.0.6,<6; sys_platform != 'win32' or platform_machine != 'ARM64'",
+#   "certifi",
 #   "cibuildwheel>=4.4,<5",
 #   "delocate>=0.13; sys_platform == 'darwin'",
 #   "delvewheel>=1.13; sys_platform != 'darwin'",
 #   "docutils>=0.22",
 #   "filelock>=3.16",
-#   "iced-x86>=1.21",
+#   "iced-x86>=1.21; platform_machine == 'x86_64' or platform_machine == 'AMD64'",
 #   "jinja2>=3.1",
 #   "lief>=1.0",
 #   "msgspec>=0.19",
 #   "nox>=2026.12.24",
 #   "packaging>=26",
-#   "patchelf>=0.17.2; sys_platform == 'linux'",
+#   "patchelf>=0.17.2; sys_platform != 'win32'",
 #   "pip>=25",
 #   "platformdirs>=4",
-#   "py-rattler==0.30.*",
 #   "pyelftools>=0.32",
-#   "requests>=2.32",
-#   "rich>=14",
 #   "shtab>=1.7",
 #   "tomlkit>=0.13",
 #   "trove-classifiers>=2026.9",
-#   "uv>=0.14",
 #   "variantlib>=0.2.2,<0.3",
 # ]
 # ///
@@ -36,8 +33,10 @@ Nox installs the list above for this file, so a clone needs nothing but nox. A t
 equal to the dependencies in pyproject.toml.
 """
 
+import hashlib
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -108,6 +107,40 @@ def reference(session: nox.Session) -> None:
 
     (ROOT / "docs" / "configuration.md").write_text(schema.reference(), encoding="utf-8")
     (ROOT / "docs" / "wheelset.schema.json").write_bytes(schema.as_json())
+
+
+@nox.session(venv_backend="none", default=False)
+def lock(session: nox.Session) -> None:
+    """Pin the newest version, and its hashes, of each package that the publishing job installs."""
+    platforms = [f"--platform=manylinux_2_{minor}_x86_64" for minor in range(17, 40)]
+    for path in sorted(ROOT.glob("build/publish/*.txt")):
+        comment, *lines = path.read_text().splitlines()
+        names = [line.partition("==")[0] for line in lines]
+        with tempfile.TemporaryDirectory() as folder:
+            pip = [sys.executable, "-m", "pip", "download", "--no-deps", f"--dest={folder}"]
+            for minor in range(11, 15):
+                session.run(*pip, *platforms, f"--python-version=3.{minor}", *names, silent=True)
+            pinned = []
+            for name in names:
+                found = sorted(Path(folder).glob(f"{name.replace('-', '_')}-*.whl"))
+                (version,) = {wheel.name.split("-")[1] for wheel in found}
+                hashes = (hashlib.sha256(wheel.read_bytes()).hexdigest() for wheel in found)
+                pinned.append(f"{name}=={version} {' '.join(f'--hash=sha256:{h}' for h in hashes)}")
+        path.write_text("\n".join([comment, *pinned, ""]))
+
+
+@nox.session(default=False)
+def smoke(session: nox.Session) -> None:
+    """Release the reference package with this machine's compiler, install it, and import it."""
+    session.run(sys.executable, "-m", "nox", "-s", "release", external=True)
+    session.install(
+        "--find-links=dist",
+        "--only-binary=wheelset-kernels",
+        *map(str, ROOT.glob("dist/wheelset_kernels-*.whl")),
+    )
+    session.chdir(session.create_tmp())
+    session.run("python", "-c", "import wheelset_kernels")
+    session.run("python", "-m", "wheelset_kernels._wheelset")
 
 
 @nox.session(reuse_venv=True, default=False)

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import nox
 
-from wheelset.ci import sessions
+from wheelset.ci import jobs, sessions
 from wheelset.cli import main as cli
-from wheelset.pipeline import release, runner
+from wheelset.pipeline import provision, pythons, release, runner
+from wheelset.planning.plan import Step
 from wheelset.system import console
 from wheelset.system.errors import UsageError, WheelsetError
 from wheelset.workspace.state import Workspace
@@ -36,7 +37,7 @@ def register(
         workspace = release.prepare(home / project, home)
     except UsageError as error:
         # The noxfile's other sessions must keep working.
-        for name in ("setup", "plan", "workflow", "release"):
+        for name in ("setup", "plan", "workflow", "job", "release"):
             _session(prefix, name, "Report what is wrong with the config.", partial(_raise, error))
         return
     _register_release(workspace, prefix, before)
@@ -47,25 +48,26 @@ def _register_release(workspace: Workspace, prefix: str, before: Sequence[str]) 
     add = partial(_session, prefix)
 
     def set_up(_: object) -> None:
-        from wheelset.pipeline import provision
-
         provision.install(workspace)
+        provision.for_publishing()
 
-    def show_plan(_: object) -> None:
-        options = [f"--platform={name}" for name in workspace.plan.platforms]
-        builder = next(iter(workspace.plan.platforms.values())).builder
-        _command("plan", str(workspace.project.root), f"--builder={builder}", *options)
+    def show_plan(options: Sequence[str]) -> None:
+        _command("plan", str(workspace.project.root), *options)
+
+    def run_step(step: Step) -> None:
+        for each in release.each_python(workspace):
+            runner.run_step(each, step)
 
     add("setup", "Install the compilers and emulators that the release uses.", set_up)
     add("plan", "Show what a release would build and test.", show_plan)
     add("preflight", "Check that the builds can start.", _call(release.preflight, workspace))
     for step in workspace.plan.steps.values():
         summary = f"{step.kind.capitalize()} {step.variant} {step.platform}".replace("  ", " ")
-        part = sessions.part(workspace.plan, step) if step.kind == "build" else None
+        part = jobs.part(workspace.plan, step) if step.kind == "build" else None
         add(
             step.name,
             f"{summary.strip()}.",
-            _call(runner.run_step, workspace, step),
+            _call(run_step, step),
             requires=[prefix + name for name in step.needs or ["preflight"]],
             # Builds take turns at the compiler cache, and each uses every core by itself.
             parallel=step.kind in ("merge", "audit", "verify"),
@@ -83,22 +85,21 @@ def _register_for_ci(workspace: Workspace, prefix: str) -> None:
     add = partial(_session, prefix)
 
     def publish(options: Sequence[str]) -> None:
-        sessions.require_own_release(workspace)
-        _command("publish", str(workspace.dist), *options)
+        origin = [
+            f"--commit={workspace.source.commit or ''}",
+            f"--tag={sessions.pushed_tag() or ''}",
+        ]
+        _command("publish", str(workspace.dist), *origin, *options)
 
     def workflow(options: Sequence[str]) -> None:
         _command("ci", str(workspace.project.root), *options)
 
     add("publish", "Upload dist/. Takes the options of `wheelset publish`.", publish)
     add("workflow", "Write the release workflow, or `-- --check` it.", workflow)
-    add("pythons", "Fetch the Pythons for verify.", _call(sessions.install_pythons, workspace))
+    add("pythons", "Fetch the Pythons for verify.", _call(pythons.fetch_for_wheels, workspace))
     add("summary", "Show the report as Markdown.", _call(sessions.show_report, workspace))
-    backends = workspace.project.config.ci.gpu_runners
-    for backend in backends:
-        action = _call(sessions.verify_on_gpu, workspace, backend)
-        add(f"gpu-{backend}", f"Verify {backend} on this machine's GPU.", action)
-    if backends:
-        add("join", "Add the GPU runners' results to dist/.", _call(sessions.join, workspace))
+    job = partial(sessions.run_job, workspace.project.root, workspace.home)
+    add("job", "Run one job of the workflow, or one of its steps: `-- NAME`.", job)
 
 
 def _session(
@@ -116,7 +117,7 @@ def _session(
         console.start()
         try:
             action(session.posargs)
-        except (WheelsetError, OSError) as error:
+        except cli.REPORTED as error:
             sessions.show_failure(name, error)
             # Nox would go on to the next build, and exit with 1 whatever the cause.
             raise SystemExit(cli.report(error)) from None

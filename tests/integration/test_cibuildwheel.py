@@ -3,39 +3,25 @@
 import json
 import os
 import re
-import shutil
 import sys
 import zipfile
 
 import pytest
 
-from support import projects, replay, user
-from wheelset.system import files, host
+from support import containers, index, projects, repositories, user
+from wheelset.system import host
 
-CONTAINER = user.REPOSITORY / "build" / "container"
-ARCH = host.platform().partition("-")[2]
+ARCH = containers.ARCH
 BASELINE, HIGHER = ("x86-64", "x86-64-v3") if user.IS_X86 else ("armv8", "armv8.2-dotprod")
 ODD = "a b $HOME 'c' \"d\" $(e)"
 
 
-def in_container(test):
-    return pytest.mark.container(pytest.mark.slow(user.needs_linux(test)))
+in_container = containers.needed
 
 
 @pytest.fixture(scope="module")
 def podman():
-    """The variables that make cibuildwheel use the local image, which is made once and kept."""
-    script = CONTAINER / "make-image.sh"
-    image = f"localhost/wheelset-test:{files.sha256(script)[:12]}"
-    variables = {"CONTAINERS_CONF": str(CONTAINER / "containers.conf"), "PYTHON": sys.executable}
-    assert shutil.which("podman"), "these tests need podman, runc and debootstrap"
-    if user.run("podman", "image", "exists", image, env=variables, code=None).returncode:
-        user.run(script, image, env=variables)
-    return variables | {
-        "WHEELSET_BUILDER": "cibuildwheel",
-        "CIBW_CONTAINER_ENGINE": "podman; disable_host_mount: true",
-        f"CIBW_MANYLINUX_{ARCH.upper()}_IMAGE": image,
-    }
+    return containers.variables() | {"WHEELSET_BUILDER": "cibuildwheel"}
 
 
 def make(folder, own, config="", **options):
@@ -94,7 +80,10 @@ def test_a_selection_of_nothing_is_an_error(tmp_path):
 def test_a_release_of_several_variants_passes_the_gate(tmp_path, podman):
     own = """\
 before-all = "touch /before-all"
-before-build = "test -e /before-all && echo before-build >> /count"
+before-build = '''
+test -e /before-all
+echo before-build >> /count  # no command may be chained to this line
+'''
 test-command = "false"
 environment = { CFLAGS = "-DOWN_FLAG", OWN = "own" }
 
@@ -112,7 +101,7 @@ environment.LATER = "$OWN too"
     ]
     config = f"environment.ODD = {json.dumps(ODD)}"
     project = make(tmp_path / "a project", own, config, commands=commands, style="linked")
-    replay.commit(project)
+    repositories.commit(project)
     user.run("git", "tag", "v1.0", cwd=project)
     platforms = [f"--platform={host.platform()}", "--platform=windows-x86_64"]
     variables = podman | {"CIBW_SKIP": "*-win*"}
@@ -230,3 +219,89 @@ exec cc "$@"
     assert f"cannot build for {HIGHER}: error: bad value" in result(project, HIGHER)["left_out"]
     assert "#error planted" in build(project, BASELINE, podman, code=1).stderr
     assert not os.listdir(step(project, BASELINE))
+
+
+@in_container
+@user.needs_x86
+def test_gcc_10_builds_every_level(tmp_path):
+    """It has none of the names `x86-64-v2` to `x86-64-v4`."""
+    config = """targets = ["native"]
+[tool.cibuildwheel]
+build = "cp39-*"
+audit-command = ""
+before-all = "cc --version | grep ' 10[.]' && pip install tomli"
+build-frontend = "build; args: --no-isolation"
+"""
+    project = projects.make(tmp_path, config=config)
+    backend = project / "backend.py"
+    backend.write_text(backend.read_text().replace("import tomllib", "import tomli as tomllib"))
+    variables = containers.variables("bullseye") | {"WHEELSET_BUILDER": "cibuildwheel"}
+    levels = ["x86-64", "x86-64-v2", "x86-64-v2-avx", "x86-64-v3", "x86-64-v4"]
+    steps = [step(project, level).name for level in levels]
+    steps += ["merge-linux-x86_64", "audit-linux-x86_64", "verify-linux-x86_64"]
+    user.release(project, *(f"--step={name}" for name in steps), env=variables)
+    merged = json.loads((project / ".nox/wheelset/steps" / steps[-3] / "step.json").read_text())
+    variants = merged["result"]["families"][0]["variants"]
+    assert [variant["name"] for variant in variants] == levels
+    assert " 10." in variants[-1]["toolchain"]["CC"]
+
+
+@in_container
+@user.needs_x86
+def test_build_makes_cibuildwheels_wheels_and_runs_its_tests(tmp_path):
+    """The image stands in for that of another architecture, whose wheel stays ordinary."""
+    variables = containers.variables()
+    image = variables["CIBW_MANYLINUX_X86_64_IMAGE"]
+    own = f"""[tool.cibuildwheel]
+build = "cp311-*"
+audit-command = ""
+musllinux-x86_64-image = "{image}"
+test-command = "test ! -e {{project}}/broken"
+test-skip = "*-musllinux*"
+dependency-versions = "latest"
+
+[[tool.cibuildwheel.overrides]]
+select = "*-musllinux*"
+environment._PYTHON_HOST_PLATFORM = "musllinux_1_2_x86_64"
+repair-wheel-command = ""
+"""
+    project = projects.make(tmp_path / "python", config=f'cpu = ["{HIGHER}"]\ntargets = ["native"]')
+    (tmp_path / "own.toml").write_text(own)
+    command = ["build", "python", "--config-file={package}/../own.toml", "--output-dir=out"]
+    (tmp_path / "broken").touch()
+    assert "test ! -e" in user.wheelset(*command, cwd=tmp_path, env=variables, code=1).stderr
+    assert not (tmp_path / "out").exists()
+
+    (tmp_path / "broken").unlink()
+    said = user.wheelset(*command, cwd=tmp_path, env=variables).stderr
+    assert "cp311-musllinux_x86_64: ordinary wheels: this machine" in said
+    merged, ordinary = sorted((tmp_path / "out").iterdir())
+    assert ordinary.name == "sample-1.0-cp39-abi3-musllinux_1_2_x86_64.whl"
+    assert not any("wheelset" in name for name in zipfile.ZipFile(ordinary).namelist())
+    python = user.install(tmp_path / "user", "--no-index", merged)
+    assert user.run(python, "-c", "import sample; print(sample.level())").stdout.strip() == HIGHER
+    assert not (project / "dist").exists()
+
+
+@in_container
+@user.needs_x86
+def test_an_ordinary_wheel_passes_the_gate_and_is_published(tmp_path, podman):
+    """The image's CPython stands in for PyPy."""
+    own = """\
+enable = ["pypy"]
+
+[[tool.cibuildwheel.overrides]]
+select = "pp*"
+before-build = "sed -i s/cp39-abi3/pp311-pypy311_pp73/ pyproject.toml"
+"""
+    project = make(tmp_path / "project", own, "sdist = false")
+    pypy = tmp_path / "pypy"
+    pypy.mkdir()
+    (pypy / "bin").symlink_to("../cp311-cp311/bin")
+    mount = f"; create_args: --volume={pypy}:/opt/python/pp311-pypy311_pp80:ro"
+    variables = podman | {"CIBW_BUILD": "cp311-* pp311-*"}
+    variables["CIBW_CONTAINER_ENGINE"] += mount
+    assert "no variants, as variants are built only" in user.release(project, env=variables).stdout
+    with index.serve(tmp_path / "index") as server:
+        user.wheelset("publish", project / "dist", env=server.variables)
+    assert [name.split("-")[2] for name in server.uploads] == ["cp39", "pp311"]

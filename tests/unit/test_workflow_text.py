@@ -5,7 +5,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import projects, replay
+from support import projects
+from support.act import expand
 from wheelset.ci import noxfile
 from wheelset.ci.github import generate
 from wheelset.planning import plan, project
@@ -18,7 +19,7 @@ PIECES = ["${{", "}}", "'", '"', "\\", " #", ": ", ",", "no", "1.0", "é", "😀
 def test_any_line_of_text_reads_back_the_same(value):
     read = yaml.safe_load(f"{{ key: {generate.text(value)}, other: 1 }}")["key"]
     assert isinstance(read, str)
-    assert replay.expand(read, {}) == value
+    assert expand(read) == value
 
 
 @pytest.mark.parametrize("call", ['register("a/b")', 'register(project="a/b", before=["x"])'])

@@ -1,80 +1,82 @@
-"""The plan, divided into the workflow's jobs. Nothing here depends on this machine."""
+"""The plan's graph, divided into jobs. Nothing here depends on this machine or on a CI service."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from wheelset.ci.sessions import part
-from wheelset.planning import plan
+from wheelset.planning import identifiers
 from wheelset.planning.catalogue.platforms import Container
+from wheelset.planning.plan import Plan, Step
 from wheelset.planning.project import Project
-from wheelset.steps.building.cibuildwheel import selection
+from wheelset.planning.runners import HUB
 from wheelset.system.errors import UsageError
 
-HUB = "linux-x86_64"
-"""The platform of the jobs that only read wheels, which any system can do."""
+GATE = "gate"
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where one platform is built and verified."""
+class Job:
+    """Steps that run on one machine, one after another."""
 
-    platform: str
+    name: str
+    stage: str
+    """The jobs of a stage do the same kind of work, and none needs another."""
     runner: str
-    parts: list[str]
-    """Its build jobs: `cpu`, and each backend."""
-    container: Container | None
+    container: Container | None = None
+    steps: list[Step] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
+    """The jobs whose results it reads."""
 
 
-@dataclass(frozen=True)
-class Jobs:
-    hub: str
-    places: list[Place]
-    gpu_runners: dict[str, str]
-    closing: list[str]
-    """The steps of the gate's job."""
-    left_out: dict[str, str]
+def divide(project: Project, made: Plan) -> dict[str, Job]:
+    """Each job comes after all that it needs."""
+    jobs: dict[str, Job] = {}
+    owners: dict[str, str] = {}
+    for step in made.steps.values():
+        empty = _job(project, made, step)
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", empty.name):
+            raise UsageError(
+                f"{empty.name!r} cannot name a job; use lower-case letters, digits and '-'"
+            )
+        job = jobs.setdefault(empty.name, empty)
+        job.steps.append(step)
+        owners[step.name] = job.name
+        for needed in (owners[name] for name in step.needs):
+            if needed not in (job.name, *job.needs):
+                job.needs.append(needed)
+    return jobs
 
 
-def divide(project: Project) -> Jobs:
-    ci, entries = project.config.ci, project.catalogue.platforms
-    is_portable = ci.builder == "cibuildwheel"
-    names = list(ci.platforms or (entries if is_portable else [HUB]))
-    left_out = _unselected(project, names) if is_portable else {}
-    names = [name for name in names if name not in left_out]
-    if not names:
-        raise UsageError(selection.nothing_for(*left_out))
-    made = plan.make(project, HUB, names, ci.builder)
-    for name in (*names, *made.backends):
-        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", name):
-            raise UsageError(f"{name!r} cannot name a job; use lower-case letters, digits and '-'")
-    if strays := ci.gpu_runners.keys() - {each.group for each in made.backends.values()}:
-        raise UsageError(f"tool.wheelset.ci.gpu-runners: no platform builds {min(strays)!r}")
-
-    def place(name: str) -> Place:
-        builds = [s for s in made.steps.values() if s.kind == "build" and s.platform == name]
-        machine = name if is_portable else HUB
-        parts = list(dict.fromkeys(part(made, step) for step in builds))
-        return Place(name, _runner(project, machine), parts, entries[machine].container)
-
-    closing = [s.name for s in made.steps.values() if not s.platform and s.kind != "sdist"]
-    return Jobs(_runner(project, HUB), list(map(place, names)), ci.gpu_runners, closing, left_out)
+def part(made: Plan, step: Step) -> str:
+    """All CPU levels share a job, and so a compiler cache. Each backend wheel has its own."""
+    return made.platforms[step.platform].variants[step.variant].backend or "cpu"
 
 
-def _runner(project: Project, platform: str) -> str:
-    runner = project.catalogue.platforms[platform].runner
-    if not runner:
+def runner(project: Project, platform: str) -> str:
+    label = project.catalogue.platforms[platform].runner
+    if not label:
         raise UsageError(
             f"tool.wheelset.catalogue.platforms.{platform}: the workflow needs `runner`"
         )
-    return runner
+    return label
 
 
-def _unselected(project: Project, names: list[str]) -> dict[str, str]:
-    def is_selected(platform: plan.PlatformPlan) -> bool:
-        return bool(selection.identifiers(project, platform, with_variables=False))
-
-    platforms = plan.make(project, HUB, names, "cibuildwheel").platforms
-    with ThreadPoolExecutor() as pool:
-        selected = dict(zip(platforms, pool.map(is_selected, platforms.values()), strict=True))
-    return {name: selection.nothing_for(name) for name in names if not selected[name]}
+def _job(project: Project, made: Plan, step: Step) -> Job:
+    hub = runner(project, HUB)
+    if step.kind in ("sdist", "rebuild"):
+        return Job("sdist", "build", hub)
+    if step.kind == "ordinary":
+        planned = made.ordinary[step.name]
+        machine = planned.platform or identifiers.built_on(planned.tag)
+        return Job(step.name, "build", runner(project, machine))
+    if not step.platform:
+        return Job(GATE, GATE, hub)
+    if step.kind in ("merge", "audit"):  # they only read wheels, and the hub has every tool for it
+        return Job(f"merge-{step.platform}", "merge", hub)
+    if step.kind == "gpu":
+        return Job(step.name, "gpu", project.config.ci.gpu_runners[step.variant])
+    machine = HUB if made.platforms[step.platform].cross else step.platform
+    if step.kind == "build":
+        return Job(f"build-{step.platform}-{part(made, step)}", "build", runner(project, machine))
+    container = project.catalogue.platforms[machine].container
+    stage = f"{step.kind}-in-container" if container else step.kind
+    return Job(step.name, stage, runner(project, machine), container)

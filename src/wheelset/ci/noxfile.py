@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelset.planning import project as projects
 from wheelset.system.errors import UsageError
 
 NOXFILE = "import wheelset.nox\n\nwheelset.nox.register()\n"
 SESSIONS = {
     *("setup", "plan", "preflight", "sdist", "sdist-build", "companions", "gate", "release"),
-    *("publish", "workflow", "pythons", "summary", "join"),
+    *("publish", "workflow", "pythons", "summary", "job"),
 }
 """Those of wheelset's sessions whose names a noxfile may have taken already."""
 
@@ -25,7 +26,7 @@ class Layout:
 
     @property
     def workflow(self) -> Path:
-        return self.root / ".github" / "workflows" / "release.yml"
+        return self.root / ".github" / "workflows" / projects.load(self.project).config.ci.file
 
     @property
     def noxfile(self) -> Path:
@@ -38,12 +39,6 @@ class Layout:
         if not re.fullmatch(r"(\w[\w.-]*)?", prefix):
             raise UsageError(f"{self.noxfile}: `prefix` may hold only letters, digits, '.' and '-'")
         return prefix
-
-    @property
-    def noxfile_installs_its_needs(self) -> bool:
-        """Whether it lists its dependencies inline, for nox to install."""
-        text = self.noxfile.read_bytes() if self.noxfile.exists() else b""
-        return bool(re.search(rb"(?m)^# /// script\r?$", text))
 
 
 def at(home: Path, project: Path) -> Layout:

@@ -1,118 +1,105 @@
-"""What the workflow's jobs do besides the plan's steps. Each is a nox session."""
+"""Running one job of the workflow: all that it does between fetching and storing results."""
 
+import contextlib
 import logging
 import os
 import re
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-from packaging.version import InvalidVersion, Version
-
-from wheelset.formats import release_json
-from wheelset.formats.results.build import Merged
-from wheelset.planning.plan import Plan, Step
-from wheelset.system import files, host, process
-from wheelset.system.errors import GateError, UsageError
+from wheelset.ci import jobs
+from wheelset.formats import pypi, release_json
+from wheelset.pipeline import provision, pythons, release, runner
+from wheelset.planning import validation
+from wheelset.planning.plan import Step
+from wheelset.system import files
+from wheelset.system.errors import GateError, UsageError, WheelsetError
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
-_IMPLEMENTATIONS = {"cp": "cpython", "pp": "pypy"}
+OUTGOING = "outgoing"
+"""The folder, in the workspace's, that holds the results of this job alone."""
 
 
-def part(made: Plan, step: Step) -> str:
-    """The job of a build step. All CPU levels share one, and so a compiler cache."""
-    return made.platforms[step.platform].variants[step.variant].backend or "cpu"
-
-
-def install_pythons(workspace: Workspace) -> None:
-    """Fetch, with uv, each Python that this platform's merged wheels need and PATH lacks."""
-    from uv import find_uv_bin
-
-    from wheelset.steps.verify import runtimes
-    from wheelset.steps.verify.wheel_set import Wheel
-
-    platform = workspace.plan.platforms.get(host.platform())
-    if platform is None:
-        return
-    merge = f"merge-{platform.name}"
-    places = {
-        "UV_PYTHON_INSTALL_DIR": str(host.tools_folder() / "interpreters"),
-        "UV_PYTHON_BIN_DIR": str(host.tools_folder() / "bin"),
-    }
-    for family in workspace.result(merge, Merged).families:
-        wheel = Wheel.read(workspace.folder(merge) / family.core)
-        try:
-            runtimes.find(wheel, workspace.scratch("pythons"))
-        except runtimes.Unavailable:
-            tag = min(wheel.tags, key=str)
-            version = f"3.{tag.interpreter[3:]}{'+freethreaded' * tag.abi.endswith('t')}"
-            # In full, because on Windows for Arm uv would rather take an x64 Python.
-            implementation = _IMPLEMENTATIONS.get(tag.interpreter[:2], tag.interpreter)
-            request = f"{implementation}-{version}-{platform.os}-{platform.arch}"
-            command = [find_uv_bin(), "python", "install", "--no-config", "--no-registry", request]
-            result = process.run(command, env=os.environ | places, check=False)
-            # If it failed, verify reports the wheel as untested.
-            log.info("%s: %s", request, result.tail(1) if result.returncode else "ready")
-
-
-def verify_on_gpu(workspace: Workspace, backend: str) -> None:
-    """Verify one backend on this machine's GPU, and keep the result for `join`."""
-    from wheelset.steps.verify import step
-    from wheelset.system import console
-
-    name, here = f"gpu-{backend}", host.platform()
-    platform = workspace.plan.platforms.get(here)
-    if platform is None or backend not in platform.backends:
-        raise UsageError(f"the release has no {backend} wheel for this machine ({here})")
-    workspace.intact(f"merge-{here}")
-    entries = workspace.project.catalogue.targets
-    targets = tuple(target for target, entry in entries.items() if entry.backend == backend)
-    platforms = {here: replace(platform, targets=(backend,) if backend in targets else targets)}
-    narrowed = Workspace(
-        workspace.project, replace(workspace.plan, platforms=platforms), workspace.home
+def run_job(root: Path, home: Path, names: Sequence[str]) -> None:
+    """Run jobs of the workflow, or single steps of them. Their inputs must be here already."""
+    workspace = release.prepare_workflow(
+        root,
+        home,
+        small=os.environ.get("WHEELSET_SMALL") == "true",
+        gpu_runners=os.environ.get("WHEELSET_FORK") != "true",
     )
-    out = files.empty_folder(workspace.folder(name))
-    with workspace.locked(f"verify-{here}"), console.step(name, workspace.log(name)):
-        files.empty_folder(workspace.scratch(f"verify-{here}"))
-        verified = step.execute(narrowed, workspace.plan.steps[f"verify-{here}"], out)
-    for verdict in verified.wheels:
-        cells = [cell for cell in verdict.cells if cell.target in targets]
-        if not verified.failures and not any(c.status == "passed" and c.hardware for c in cells):
-            why = "; ".join(cell.reason for cell in cells)
-            raise GateError(f"{verdict.wheel}: {backend} did not run on a GPU here: {why}")
-    files.write(_gpu_result(workspace, backend), files.to_json(verified))
-    if verified.failures:
-        raise GateError("\n  ".join([f"{name} failed:", *verified.failures]))
+    choices = {name: [step] for name, step in workspace.plan.steps.items()}
+    choices |= {n: job.steps for n, job in jobs.divide(workspace.project, workspace.plan).items()}
+    given = names or os.environ.get("WHEELSET_JOB", "").split()
+    if not given:
+        raise UsageError(f"name a job or a step after `--`: {', '.join(choices)}")
+    steps = [step for name in given for step in choices[validation.resolve("job", name, choices)]]
+    try:
+        _set_up(workspace, steps)
+        if steps[-1].kind == "gate":
+            _close(workspace, steps)
+        else:
+            for step in steps:
+                runner.run_step(workspace, step)
+    finally:
+        _collect(workspace, steps)
 
 
-def join(workspace: Workspace) -> None:
-    """Add each GPU runner's result to the release."""
-    from wheelset.steps import gate
+def _set_up(workspace: Workspace, steps: Sequence[Step]) -> None:
+    """Install only what these steps use. A GPU runner is the project's own, and gets nothing."""
+    kinds, part = {step.kind for step in steps}, release.narrowed(workspace, steps)
+    for step in steps[:1]:
+        for name in step.needs if step.kind not in ("companions", "gate") else ():
+            workspace.record(name)  # if an earlier job has failed, say so before installing
+    if kinds & {"build", "ordinary"}:
+        provision.install(part, ["build"])
+        release.preflight(part)
+    if "verify" in kinds:
+        provision.install(part, ["verify"])
+    if kinds & {"verify", "gpu"}:
+        pythons.fetch_for_wheels(workspace)
 
-    results = [_gpu_result(workspace, name) for name in workspace.project.config.ci.gpu_runners]
-    if missing := [path.stem for path in results if not path.is_file()]:
-        raise GateError(f"the result of {' and '.join(missing)} is missing")
-    gate.join(workspace, results)
 
-
-def _gpu_result(workspace: Workspace, backend: str) -> Path:
-    return workspace.folder(f"gpu-{backend}") / f"gpu-{backend}.json"
-
-
-def require_own_release(workspace: Workspace) -> None:
-    """`dist/` must come from this commit and, where a tag started the run, have its version."""
-    release, commit = release_json.read(workspace.dist), workspace.source.commit
-    if release.commit != commit:
-        raise GateError(f"{workspace.dist} is from commit {release.commit}, not {commit}")
-    if os.environ.get("GITHUB_REF_TYPE") == "tag":
-        tag = os.environ.get("GITHUB_REF_NAME", "")
+def _close(workspace: Workspace, steps: Sequence[Step]) -> None:
+    """Fail wherever `publish` would, so that a pull request is red whenever the tag would be."""
+    *before, gate = steps
+    for step in before:
         try:
-            agrees = Version(tag) == Version(release.version)
-        except InvalidVersion:
-            return
-        if not agrees:
-            raise GateError(f"the tag is {tag}, but the wheels have version {release.version}")
+            runner.run_step(workspace, step)
+        except WheelsetError as error:  # the gate then names the step, beside all other faults
+            show_failure(step.name, error)
+            log.error("%s", error)
+    try:
+        runner.run_step(workspace, gate)
+    finally:
+        show_report(workspace)
+    whole = release_json.read(workspace.dist)
+    blockers = whole.blockers
+    if workspace.project.has_dynamic_version and not pushed_tag():
+        # Between tags, a version from git ends in the commit's hash.
+        blockers = [each for each in blockers if not each.endswith(pypi.LOCAL_VERSION)]
+    if blockers:
+        advice = f"\n{release_json.UNTESTED_ADVICE}" if whole.untested else ""
+        raise GateError("\n  ".join(["a tag could not publish this:", *blockers]) + advice)
+    whole.require_origin(None, pushed_tag())
+
+
+def _collect(workspace: Workspace, steps: Sequence[Step]) -> None:
+    outgoing = files.empty_folder(workspace.work / OUTGOING)
+    for step in steps:
+        with contextlib.suppress(GateError):  # a step that left no result
+            workspace.record(step.name)
+            shutil.copytree(
+                workspace.folder(step.name), outgoing / step.name, copy_function=os.link
+            )
+
+
+def pushed_tag() -> str | None:
+    is_tag = os.environ.get("GITHUB_REF_TYPE") == "tag"
+    return os.environ.get("GITHUB_REF_NAME") if is_tag else None
 
 
 def show_report(workspace: Workspace) -> None:

@@ -1,4 +1,4 @@
-"""The `wheelset` command. Each subcommand is a module of `wheelset.commands`, imported on use."""
+"""The `wheelset` command. Each subcommand is a module of `commands`, imported on use."""
 
 import argparse
 import importlib
@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from wheelset import __version__
-from wheelset.system.errors import WheelsetError
+from wheelset.system.errors import UsageError, WheelsetError
 
 COMMANDS = {
     "init": "add wheelset to a project",
@@ -32,6 +32,12 @@ examples:
   wheelset release --help
 
 exit codes: 0 done, 1 a build or gate failed, 2 wrong usage or config"""
+
+REPORTED = (WheelsetError, OSError, ModuleNotFoundError)
+_DECODERS = {
+    "iced_x86": "reading x86 code needs iced-x86 (built with Rust)",
+    "capstone": "reading Arm code needs capstone (built with CMake and a C compiler)",
+}
 
 
 def make_parser(loaded: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentParser:
@@ -63,7 +69,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser(words[:1]).parse_args(words)
     try:
         arguments.run(arguments)
-    except (WheelsetError, OSError) as error:
+    except REPORTED as error:
         return report(error)
     except KeyboardInterrupt:
         print("wheelset: interrupted", file=sys.stderr)
@@ -71,7 +77,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def report(error: WheelsetError | OSError) -> int:
+def report(error: Exception) -> int:
     """Print an error, and return the exit code for it."""
+    if isinstance(error, ModuleNotFoundError):
+        if error.name not in _DECODERS:
+            raise error
+        error = UsageError(
+            f"{_DECODERS[error.name]}, which has no wheel for this machine. Run this on an x86-64 "
+            "machine, as the generated workflow does, or install wheelset's `decoders` extra."
+        )
     print(f"wheelset: error: {error}", file=sys.stderr)
     return error.exit_code if isinstance(error, WheelsetError) else 1

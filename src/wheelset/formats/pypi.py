@@ -25,6 +25,7 @@ SIZE_LIMIT = 100
 """The largest file, in MiB, unless PyPI has granted a project more."""
 HOSTS = {"upload.pypi.org": "pypi.org", "test.pypi.org": "test.pypi.org"}
 """For each upload host, the one that serves the index."""
+LOCAL_VERSION = "has a local version (+...), which PyPI refuses"
 
 _UPLOAD_URLS = {
     "pypi": "https://upload.pypi.org/legacy/",
@@ -156,7 +157,7 @@ def _of_classifiers(names: Iterable[str]) -> Iterator[str]:
 
 def _private_uses(metadata: Metadata) -> Iterator[str]:
     if metadata.version.local:
-        yield "has a local version (+...), which PyPI refuses"
+        yield LOCAL_VERSION
     for requirement in metadata.requires_dist or ():
         if requirement.url:
             yield f"requires {requirement.name} by URL, which PyPI refuses"

@@ -1,26 +1,29 @@
 """`dist/release.json`: what a release holds, how it was built, and what was found."""
 
 import json
+import re
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
 from wheelset.formats.results.audit import WheelAudit
 from wheelset.formats.results.build import WheelFamily
 from wheelset.formats.results.verify import NO_TARGET, Cell, Settings, describe_failures
-from wheelset.system.errors import UsageError
+from wheelset.planning.runners import allows_untested
+from wheelset.system.errors import GateError, UsageError
 
 T = TypeVar("T")
 
 FORMAT = 1
 FILENAME = "release.json"
 
-Role = Literal["core", "backend", "placeholder", "selector", "labelled", "sdist"]
-"""`labelled` covers the PEP 825 wheels and their index file; `sdist` is the project's own."""
+Role = Literal["core", "backend", "placeholder", "selector", "labelled", "ordinary", "sdist"]
+"""`ordinary` wheels have no variants, and were tested only by cibuildwheel. `labelled` covers
+the PEP 825 wheels and their index file; `sdist` is the project's own."""
 
 
 class Artifact(msgspec.Struct, frozen=True):
@@ -164,7 +167,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
         return list(dict.fromkeys(found))
 
     def _missing(self) -> Iterator[str]:
-        if not self.families:
+        if not self.families and not any(each.role == "ordinary" for each in self.artifacts):
             yield "the release has no audited and verified wheel"
         listed = {each.path for each in self.artifacts if each.role in ("core", "backend")}
         tested = {name for family in self.families for name in family.filenames}
@@ -194,14 +197,25 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
         return found
 
     def _allows(self, family: FamilyRecord, name: str) -> bool:
-        """An entry is a name or glob, which holds everywhere unless `PLATFORM/` is before it."""
-        globs = (entry.removeprefix(f"{family.platform}/") for entry in self.allow_untested)
-        return any(fnmatchcase(name, glob) for glob in globs)
+        return allows_untested(self.allow_untested, family.platform, name)
 
     @property
     def blockers(self) -> list[str]:
         """What keeps a release without failures from being published."""
         return [*self.untested, *self.incomplete, *self.refusals]
+
+    def require_origin(self, commit: str | None, tag: str | None) -> None:
+        """Raise unless it is from this commit and, if the tag ends in a version, has that one."""
+        if commit and self.commit != commit:
+            raise GateError(f"the release is from commit {self.commit}, not {commit}")
+        for start in re.finditer(r"(?<![\d.])\d", tag or ""):
+            try:
+                tagged = Version(start.string[start.start() :])
+            except InvalidVersion:
+                continue
+            if tagged != Version(self.version):
+                raise GateError(f"the tag is {tag}, but the wheels have version {self.version}")
+            return
 
 
 UNTESTED_ADVICE = (

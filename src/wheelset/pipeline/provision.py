@@ -5,15 +5,17 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from glob import glob
 
-from wheelset.planning.catalogue.tools import Tool
+from wheelset.pipeline import pythons
+from wheelset.planning import identifiers
+from wheelset.planning.catalogue.tools import Stage, Tool
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu.rules import api_of
-from wheelset.system import conda, host, process
+from wheelset.system import conda, host, on_demand, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import cross, toolkits, wine
@@ -28,28 +30,45 @@ _MANAGERS = {
 }
 
 
-def install(workspace: Workspace) -> None:
-    """Install what the plan can use and this machine lacks."""
-    uses = {"always"}
-    for platform in workspace.plan.platforms.values():
-        uses |= {platform.os, platform.builder}
-        uses |= (
-            {f"cross:{platform.name}"} if platform.cross else set(map(api_of, platform.backends))
-        )
-    foreign = {p.name: cross.target(p.name) for p in workspace.plan.platforms.values() if p.cross}
-    tools = workspace.project.catalogue.tools
-    install_tools({name: tool for name, tool in tools.items() if uses.intersection(tool.used_by)})
-    for platform in workspace.plan.platforms.values():
-        if (
-            platform.builder == "host"
-        ):  # cibuildwheel's image may have its own, so the build decides
+def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify")) -> None:
+    """Install what these stages of the plan can use and this machine lacks."""
+    made, platforms = workspace.plan, workspace.plan.platforms.values()
+    wanted = {}
+    for stage in stages:
+        uses = {use for platform in platforms for use in _uses(platform, stage)}
+        if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
+            uses.add("emulation")
+        for name, tool in workspace.project.catalogue.tools.items():
+            if stage in tool.steps and uses.intersection(tool.used_by):
+                wanted[name] = tool
+    install_tools(wanted)
+    for platform in platforms:
+        # cibuildwheel's image may have its own toolkit, so there the build decides.
+        if platform.builder == "host" and "build" in stages:
             for variant in platform.variants.values():
                 _install_toolkit(workspace, platform, variant)
-    for name, target in foreign.items():
-        _install_python(name, target)
-    if "windows-x86_64" in foreign and _can_run_wine() and not wine.is_ready():
-        log.info("setup: making a Wine prefix in %s", wine.prefix())
-        wine.create_prefix()
+        if platform.cross:
+            _install_python(platform.name, cross.target(platform.name))
+            if platform.os == "windows" and _can_run_wine() and not wine.is_ready():
+                log.info("setup: making a Wine prefix in %s", wine.prefix())
+                wine.create_prefix()
+    pythons.fetch_named(workspace)
+
+
+def for_publishing() -> None:
+    """Fetch uv now, so that `publish` later needs no index but the one that it uploads to."""
+    try:
+        on_demand.uv()
+    except BuildError as error:
+        log.warning("setup: %s", error)
+
+
+def _uses(platform: PlatformPlan, stage: Stage) -> set[str]:
+    uses = {"always", platform.builder}
+    if stage == "build" and platform.builder == "cibuildwheel" and platform.os == "linux":
+        return uses  # the image has the rest
+    own = {f"cross:{platform.name}"} if platform.cross else set(map(api_of, platform.backends))
+    return uses | own | {platform.os, f"on:{cpu.system()}"}
 
 
 def _install_toolkit(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> None:
@@ -132,9 +151,9 @@ def _install_privately(name: str, tool: Tool) -> None:
     if "pip" in tool.packages:
         log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
         environment = Environment(folder)
-        environment.create()
+        environment.create(sys.executable)
         environment.pip("install", *tool.packages["pip"])
-    elif cpu.system() != "macos":
+    else:
         log.info("setup: fetching %s from conda-forge", " ".join(tool.packages["conda"]))
         conda.fetch(conda.subdir(cpu.system(), cpu.architecture()), tool.packages["conda"], folder)
     for program in tool.programs:

@@ -1,15 +1,26 @@
-"""A whole release in one process."""
+"""Preparing a plan, in one way for every entry point, and running a release in one process."""
 
+import logging
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
+from wheelset.pipeline import pythons as interpreters
 from wheelset.pipeline import runner
-from wheelset.planning import plan, project, validation
+from wheelset.planning import identifiers, plan, project, validation
 from wheelset.planning.config import Builder
-from wheelset.steps.building import preflight as preflight_checks
+from wheelset.planning.plan import Scope, Step
+from wheelset.planning.project import Project
+from wheelset.planning.runners import HUB
 from wheelset.system import host
+from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
 
 
 def prepare(
@@ -17,18 +28,93 @@ def prepare(
     home: Path | None = None,
     platforms: Sequence[str] = (),
     builder: Builder | None = None,
+    pythons: Sequence[str] = (),
 ) -> Workspace:
     """Read and plan a project. Nox has no options of ours, so variables can stand in for them."""
     loaded = project.load(root)
-    platforms = platforms or os.environ.get("WHEELSET_PLATFORMS", "").replace(",", " ").split()
     if builder is None and (named := os.environ.get("WHEELSET_BUILDER")):
         builder = validation.convert(validation.fold(named), Builder, "WHEELSET_BUILDER")  # type: ignore[arg-type]
-    made = plan.make(loaded, host.platform(), platforms, builder)
+    names = platforms or _listed("WHEELSET_PLATFORMS") or loaded.config.platforms
+    scope = Scope(pythons=tuple(pythons or _listed("WHEELSET_PYTHONS")))
+    here = host.platform()
+    return planned(loaded, home, here, names or [here], builder or loaded.config.builder, scope)
+
+
+def prepare_workflow(
+    root: Path, home: Path | None = None, *, small: bool = False, gpu_runners: bool = True
+) -> Workspace:
+    """The plan of the generated workflow. It is the same on every machine."""
+    loaded = project.load(root)
+    config, ci = loaded.config, loaded.config.ci
+    if not gpu_runners:
+        allowed = (*config.allow_untested, *(f"{HUB}/{group}" for group in ci.gpu_runners))
+        config = structs.replace(
+            config, allow_untested=allowed, ci=structs.replace(ci, gpu_runners={})
+        )
+        loaded = structs.replace(loaded, config=config)
+    is_portable = ci.builder == "cibuildwheel"
+    names = ci.platforms or (tuple(loaded.catalogue.platforms) if is_portable else (HUB,))
+    scope = Scope(use="workflow", pythons=(identifiers.OLDEST,) if small and is_portable else ())
+    return planned(loaded, home, HUB, names, ci.builder, scope)
+
+
+def planned(
+    loaded: Project,
+    home: Path | None,
+    here: str,
+    platforms: Sequence[str],
+    builder: Builder,
+    scope: Scope,
+) -> Workspace:
+    """Planning is pure, so what cibuildwheel selects is asked here and handed to it."""
+    names = [validation.resolve("platform", n, loaded.catalogue.platforms) for n in platforms]
+    if builder == "cibuildwheel" and scope.identifiers is None:
+        from wheelset.steps.building.cibuildwheel import selection
+
+        for each in scope.pythons:
+            if not re.fullmatch(rf"3\.\d+t?|{identifiers.OLDEST}", each):
+                raise UsageError(f"cibuildwheel brings its own Pythons: give 3.N, not {each!r}")
+        selected = selection.of_platforms(loaded, names, for_workflow=scope.use == "workflow")
+        scope = structs.replace(scope, identifiers=tuple(selected))
+    made = plan.make(loaded, here, names, builder, scope)
+    if scope.pythons and any(platform.cross for platform in made.platforms.values()):
+        raise UsageError("a cross build is for the Python that runs wheelset; name no other")
     return Workspace(loaded, made, home or loaded.root)
 
 
+def each_python(workspace: Workspace) -> list[Workspace]:
+    """cibuildwheel builds for all Pythons in one step. The host builder takes a run for each."""
+    scope = workspace.plan.scope
+    if scope.identifiers is not None or not scope.pythons:
+        return [workspace]
+    return [replace(workspace, python=python) for python in dict.fromkeys(scope.pythons)]
+
+
+def narrowed(workspace: Workspace, steps: Iterable[Step]) -> Workspace:
+    """The workspace of a machine that runs only some steps, for `preflight` and `setup`."""
+    made, steps = workspace.plan, list(steps)
+    names, platforms = {step.name for step in steps}, {step.platform for step in steps}
+    part = structs.replace(
+        made,
+        platforms={name: each for name, each in made.platforms.items() if name in platforms},
+        ordinary={name: each for name, each in made.ordinary.items() if name in names},
+    )
+    return replace(workspace, plan=part)
+
+
 def preflight(workspace: Workspace) -> None:
-    preflight_checks.check(workspace)
+    from wheelset.steps.building import preflight as checks
+
+    made = workspace.plan
+    if not (made.platforms or made.ordinary):
+        raise UsageError(plan.nothing_for(*made.left_out))
+    if made.scope.use == "release":
+        for name, reason in made.left_out.items():
+            log.info("%s: left out: %s", name, reason)
+    for each in each_python(workspace):
+        interpreters.of(each)
+    if made.platforms:
+        checks.check(workspace)
 
 
 def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
@@ -38,5 +124,10 @@ def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
     if not names:
         preflight(workspace)
     with workspace.locked("release"):
-        for name in names or steps:
-            runner.run_step(workspace, steps[name])
+        for each in each_python(workspace):
+            for name in names or steps:
+                runner.run_step(each, steps[name])
+
+
+def _listed(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()

@@ -10,8 +10,10 @@ from typing import Protocol, cast
 
 import msgspec
 
+from wheelset.pipeline import pythons
+from wheelset.planning.ci import ExtraSteps
 from wheelset.planning.plan import Step
-from wheelset.system import console, files, host, resources
+from wheelset.system import console, environments, files, host, resources
 from wheelset.system.errors import GateError, WheelsetError
 from wheelset.workspace.state import RECORD, Record, Workspace
 
@@ -21,9 +23,11 @@ _MODULES = {
     "sdist": "wheelset.steps.building.sdist",
     "rebuild": "wheelset.steps.building.rebuild",
     "build": "wheelset.steps.building.step",
+    "ordinary": "wheelset.steps.building.cibuildwheel.ordinary",
     "merge": "wheelset.steps.merge.step",
     "audit": "wheelset.steps.audit.step",
     "verify": "wheelset.steps.verify.step",
+    "gpu": "wheelset.steps.verify.on_gpu",
     "companions": "wheelset.steps.companions.step",
 }
 
@@ -39,18 +43,17 @@ class Action(Protocol):
 
 
 def run_step(workspace: Workspace, step: Step) -> None:
-    with workspace.locked(step.name):
+    python = pythons.of(workspace)
+    with workspace.locked(step.name), environments.building_for(python):
+        if step.kind == "gate":
+            _close(workspace, step)
+            return
         records = [_needed(workspace, name) for name in step.needs]
         if len({record.source for record in records if step.kind == "merge"}) > 1:
             raise GateError(f"the builds of {step.platform} are not all from the same source")
         needs = {record.step: record.identity for record in records}
-        if step.kind == "gate":
-            from wheelset.steps import gate
-
-            gate.close(workspace)
-            return
         action = cast(Action, importlib.import_module(_MODULES[step.kind]))
-        key = files.digest([_tool_digest(), action.inputs(workspace, step), needs])
+        key = files.digest([_tool_digest(), action.inputs(workspace, step), needs, python])
         if _reuse(workspace, step, key):
             log.info("%s: up to date", step.name)
             return
@@ -64,13 +67,31 @@ def run_step(workspace: Workspace, step: Step) -> None:
         log.info("%s: done in %.1f s", step.name, time.monotonic() - started)
 
 
+def _close(workspace: Workspace, step: Step) -> None:
+    """The gate reports on all that is there, so that one missing result hides no other."""
+    from wheelset.steps import gate
+
+    unusable = {}
+    for name in step.needs:
+        try:
+            _needed(workspace, name)
+        except GateError as error:
+            unusable[name] = str(error)
+    gate.close(workspace, unusable)
+
+
 def _needed(workspace: Workspace, name: str) -> Record:
     record = workspace.intact(name)
     if record.commit != workspace.source.commit:
         raise GateError(
             f"the result of {name} is from commit {record.commit}, not {workspace.source.commit}"
         )
-    if record.host == host.platform() and record.source != workspace.source.build_digest:
+    # A workflow's own steps may write files in one job that another does not have.
+    may_differ = (
+        workspace.plan.scope.use == "workflow" and workspace.project.config.ci.steps != ExtraSteps()
+    )
+    is_comparable = record.host == host.platform() and not may_differ
+    if is_comparable and record.source != workspace.source.build_digest:
         raise GateError(f"the source has changed since {name} ran; run the whole release again")
     return record
 
@@ -121,14 +142,28 @@ def _execute(
 
 def _explained(workspace: Workspace, step: Step, error: WheelsetError) -> str:
     subject = f"{step.name}: variant {step.variant}" if step.variant else step.name
+    again = _command(workspace, step)
+    repeat = f"\nRepeat: {shlex.join(again)}" if again else ""
+    return f"{subject}: {error}{repeat}\nLog: {workspace.log(step.name)}"
+
+
+def _command(workspace: Workspace, step: Step) -> list[str]:
+    """What runs one step again."""
+    made = workspace.plan
+    if made.scope.use != "release":
+        return ["nox", "-s", "job", "--", step.name] if made.scope.use == "workflow" else []
     again = ["wheelset", "release", str(workspace.project.root), "--step", step.name]
     if workspace.home != workspace.project.root:
         again = ["nox", "-s", step.name]
-    platform = workspace.plan.platforms.get(step.platform)
-    if platform and (platform.cross or platform.builder != "host"):
-        names = ",".join(workspace.plan.platforms)
-        again[:0] = [f"WHEELSET_PLATFORMS={names}", f"WHEELSET_BUILDER={platform.builder}"]
-    return f"{subject}: {error}\nRepeat: {shlex.join(again)}\nLog: {workspace.log(step.name)}"
+    if named := [workspace.python] if workspace.python else made.scope.pythons:
+        again.insert(0, f"WHEELSET_PYTHONS={','.join(named)}")
+    platform = made.platforms.get(step.platform)
+    is_portable = made.scope.identifiers is not None
+    if is_portable or (platform and platform.cross):
+        builder = "cibuildwheel" if is_portable else "host"
+        names = ",".join(made.platforms)
+        again[:0] = [f"WHEELSET_PLATFORMS={names}", f"WHEELSET_BUILDER={builder}"]
+    return again
 
 
 @cache

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from wheelset.system import files
+from wheelset.system import files, on_demand
 from wheelset.system.errors import BuildError
 
 # The oldest systems that the packages must run on.
@@ -19,9 +19,11 @@ _SYSTEMS = {
 
 
 def subdir(system: str, arch: str) -> str:
-    """Where the programs for Linux or Windows are. Windows on Arm runs the many more for x64."""
+    """Where a system's programs are. Windows on Arm runs the many more for x64."""
     if system == "windows":
         return "win-64"
+    if system == "macos":
+        return "osx-64" if arch == "x86_64" else "osx-arm64"
     return "linux-64" if arch == "x86_64" else "linux-aarch64"
 
 
@@ -31,6 +33,7 @@ def fetch(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str] =
     They are unpacked and not installed: installing for macOS takes Apple's tools, and these
     packages find their files wherever they are.
     """
+    on_demand.provide_rattler()
     partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
     try:
         asyncio.run(_unpack(subdir, specs, partial, only))

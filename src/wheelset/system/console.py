@@ -1,10 +1,16 @@
 """Talking to the user: a live line on a terminal, plain lines elsewhere, and a log per step.
 
-Library code only logs. INFO and above reaches the user; everything reaches the step's log.
+Library code only logs. INFO and above reaches the user; everything reaches the step's log. In CI
+the machine and its logs are deleted after the job, so there everything is printed as well.
 """
 
 import logging
+import os
+import secrets
+import shutil
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,7 +27,31 @@ class _Call(logging.Handler):
         self._action(record.getMessage())
 
 
-_printer = _Call(logging.INFO, lambda message: print(message, file=sys.stderr, flush=True))
+class _StatusLine:
+    """The last line of a terminal. It is erased with spaces, which needs no escape sequence."""
+
+    def __init__(self) -> None:
+        self.latest = ""
+        self._shown, self._lock = 0, threading.Lock()
+
+    def show(self, text: str) -> None:
+        width = shutil.get_terminal_size().columns - 1
+        text = "".join(c if c.isascii() and c.isprintable() else " " for c in text[:width])
+        with self._lock:
+            if text or self._shown:
+                print(f"\r{text:<{self._shown}}\r", end="", file=sys.stderr, flush=True)
+            self._shown = len(text)
+
+
+_status = _StatusLine()
+
+
+def _say(message: str) -> None:
+    _status.show("")
+    print(message, file=sys.stderr, flush=True)
+
+
+_printer = _Call(logging.INFO, _say)
 
 
 def start() -> None:
@@ -44,30 +74,52 @@ def _attached(handler: logging.Handler) -> Iterator[None]:
 
 @contextmanager
 def step(title: str, log: Path) -> Iterator[None]:
-    """Write everything to `log` and, on a terminal, show the latest line beside a clock."""
+    """Write everything to `log`, and show as much of it as suits the place."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with _attached(logging.FileHandler(log, "w", encoding="utf-8", errors="replace")):
-        if not sys.stderr.isatty():
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            with _folded(title):
+                yield
+        elif sys.stderr.isatty():
+            with _beside_a_clock(title):
+                yield
+        else:
             _root.info("%s ...", title)
             yield
-            return
-        from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-        from rich.table import Column
 
-        latest = Column(no_wrap=True, overflow="ellipsis", ratio=1)
-        with Progress(
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            TimeElapsedColumn(),
-            TextColumn("{task.fields[line]}", style="dim", markup=False, table_column=latest),
-            console=Console(stderr=True),
-            transient=True,
-            expand=True,
-        ) as progress:
-            task = progress.add_task(title, line="")
-            show = _Call(
-                logging.DEBUG, lambda text: progress.update(task, line=text[:200].split("\n")[0])
-            )
-            with _attached(show):
-                yield
+
+@contextmanager
+def _folded(title: str) -> Iterator[None]:
+    """GitHub takes a line that starts with `::` for a command, so commands are off meanwhile."""
+    resume = secrets.token_hex(16)
+    _say(f"::group::{title}\n::stop-commands::{resume}")
+    _printer.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        _printer.setLevel(logging.INFO)
+        _say(f"::{resume}::\n::endgroup::")
+
+
+@contextmanager
+def _beside_a_clock(title: str) -> Iterator[None]:
+    started, done = time.monotonic(), threading.Event()
+
+    def note(message: str) -> None:
+        _status.latest = message[:200].partition("\n")[0]
+
+    def tick() -> None:
+        while not done.wait(0.1):
+            minutes, seconds = divmod(int(time.monotonic() - started), 60)
+            _status.show(f"{title} {minutes}:{seconds:02} {_status.latest}")
+
+    note("")
+    clock = threading.Thread(target=tick, daemon=True)
+    clock.start()
+    try:
+        with _attached(_Call(logging.DEBUG, note)):
+            yield
+    finally:
+        done.set()
+        clock.join()
+        _status.show("")

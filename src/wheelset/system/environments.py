@@ -3,13 +3,20 @@
 import os
 import sys
 import venv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from wheelset.system import files, process
+from packaging.specifiers import SpecifierSet
+
+from wheelset.system import files, host, process
 
 _FOREIGN = ("PYTHONHOME", "PYTHONPATH", "PYTHONSTARTUP", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
+
+_default_python = ContextVar("python", default=sys.executable)
 
 
 @dataclass(frozen=True)
@@ -25,16 +32,20 @@ class Environment:
         return self.scripts / ("python.exe" if sys.platform == "win32" else "python")
 
     def create(self, interpreter: str | None = None) -> None:
-        """Make it afresh and empty, by default for the Python that runs wheelset."""
+        """Make it afresh and empty, by default for the Python that `building_for` names."""
         files.remove(self.root)
-        if interpreter:
-            process.run([interpreter, "-m", "venv", "--without-pip", self.root])
-        else:
+        interpreter = interpreter or _default_python.get()
+        if interpreter == sys.executable:
             venv.create(self.root, symlinks=sys.platform != "win32")
+            return
+        options = [] if _needs_own_pip(interpreter) else ["--without-pip"]
+        process.run([interpreter, "-m", "venv", *options, self.root], env=clean_variables())
 
     def pip(self, *arguments: str | Path) -> process.Result:
-        """Run wheelset's own pip on this environment, which so needs no copy of it."""
+        """Run wheelset's own pip on this environment, unless its Python is too old for that."""
         command: Sequence[str | Path] = [sys.executable, "-m", "pip", "--python", self.python]
+        if self.python.with_stem("pip").exists():
+            command = [self.python, "-m", "pip"]
         quiet = ["--disable-pip-version-check", "--no-input"]
         # pip would take what follows a `;` in a wheel's path for a marker.
         words = [
@@ -44,6 +55,48 @@ class Environment:
         return process.run([*command, *quiet, *words], env=clean_variables())
 
 
+@contextmanager
+def building_for(interpreter: str | None) -> Iterator[None]:
+    """Make new environments for this Python, in place of the one that runs wheelset."""
+    token = _default_python.set(interpreter or sys.executable)
+    try:
+        yield
+    finally:
+        _default_python.reset(token)
+
+
+def other_python() -> str | None:
+    """The Python that `building_for` names, unless that is wheelset's own."""
+    return None if _default_python.get() == sys.executable else _default_python.get()
+
+
+def find_python(program: str) -> tuple[str, str] | None:
+    """The executable behind a program, and its version, such as `3.14t`.
+
+    A version manager's shim exists whether or not that version is enabled, so it must be asked.
+    """
+    path = host.which(program)
+    if path is None:
+        return None
+    script = (
+        "import sys, sysconfig; t = 't' * bool(sysconfig.get_config_var('Py_GIL_DISABLED'));"
+        "print('%d.%d%s' % (*sys.version_info[:2], t), sys.executable)"
+    )
+    command = [path, "-I", "-X", "utf8", "-c", script]
+    answer = process.run(command, env=clean_variables(), check=False, stderr=False)
+    version, _, executable = answer.output.strip().partition(" ")
+    return None if answer.returncode or not executable else (executable, version)
+
+
 def clean_variables() -> dict[str, str]:
     """This process's variables, less those that would leak into another Python."""
     return {key: value for key, value in os.environ.items() if key not in _FOREIGN}
+
+
+@cache
+def _needs_own_pip(interpreter: str) -> bool:
+    from importlib.metadata import metadata
+
+    found = find_python(interpreter)
+    supported = SpecifierSet(metadata("pip")["Requires-Python"])
+    return found is not None and f"{found[1].rstrip('t')}.99" not in supported

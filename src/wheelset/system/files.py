@@ -3,6 +3,8 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
@@ -34,10 +36,22 @@ def to_json(value: object) -> bytes:
 
 def write(path: Path, data: bytes) -> None:
     """Replace a file in one step."""
+    with _replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def copy(source: Path, path: Path) -> None:
+    """Replace a file with a copy of another, in one step."""
+    with _replacing(path) as partial:
+        shutil.copyfile(source, partial)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_bytes(data)
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ read, so copying it to another machine is all that CI has to do.
 
 import logging
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,13 +56,24 @@ class Workspace:
     plan: Plan
     home: Path
     """The folder that gets `dist/` and `.nox/`."""
+    python: str | None = None
+    """The version or path of the Python that the host builder builds for, if not wheelset's own."""
+    output: Path | None = None
+    """In place of `dist/`."""
 
     @property
     def dist(self) -> Path:
-        return self.home / "dist"
+        return self.output or self.home / "dist"
 
     @property
     def work(self) -> Path:
+        if self.python is None:
+            return self._shared
+        is_plain = re.fullmatch(r"[\w.]+", self.python)
+        return self._shared / f"python-{self.python if is_plain else files.digest(self.python)[:8]}"
+
+    @property
+    def _shared(self) -> Path:
         return self.home / ".nox" / "wheelset"
 
     @property
@@ -99,7 +111,7 @@ class Workspace:
         """Keep other processes in this folder out of `name`. The lock dies with its process."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.work / "locks" / name)
+        lock = FileLock(self._shared / "locks" / name)
         try:
             lock.acquire(timeout=0)
         except Timeout:

@@ -4,56 +4,111 @@ import difflib
 import json
 import logging
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 
-from wheelset import __version__
-from wheelset.ci import jobs
+from wheelset.ci import jobs, own_source, sessions
 from wheelset.ci.noxfile import NOXFILE, Layout
-from wheelset.planning import project
-from wheelset.system import files
+from wheelset.pipeline import release
+from wheelset.planning import plan
+from wheelset.planning.runners import HUB
+from wheelset.system import files, resources
 from wheelset.system.errors import GateError, UsageError
 
 log = logging.getLogger(__name__)
 
-HEADER = "# Written by `wheelset ci` from [tool.wheelset]. Change that, and run it again.\n"
+MARK = "# Written by `wheelset ci`"
 ACTIONS = {
-    "attest": "actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2",
-    "cache": "actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0",
-    "checkout": "actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1",
-    "download": "actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2",
-    "python": "actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0",
-    "upload": "actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2",
+    "actions/attest": "1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2",
+    "actions/cache": "55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0",
+    "actions/checkout": "3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1",
+    "actions/download-artifact": "9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2",
+    "actions/setup-python": "6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0",
+    "actions/upload-artifact": "cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2",
 }
+_USES = re.compile(r"(?m)^( +(?:- )?uses: \"?)([\w./-]+)@(.*)$")
 
 
-def render(layout: Layout) -> str:
-    loaded = project.load(layout.project)
-    divided = jobs.divide(loaded)
-    for name, reason in divided.left_out.items():
-        log.info("%s: left out: %s", name, reason)
+@dataclass(frozen=True)
+class _Rendered:
+    text: str
+    source: own_source.Source
+    omissions: list[str]
+
+
+def _render(layout: Layout, vendor: bool = False) -> _Rendered:
+    workspace = release.prepare_workflow(layout.project)
+    loaded, made, ci = workspace.project, workspace.plan, workspace.project.config.ci
+    if not (made.platforms or made.ordinary):
+        raise UsageError(plan.nothing_for(*made.left_out))
     home = layout.home.relative_to(layout.root).as_posix()
     if not re.fullmatch(r"\w[\w ./+@-]*|\.", home):
         raise UsageError(f"actions would read the folder name {home!r} as a pattern; rename it")
-    default = "nox" if layout.noxfile_installs_its_needs else f"wheelset=={__version__}"
+    divided = jobs.divide(loaded, made)
+    stages: dict[str, list[jobs.Job]] = {}
+    for job in divided.values():
+        stages.setdefault(job.stage, []).append(job)
+    source = own_source.find(layout.root, ci.requirement, vendor)
+    omissions = list(_omissions(made))
+
     # GitHub has the usual delimiters.
     templates = jinja2.Environment(
         "<%", "%>", "<<", ">>", "<#", "#>",
         trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )  # fmt: skip
-    templates.filters["text"] = text
+    templates.filters |= {"text": text, "pattern": _pattern, "step": _step}
     template = Path(__file__).with_name("release.yml.jinja").read_text(encoding="utf-8")
-    return HEADER + templates.from_string(template).render(
-        jobs=divided,
-        ci=loaded.config.ci,
-        actions=ACTIONS,
+    body = templates.from_string(template).render(
+        stages=stages,
+        needs={
+            stage: list(dict.fromkeys(divided[n].stage for job in own for n in job.needs))
+            for stage, own in stages.items()
+        },
+        hub=jobs.runner(loaded, HUB),
+        ci=ci,
+        actions={name.partition("/")[2]: f"{name}@{pin}" for name, pin in ACTIONS.items()},
         p=layout.prefix,
         home="" if home == "." else f"{home}/",
-        requirement=loaded.config.ci.requirement or default,
-        needs_history="version" not in loaded.pyproject.get("project", {}),
+        outgoing=sessions.OUTGOING,
+        source=source,
+        locked=_locked(source),
+        needs_history=loaded.has_dynamic_version,
     )
+    notes = "".join(f"# {' '.join(line.split())}\n" for line in omissions)
+    return _Rendered(_header(layout) + notes + body, source, omissions)
+
+
+def _header(layout: Layout) -> str:
+    folder = layout.project.relative_to(layout.root).as_posix()
+    where = "" if folder == "." else f" in {json.dumps(folder)}"
+    return f"{MARK} from [tool.wheelset]{where}. Change that, and run it again.\n"
+
+
+def _omissions(made: plan.Plan) -> Iterator[str]:
+    yield from (f"{name}: left out: {reason}" for name, reason in made.left_out.items())
+    places: dict[tuple[str, str], list[str]] = {}
+    for platform in made.platforms.values():
+        for omission in platform.left_out.items():
+            places.setdefault(omission, []).append(platform.name)
+    for (name, reason), platforms in sorted(places.items()):
+        yield f"{name} is left out on {', '.join(platforms)}: {reason}"
+    for each in made.ordinary.values():
+        pythons = " ".join(identifier.partition("-")[0] for identifier in each.identifiers)
+        yield f"{each.tag}: ordinary wheels for {pythons}: {each.reason}"
+
+
+def _locked(source: own_source.Source) -> list[str]:
+    """The lines of the requirements file of the job that publishes."""
+    names = ["requirements.txt", *([] if source.sha256 else ["build-requirements.txt"])]
+    texts = ((resources.BUILD_INPUTS / "publish" / name).read_text("utf-8") for name in names)
+    lines = [line for each in texts for line in each.splitlines() if not line.startswith("#")]
+    if source.sha256:
+        lines.append(f"{source.requirement.partition('#')[0]} --hash=sha256:{source.sha256}")
+    return lines
 
 
 def text(value: str) -> str:
@@ -67,37 +122,80 @@ def text(value: str) -> str:
     return value if is_plain and not is_keyword else json.dumps(value, ensure_ascii=False)
 
 
+def _pattern(names: Sequence[str]) -> str:
+    """A glob of these jobs' artifacts. Braces around a single name would be taken as they are."""
+    return f"result-{{{','.join(names)}}}" if len(names) > 1 else f"result-{names[0]}"
+
+
+def _step(step: dict[str, object]) -> str:
+    """A step of the project's own. It is workflow code, so its expressions stay expressions."""
+    if ("run" in step) == ("uses" in step):
+        raise UsageError(f"tool.wheelset.ci.steps: {step} needs either `run` or `uses`")
+    pairs = (f"{text(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in step.items())
+    return "      - " + "\n        ".join(pairs)
+
+
 def is_ours(layout: Layout) -> bool:
     """Whether some version of wheelset wrote the workflow that is there."""
-    return _current(layout).startswith(HEADER.partition(" from")[0])
+    return _read(layout.workflow).startswith(MARK)
 
 
-def write(layout: Layout) -> None:
-    """Write the workflow, and a noxfile for its jobs if there is none."""
-    current, wanted = _current(layout), render(layout)
-    if current and not is_ours(layout):
-        raise UsageError(f"{layout.workflow} was not written by wheelset; move it away first")
+def write(layout: Layout, vendor: bool = False) -> None:
+    """Write the workflow, its copy of wheelset if it needs one, and a noxfile if there is none."""
+    path = layout.workflow
+    current, wanted = _read(path), _render(layout, vendor)
+    if current and not current.startswith(MARK):
+        raise UsageError(f"{path} was not written by wheelset; set `ci.file` to another name")
+    for line in wanted.omissions:
+        log.info("%s", line)
+    changes = dict(wanted.source.changes)
     if not layout.noxfile.exists():
-        files.write(layout.noxfile, NOXFILE.encode())
-        log.info("wrote %s", layout.noxfile)
-    if current != wanted:
-        files.write(layout.workflow, wanted.encode())
+        changes[layout.noxfile] = NOXFILE.encode()
+    # Under its old name, this project's workflow would publish each tag a second time.
+    for other in path.parent.glob("*.y*ml"):
+        if other != path and _read(other).startswith(_header(layout)):
+            changes[other] = None
+    if current != (updated := _with_newer_pins(wanted.text, current)):
+        files.write(path, updated.encode())
+    for target, content in changes.items():
+        if content is None:
+            target.unlink()
+        else:
+            files.write(target, content)
+        log.info("%s %s", "removed" if content is None else "wrote", target)
 
 
 def check(layout: Layout) -> None:
-    """Raise, with the difference, unless `write` would change nothing."""
-    current, wanted = _current(layout), render(layout)
-    remedy = f"run `wheelset ci` in {layout.home}"
-    for path in (layout.workflow, layout.noxfile):
-        if not path.exists():
-            raise GateError(f"{path} does not exist; {remedy}")
-    if current != wanted:
-        old, new = current.splitlines(), wanted.splitlines()
+    """Raise, with the difference, unless the workflow is the plan's, whatever its pins."""
+    path, remedy = layout.workflow, f"run `wheelset ci` in {layout.home}"
+    current, wanted = _read(path), _render(layout)
+    for each in (path, layout.noxfile):
+        if not each.exists():
+            raise GateError(f"{each} does not exist; {remedy}")
+    if stale := [each for each in wanted.source.changes if each.suffix == ".whl"]:
+        raise GateError(f"{stale[0]} is not the wheelset that is running; {remedy}")
+    old, new = (_USES.sub(r"\1\2", each).splitlines() for each in (current, wanted.text))
+    if old != new:
         changes = "\n".join(difflib.unified_diff(old, new, "committed", "planned", lineterm=""))
-        raise GateError(f"{layout.workflow} is stale; {remedy}\n{changes}")
+        raise GateError(f"{path} is stale; {remedy}\n{changes}")
 
 
-def _current(layout: Layout) -> str:
-    if not layout.workflow.exists():
+def _with_newer_pins(wanted: str, current: str) -> str:
+    """Dependabot and its like bump the pins. Only one that says that it is older is replaced."""
+    theirs = {match[2]: match[3] for match in _USES.finditer(current)}
+
+    def version(pin: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", pin.partition("#")[2])]
+
+    def choose(match: re.Match[str]) -> str:
+        pin = theirs.get(match[2], match[3])
+        is_kept = ACTIONS.get(match[2]) == match[3] and not [] < version(pin) < version(match[3])
+        return f"{match[1]}{match[2]}@{pin}" if is_kept and not pin.endswith('"') else match[0]
+
+    return _USES.sub(choose, wanted)
+
+
+def _read(path: Path) -> str:
+    if not path.is_file():
         return ""
-    return layout.workflow.read_text(encoding="utf-8", errors="replace")  # a checkout may use CRLF
+    return path.read_text(encoding="utf-8-sig", errors="replace")  # a checkout may use CRLF

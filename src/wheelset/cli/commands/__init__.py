@@ -6,6 +6,10 @@ that `--help` stays quick.
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wheelset.workspace.state import Workspace
 
 
 def add_project(parser: argparse.ArgumentParser) -> None:
@@ -29,4 +33,20 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
+    )
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        metavar="VERSION",
+        help="a Python to release for, such as 3.12 or its path; may be repeated",
+    )
+
+
+def workspace(arguments: argparse.Namespace) -> "Workspace":
+    """What `add_project` and `add_plan_options` ask for."""
+    from wheelset.pipeline import release
+
+    return release.prepare(
+        arguments.project, None, arguments.platform, arguments.builder, arguments.python
     )

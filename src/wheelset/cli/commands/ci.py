@@ -21,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail if the workflow is stale"
     )
+    parser.add_argument(
+        "--vendor",
+        action="store_true",
+        help="keep a wheel of this wheelset in the repository, even if its source looks public",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -33,5 +38,5 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.check:
         generate.check(found)
     else:
-        generate.write(found)
+        generate.write(found, arguments.vendor)
     print(f"{found.workflow} is up to date")

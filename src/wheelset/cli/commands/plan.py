@@ -4,28 +4,38 @@ import argparse
 
 import msgspec
 
-from wheelset.cli.commands import add_plan_options, add_project
-from wheelset.planning import plan, project
-from wheelset.system import host
+from wheelset.cli.commands import add_plan_options, add_project, workspace
+from wheelset.planning.plan import Plan
 
 EXAMPLES = """\
 examples:
   wheelset plan
+  wheelset plan --workflow
   wheelset plan --platform linux-aarch64 --json"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_project(parser)
     add_plan_options(parser)
+    parser.add_argument(
+        "--workflow", action="store_true", help="show the plan of the generated workflow"
+    )
     parser.add_argument("--json", action="store_true", help="print the whole plan as JSON")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    loaded = project.load(arguments.project)
-    made = plan.make(loaded, host.platform(), arguments.platform, arguments.builder)
+    from wheelset.pipeline import release
+
+    prepared = (
+        release.prepare_workflow(arguments.project) if arguments.workflow else workspace(arguments)
+    )
     if arguments.json:
-        print(msgspec.json.format(msgspec.json.encode(made)).decode())
-        return
+        print(msgspec.json.format(msgspec.json.encode(prepared.plan)).decode())
+    else:
+        show(prepared.plan)
+
+
+def show(made: Plan) -> None:
     print(made.project)
     for platform in made.platforms.values():
         print(f"\n{platform.name} ({'cross' if platform.cross else platform.builder})")
@@ -35,4 +45,11 @@ def run(arguments: argparse.Namespace) -> None:
         for name, reason in platform.left_out.items():
             print(f"  {name:<18} left out: {reason}")
         print(f"  targets: {'  '.join(platform.targets)}")
+        if builds := platform.identifiers or made.scope.pythons:
+            print(f"  builds: {'  '.join(builds)}")
+    for each in made.ordinary.values():
+        print(f"\n{each.tag} (ordinary wheels: {each.reason})")
+        print(f"  builds: {'  '.join(each.identifiers)}")
+    for name, reason in made.left_out.items():
+        print(f"\n{name} is left out: {reason}")
     print("\nsteps", *made.steps, sep="\n  ")

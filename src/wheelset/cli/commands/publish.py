@@ -49,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how often to try again while the index is busy or down (default: 9, over 3 minutes)",
     )
+    parser.add_argument("--commit", metavar="HASH", help="refuse a release of another commit")
+    parser.add_argument("--tag", metavar="NAME", help="refuse a version that is not this tag's")
     parser.add_argument(
         "--dry-run", action="store_true", help="check everything and list what would be uploaded"
     )
@@ -69,6 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
     console.start()
     index = Index.at(arguments.index, arguments.simple_url, arguments.retries)
     release = release_json.read(arguments.dist)
+    release.require_origin(arguments.commit, arguments.tag)
     publication = Publication(
         arguments.dist, release, index, arguments.size_limit or release.size_limit
     )

@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
-from wheelset.cli.commands import add_plan_options, add_project
+from wheelset.cli.commands import add_plan_options, add_project, workspace
 
 EXAMPLES = """\
 examples:
   wheelset release
   wheelset release --platform linux-aarch64
+  wheelset release --python 3.12 --python 3.13
   wheelset release --step build-linux-x86_64-x86-64-v3
   wheelset release --join results.json"""
 
@@ -38,10 +39,10 @@ def run(arguments: argparse.Namespace) -> None:
     from wheelset.system import console
 
     console.start()
-    workspace = release.prepare(arguments.project, None, arguments.platform, arguments.builder)
+    prepared = workspace(arguments)
     if arguments.join:
         from wheelset.steps import gate
 
-        gate.join(workspace, arguments.join)
+        gate.join(prepared, arguments.join)
     else:
-        release.run(workspace, arguments.step)
+        release.run(prepared, arguments.step)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from wheelset.cli.commands import add_plan_options, add_project
+from wheelset.cli.commands import add_plan_options, add_project, workspace
 
 EXAMPLES = """\
 examples:
@@ -16,10 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from wheelset.pipeline import provision, release
+    from wheelset.pipeline import provision
     from wheelset.system import console
 
     console.start()
-    provision.install(
-        release.prepare(arguments.project, None, arguments.platform, arguments.builder)
-    )
+    provision.install(workspace(arguments))
+    provision.for_publishing()

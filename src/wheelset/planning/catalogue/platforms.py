@@ -30,6 +30,13 @@ class Platform(Model, frozen=True, kw_only=True):
     runner: Annotated[str | None, doc("The GitHub Actions runner that builds and verifies it.")] = (
         None
     )
+    runs: Annotated[
+        tuple[str, ...] | None,
+        doc("The best levels, and the backends, that this runner is sure to run. Default: all."),
+    ] = None
+    oldest_python: Annotated[
+        tuple[int, int], doc("CPythons before this cannot be fetched, so they get ordinary wheels.")
+    ] = (3, 9)
     container: Annotated[Container | None, doc("The workflow verifies it in this.")] = None
 
 

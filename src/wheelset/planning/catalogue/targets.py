@@ -1,6 +1,9 @@
 """Catalogue entries for test targets."""
 
+import shlex
 from typing import Annotated
+
+from msgspec.structs import force_setattr
 
 from wheelset.planning.validation import Model, doc
 
@@ -9,6 +12,10 @@ class Target(Model, frozen=True, kw_only=True):
     """A machine, real or emulated, that `verify` runs the wheels on."""
 
     qemu: Annotated[str | None, doc("The CPU string for QEMU; without it, this machine.")] = None
+    emulator: Annotated[
+        tuple[str, ...],
+        doc("The words that run a program on another emulator, such as Intel SDE. Needs `level`."),
+    ] = ()
     level: Annotated[str | None, doc("The best level that the target claims to run.")] = None
     lacks: Annotated[tuple[str, ...], doc("Features that the target must not have.")] = ()
     backend: Annotated[str | None, doc("The GPU backend that the target runs.")] = None
@@ -16,3 +23,11 @@ class Target(Model, frozen=True, kw_only=True):
     software: Annotated[bool, doc("Whether its GPU is a driver that computes on the CPU.")] = False
     subgroup_size: Annotated[int | None, doc("The subgroup size that its GPU must have.")] = None
     limits: Annotated[dict[str, int], doc("The value that each named GPU limit must have.")] = {}
+
+    def __post_init__(self) -> None:
+        if not self.emulator:
+            return
+        if self.level is None:
+            raise ValueError("a target with `emulator` needs the `level` that it runs")
+        # Whatever has a `qemu` string counts as emulated: it is not timed, and is no hardware.
+        force_setattr(self, "qemu", shlex.join(self.emulator))

@@ -1,27 +1,43 @@
 """The gate: only a release whose every planned result is present, and good, reaches `dist/`."""
 
 import logging
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from wheelset.formats import release_json
 from wheelset.formats.release_json import Release
-from wheelset.steps.gate import dist, evidence, joining, report
+from wheelset.steps.gate import dist, evidence, joining, other_pythons, report
 from wheelset.system.errors import GateError, WheelsetError
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def close(workspace: Workspace) -> None:
-    release, sources = evidence.collect(workspace)
+def close(workspace: Workspace, unusable: Mapping[str, str] = {}) -> None:
+    """`unusable` has the steps whose results are missing or not to be trusted, with the reason."""
+    release, sources = evidence.collect(workspace, unusable)
+    spared: set[str] = set()
     if last := dist.last_release(workspace.dist):
         release = joining.carry_over(last, release)
-    if release.failures:
-        page = dist.write_reports(workspace.work / "failed", release)
-        raise _refusal(release, page)
-    dist.replace(workspace.dist, release, sources, workspace.scratch("gate"))
+        release, sources, spared = other_pythons.keep(last, release, sources, workspace.dist)
+    _require_no_failure(workspace, release)
+    dist.replace(workspace.dist, release, sources, workspace.scratch("gate"), spared)
     _announce(release, workspace.dist)
+
+
+def judge(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
+    """Print the report of a release that has no failure, and say where its files are."""
+    release, sources = evidence.collect(workspace)
+    _require_no_failure(workspace, release)
+    dist.write_reports(workspace.work / "report", release)
+    print(report.text(release), file=sys.stderr, flush=True)
+    return release, sources
+
+
+def _require_no_failure(workspace: Workspace, release: Release) -> None:
+    if release.failures:
+        raise _refusal(release, dist.write_reports(workspace.work / "failed", release))
 
 
 def explain(workspace: Workspace) -> Path:

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import signal
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
 from wheelset.formats import release_json
@@ -23,8 +23,14 @@ def write_reports(directory: Path, release: Release) -> Path:
     return directory / "report.html"
 
 
-def replace(dist: Path, release: Release, sources: Mapping[str, Path], scratch: Path) -> None:
-    """Put a release in place of the last one. Files that were not part of that one stay."""
+def replace(
+    dist: Path,
+    release: Release,
+    sources: Mapping[str, Path],
+    scratch: Path,
+    spared: Set[str] = frozenset(),
+) -> None:
+    """Put a release in place of the last one. The `spared` files stay, as do those not of it."""
     staging = files.empty_folder(scratch)
     for artifact in release.artifacts:
         current, staged = dist / artifact.path, staging / artifact.path
@@ -39,7 +45,7 @@ def replace(dist: Path, release: Release, sources: Mapping[str, Path], scratch: 
         files.write(staging / name, content)
 
     current_names = {*written, *(artifact.path for artifact in release.artifacts)}
-    outdated = _own_files(dist) - current_names
+    outdated = _own_files(dist) - current_names - spared
     # The record goes last: until then, nothing claims that the new files are a release.
     names = sorted(files.listing(staging), key=lambda name: name == release_json.FILENAME)
     incoming = files.empty_folder(dist / _PARTIAL)

@@ -1,7 +1,7 @@
 """Gathering the steps' results into one record, and finding what is missing from it."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,24 +10,34 @@ from packaging.utils import parse_wheel_filename
 
 from wheelset import __version__
 from wheelset.formats import pypi
+from wheelset.formats import wheels as wheel_files
 from wheelset.formats.release_json import Artifact, FamilyRecord, Release, Role
 from wheelset.formats.results.audit import Audited
-from wheelset.formats.results.build import Merged, Rebuilt, Sdist, WheelFamily
+from wheelset.formats.results.build import Built, Merged, Rebuilt, Sdist, WheelFamily
 from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Kind, Plan, PlatformPlan, Step
 from wheelset.shipped.loader.gpu.rules import api_of
-from wheelset.steps.gate import dependencies, speed
+from wheelset.steps.gate import dependencies, joining, speed
 from wheelset.system.errors import GateError
 from wheelset.workspace.state import Workspace
 
 T = TypeVar("T")
 
 
-def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
-    """The release as it stands, and where each of its artifacts is."""
-    evidence = _Evidence(workspace)
+def collect(
+    workspace: Workspace, unusable: Mapping[str, str] = {}
+) -> tuple[Release, dict[str, Path]]:
+    """The release as it stands, and where each of its artifacts is.
+
+    `unusable` has the steps whose results are not to be read, with the reason.
+    """
+    evidence = _Evidence(workspace, unusable)
     families = [family for step in evidence.steps("merge") for family in evidence.families(step)]
+    for step in evidence.steps("ordinary"):
+        evidence.add_ordinary(step, families)
+    if workspace.plan.scope.use != "job":
+        evidence.notes += [f"{n} is left out: {why}" for n, why in workspace.plan.left_out.items()]
     incomplete = []
     for step in evidence.steps("sdist"):
         (rebuild,) = evidence.steps("rebuild", step)
@@ -52,7 +62,8 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         if companions := evidence.result(step, Companions):
             for name, role in companions.roles.items():
                 evidence.add_artifact(step, name, role)
-    if not evidence.problems:
+    # One job of several has only a part of the release.
+    if not evidence.problems and workspace.plan.scope.use != "job":
         evidence.problems += dependencies.problems(workspace, evidence.artifacts, evidence.sources)
     config = workspace.project.config
     slow = [
@@ -60,7 +71,13 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         for f in families
         for each in speed.slow_levels(f, workspace.project.catalogue, config.min_speedup)
     ]
-    versions = sorted({str(parse_wheel_filename(family.wheels.core)[1]) for family in families})
+    own = [
+        parse_wheel_filename(a.path) for a in evidence.artifacts if a.role in ("core", "ordinary")
+    ]
+    versions = sorted({str(version) for _, version, _, _ in own})
+    if len(names := sorted({name for name, *_ in own})) > 1:
+        evidence.problems.append(f"the wheels are of different projects: {', '.join(names)}")
+    on_gpus = {step.name: evidence.result(step, Verified) for step in evidence.steps("gpu")}
     if len(versions) > 1:
         evidence.problems.append(f"the wheels have different versions: {', '.join(versions)}")
     release = Release(
@@ -79,6 +96,12 @@ def collect(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
         incomplete=incomplete,
         refusals=_refusals(workspace, evidence),
     )
+    for name, verified in on_gpus.items():
+        if verified and families:
+            try:
+                release, _ = joining.add_verified(release, verified, name, name)
+            except GateError as error:
+                release = msgspec.structs.replace(release, problems=[*release.problems, str(error)])
     return release, evidence.sources
 
 
@@ -105,9 +128,9 @@ def _refusals(workspace: Workspace, evidence: "_Evidence") -> list[str]:
 
 
 class _Evidence:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self.problems: list[str] = []
+    def __init__(self, workspace: Workspace, unusable: Mapping[str, str]) -> None:
+        self._workspace, self._unusable = workspace, unusable
+        self.problems = list(unusable.values())
         self.notes: list[str] = []
         self.artifacts: list[Artifact] = []
         self.sources: dict[str, Path] = {}
@@ -121,6 +144,8 @@ class _Evidence:
 
     def result(self, step: Step, kind: type[T]) -> T | None:
         """A step's result, unless it is missing or was made from other wheels than those here."""
+        if step.name in self._unusable or not self._unusable.keys().isdisjoint(step.needs):
+            return None
         try:
             record = self._workspace.record(step.name)
             for name in step.needs:
@@ -137,6 +162,20 @@ class _Evidence:
         path = self.sources[name] = self._workspace.folder(step.name) / name
         digest = self._workspace.record(step.name).files[name]
         self.artifacts.append(Artifact(name, role, digest, path.stat().st_size))
+
+    def add_ordinary(self, step: Step, families: Sequence[FamilyRecord]) -> None:
+        """An abi3 or py3-none wheel may be built on both sides. The one with variants is kept."""
+        planned, built = self._workspace.plan.ordinary[step.name], self.result(step, Built)
+        covered = {
+            wheel_files.abi(f.wheels.core) for f in families if f.platform == planned.platform
+        }
+        names = [
+            name for name in (built.wheels if built else ()) if wheel_files.abi(name) not in covered
+        ]
+        for name in names:
+            self.add_artifact(step, name, "ordinary")
+        if names:
+            self.notes.append(f"{' '.join(planned.identifiers)}: no variants, as {planned.reason}")
 
     def families(self, merge: Step) -> Iterator[FamilyRecord]:
         platform = self._workspace.plan.platforms[merge.platform]

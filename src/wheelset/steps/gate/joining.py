@@ -14,6 +14,12 @@ from wheelset.system.errors import GateError, UsageError
 def add(release: Release, path: Path) -> tuple[Release, list[str]]:
     """The release with the results in a file, and why any of their passes do not count."""
     verified = release_json.load(path, Verified, "is not a result of `wheelset verify --output`")
+    return add_verified(release, verified, path.stem, str(path))
+
+
+def add_verified(
+    release: Release, verified: Verified, label: str, path: str
+) -> tuple[Release, list[str]]:
     hashes = {artifact.path: artifact.sha256 for artifact in release.artifacts}
     families = {family.wheels.core: family for family in release.families}
     shortfalls = []
@@ -26,7 +32,7 @@ def add(release: Release, path: Path) -> tuple[Release, list[str]]:
                 f"{path} is about {verdict.wheel}, which is not a core wheel; "
                 "run `wheelset verify` on the whole dist directory"
             )
-        family, key = _with_verdict(families[verdict.wheel], path.stem, verdict)
+        family, key = _with_verdict(families[verdict.wheel], label, verdict)
         families[verdict.wheel] = family
         if shortfall := family.shortfall(key):
             shortfalls.append(
@@ -55,7 +61,11 @@ def carry_over(last: Release, release: Release) -> Release:
 
     earlier = {identity(last, family): family for family in last.families}
     families = [
-        replace(family, joined=same.joined, joined_settings=same.joined_settings)
+        replace(
+            family,
+            joined=same.joined | family.joined,
+            joined_settings=same.joined_settings | family.joined_settings,
+        )
         if (same := earlier.get(identity(release, family)))
         else family
         for family in release.families

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # The sdist is last: installers would compile it for want of a wheel that is still to come.
 # Labelled wheels have no stage, since PyPI refuses their names.
-_STAGES = ("backend", "placeholder", "selector", "core", "sdist")
+_STAGES = ("backend", "placeholder", "selector", "core", "ordinary", "sdist")
 
 
 def stages(release: Release) -> list[list[Artifact]]:

@@ -14,7 +14,7 @@ def require_fit(
 ) -> None:
     """Raise with every reason not to publish. `size_limit` is in MiB."""
     problems = [*release.failures, *release.untested, *release.incomplete]
-    if not any(artifact.role == "core" for artifact in uploads):
+    if not any(artifact.role in ("core", "ordinary") for artifact in uploads):
         problems.append("the release has no core wheel")
     intact = []
     for artifact in uploads:

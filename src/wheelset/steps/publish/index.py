@@ -1,15 +1,21 @@
 """Where a package index is, and what it holds (PEP 503)."""
 
+import base64
 import hashlib
 import os
+import ssl
+import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from html.parser import HTMLParser
+from http.client import HTTPException, HTTPResponse
 from typing import TypeVar
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-import requests
+import certifi
 
+from wheelset import __version__
 from wheelset.formats import pypi
 from wheelset.steps.publish.retry import TransientError, is_transient, with_retries
 from wheelset.system.errors import BuildError, UsageError
@@ -43,9 +49,9 @@ class Index:
     def listing(self, project: str) -> dict[str, str] | None:
         """The URL of each of a project's files, or None if there is no such project."""
 
-        def read(response: requests.Response) -> dict[str, str]:
+        def read(response: HTTPResponse) -> dict[str, str]:
             page = _Links()
-            page.feed(response.text)
+            page.feed(response.read().decode(errors="replace"))
             urls = (urljoin(response.url, link) for link in page.links)
             return {unquote(urlsplit(url).path.rpartition("/")[2]): url for url in urls}
 
@@ -57,15 +63,12 @@ class Index:
         if fragment.startswith("sha256="):
             return fragment.removeprefix("sha256=").lower()
 
-        def read(response: requests.Response) -> str:
-            digest = hashlib.sha256()
-            for chunk in response.iter_content(1 << 20):
-                digest.update(chunk)
-            return digest.hexdigest()
+        def read(response: HTTPResponse) -> str:
+            return hashlib.file_digest(response, "sha256").hexdigest()
 
         return self._get(url, read, leave_host=True)
 
-    def _get(self, url: str, read: Callable[[requests.Response], T], leave_host: bool) -> T | None:
+    def _get(self, url: str, read: Callable[[HTTPResponse], T], leave_host: bool) -> T | None:
         """A private index sends unknown names on to PyPI, whose files are not this index's."""
 
         def attempt() -> T | None:
@@ -73,12 +76,14 @@ class Index:
             for _ in range(_MAX_REDIRECTS):
                 try:
                     with self._request(target) as response:
-                        if not response.is_redirect:
+                        if response.status // 100 != 3 or "Location" not in response.headers:
                             return read(response) if _exists(response) else None
-                except requests.exceptions.SSLError as error:
-                    raise BuildError(f"cannot read {url}: {error}") from None
-                except requests.RequestException as error:
-                    raise TransientError(f"cannot read {url}: {type(error).__name__}") from None
+                except (OSError, HTTPException) as error:
+                    cause = getattr(error, "reason", error)
+                    if isinstance(cause, ssl.SSLCertVerificationError):
+                        raise BuildError(f"cannot read {url}: {cause}") from None
+                    name = type(cause if isinstance(cause, Exception) else error).__name__
+                    raise TransientError(f"cannot read {url}: {name}") from None
                 target = urljoin(target, response.headers["Location"])
                 if not leave_host and urlsplit(target).netloc != urlsplit(url).netloc:
                     return None
@@ -86,17 +91,34 @@ class Index:
 
         return with_retries(attempt, self.retries)
 
-    def _request(self, url: str) -> requests.Response:
+    def _request(self, url: str) -> HTTPResponse:
         own = urlsplit(url)[:2] == urlsplit(self.upload_url)[:2] and not self.is_pypi
-        return requests.get(
-            url,
-            auth=login() if own else None,
-            headers={"Accept": "text/html", "Cache-Control": "max-age=0"},
-            verify=os.environ.get("SSL_CERT_FILE") or True,  # as uv does
-            allow_redirects=False,
-            stream=True,
-            timeout=_TIMEOUT,
-        )
+        headers = {"Accept": "text/html", "Cache-Control": "max-age=0"}
+        headers["User-Agent"] = f"wheelset/{__version__}"
+        if own and (credentials := login()):
+            headers["Authorization"] = f"Basic {basic(*credentials)}"
+        opener = _opener(os.environ.get("SSL_CERT_FILE") or certifi.where())  # as uv does
+        request = urllib.request.Request(url, headers=headers)
+        response: HTTPResponse | None = opener.open(request, timeout=_TIMEOUT)
+        if response is None:
+            raise BuildError(f"the index links to {url}, which is not an http(s) URL")
+        return response
+
+
+@cache
+def _opener(authorities: str) -> urllib.request.OpenerDirector:
+    """Unlike the default one, it follows no redirect, raises on no status and opens no file."""
+    opener = urllib.request.OpenerDirector()
+    opener.add_handler(urllib.request.ProxyHandler())
+    opener.add_handler(urllib.request.HTTPHandler())
+    context = ssl.create_default_context(cafile=authorities)
+    opener.add_handler(urllib.request.HTTPSHandler(context=context))
+    return opener
+
+
+def basic(user: str, secret: str) -> str:
+    """A login as HTTP's Basic scheme sends it."""
+    return base64.b64encode(f"{user}:{secret}".encode()).decode()
 
 
 def login() -> tuple[str, str] | None:
@@ -107,11 +129,11 @@ def login() -> tuple[str, str] | None:
     return (os.environ.get("UV_PUBLISH_USERNAME", ""), password) if password else None
 
 
-def _exists(response: requests.Response) -> bool:
-    if response.ok or response.status_code == 404:
-        return response.ok
-    kind = TransientError if is_transient(response.status_code) else BuildError
-    raise kind(f"cannot read {response.url}: {response.status_code} {response.reason}")
+def _exists(response: HTTPResponse) -> bool:
+    if response.status in (200, 404):
+        return response.status == 200
+    kind = TransientError if is_transient(response.status) else BuildError
+    raise kind(f"cannot read {response.url}: {response.status} {response.reason}")
 
 
 def _checked(url: str) -> str:

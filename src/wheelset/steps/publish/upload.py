@@ -1,15 +1,12 @@
 """Uploading one file with uv, which also does trusted publishing and, on PyPI, attestations."""
 
-import base64
 import os
 import re
 from pathlib import Path
 
-from uv import find_uv_bin
-
-from wheelset.steps.publish.index import Index, login
+from wheelset.steps.publish.index import Index, basic, login
 from wheelset.steps.publish.retry import TransientError, is_transient
-from wheelset.system import process
+from wheelset.system import on_demand, process
 from wheelset.system.errors import BuildError
 
 # Outside these services, uv is not to go looking for an identity.
@@ -23,7 +20,7 @@ _MINTED = re.compile(r"^::add-mask::(\S+)", re.MULTILINE)
 def upload(path: Path, index: Index) -> None:
     """Each call mints its own short-lived token, so a long release cannot outlast one."""
     trusted = "automatic" if any(map(os.environ.get, _CI_VARIABLES)) else "never"
-    command = [find_uv_bin(), "publish", "--no-config", "--no-progress", "--color=never"]
+    command = [str(on_demand.uv()), "publish", "--no-config", "--no-progress", "--color=never"]
     command += [f"--trusted-publishing={trusted}", f"--publish-url={index.upload_url}"]
     # Secrets reach uv only by inheritance. It reads a path as a glob, so it gets a bare name.
     env = {k: v for k, v in os.environ.items() if k not in _OVERRIDDEN and v}
@@ -50,6 +47,6 @@ def _without_secrets(output: str) -> str:
     """uv prints a minted token for GitHub to mask, and an index may quote what it was sent."""
     logins = [("__token__", token) for token in _MINTED.findall(output)]
     for user, secret in filter(None, [*logins, login()]):
-        for form in (secret, base64.b64encode(f"{user}:{secret}".encode()).decode()):
+        for form in (secret, basic(user, secret)):
             output = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])", "***", output)
     return output

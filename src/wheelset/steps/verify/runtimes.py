@@ -10,13 +10,12 @@ from functools import cached_property
 from pathlib import Path
 
 from packaging import tags
-from packaging.specifiers import SpecifierSet
 
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify.wheel_set import Wheel
-from wheelset.system import files, host, process
-from wheelset.system.environments import Environment, clean_variables
+from wheelset.system import files, host
+from wheelset.system.environments import Environment, clean_variables, find_python, other_python
 
 
 class Unavailable(Exception):
@@ -93,32 +92,20 @@ class HostRuntime(Runtime):
         return next(self.root.glob(pattern))
 
     def create(self) -> None:
-        self._environment.create(self._interpreter)
-        if self._needs_own_pip:
-            process.run([*self.python(), "-m", "ensurepip"], env=clean_variables())
+        self._environment.create(self._interpreter or sys.executable)
 
     def install(self, *arguments: str | Path) -> None:
-        if self._needs_own_pip:
-            pip = [*self.python(), "-m", "pip", "--disable-pip-version-check", "--no-input"]
-            process.run([*pip, "install", *arguments], env=clean_variables())
-        else:
-            self._environment.pip("install", *arguments)
-
-    @cached_property
-    def _needs_own_pip(self) -> bool:
-        """Whether this Python is too old for wheelset's pip."""
-        if self._interpreter is None:
-            return False
-        from importlib.metadata import metadata
-
-        query = [self._interpreter, "-c", "import sys; print(*sys.version_info[:3], sep='.')"]
-        version = process.run(query, env=clean_variables(), stderr=False).output.strip()
-        return version not in SpecifierSet(metadata("pip")["Requires-Python"])
+        self._environment.pip("install", *arguments)
 
     def accepts(self, wheel: Wheel) -> bool:
         return _fits_this_system(wheel)
 
     def emulator(self, target: Target) -> list[str]:
+        if target.emulator:
+            program = host.which(target.emulator[0])
+            if program is None:
+                raise Unavailable(f"the emulator {target.emulator[0]} is not on PATH")
+            return [os.path.abspath(program), *target.emulator[1:]]
         if target.qemu is None:
             return []
         if self.system != "linux":
@@ -144,6 +131,8 @@ def find(wheel: Wheel, root: Path) -> Runtime | None:
 
     The environment will be at `root`. Raises `Unavailable` if the wheel's Python is missing.
     """
+    if other_python() and _fits_this_system(wheel):
+        return HostRuntime(root, other_python())
     if wheel.tags.intersection(tags.sys_tags()):
         return HostRuntime(root, None)
     return HostRuntime(root, _interpreter(wheel)) if _fits_this_system(wheel) else None
@@ -162,12 +151,8 @@ def _interpreter(wheel: Wheel) -> str:
         flavour = "pypy" if match[1] == "pp" else "python"
         name = f"{flavour}3.{minor}{'t' if tag.abi.endswith('t') else ''}"
         later = range(minor + 1, minor + 8) if tag.abi in ("abi3", "none") else ()
-        for program in filter(None, map(host.which, [name, *(f"python3.{n}" for n in later)])):
-            # A version manager's shim exists whether or not that version is enabled.
-            query = [program, "-c", "import sys; print(sys.executable)"]
-            answer = process.run(query, env=clean_variables(), check=False, stderr=False)
-            if not answer.returncode:
-                return answer.output.strip()
+        for found in filter(None, map(find_python, [name, *(f"python3.{n}" for n in later)])):
+            return found[0]
     raise Unavailable(f"the wheel is for {tag.interpreter}-{tag.abi}, and {name} is not on PATH")
 
 
@@ -182,7 +167,7 @@ def survey() -> object:
     """What decides which wheels and targets this machine can run, found without a process."""
     names = [
         *(f"qemu-{arch}{kind}" for arch in ("x86_64", "aarch64") for kind in ("", "-static")),
-        *(f"python3.{minor}" for minor in range(9, 20)),
+        *(f"python3.{minor}{kind}" for minor in range(9, 20) for kind in ("", "t")),
     ]
     programs = filter(None, map(host.which, names))
     return [sys.version, sysconfig.get_platform(), {p: os.stat(p).st_mtime for p in programs}]

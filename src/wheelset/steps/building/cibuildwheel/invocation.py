@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
 import msgspec
-import tomlkit
 
 from wheelset.formats import wheels
 from wheelset.planning.plan import PlatformPlan, Variant
@@ -16,8 +15,7 @@ from wheelset.shipped.builder import container
 from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
-from wheelset.system import files, resources
-from wheelset.system.environments import clean_variables
+from wheelset.system import resources
 from wheelset.system.errors import UsageError
 from wheelset.workspace import toolkits
 from wheelset.workspace.state import Workspace
@@ -31,14 +29,13 @@ class Invocation:
         workspace: Workspace,
         platform: PlatformPlan,
         variant: Variant,
-        builds: Sequence[str],
         only_first: bool,
     ) -> None:
-        self._workspace, self._only_first = workspace, only_first
+        self._workspace = workspace
         self._toolkit = toolkits.needed(workspace, platform, variant)
         self._project, self._platform, self._variant = workspace.project, platform, variant
-        self._identifiers = builds
-        self._own = own.OwnSettings(workspace.project)
+        self._identifiers = platform.identifiers[: 1 if only_first else None]
+        self._own = own.OwnSettings.of(workspace)
         self._backend = platform.backends.get(variant.backend or "")
         self._programs = self._backend.tools if self._backend else ()
         self._in_container = platform.os == "linux"
@@ -63,28 +60,28 @@ class Invocation:
         )
         shutil.copy(resources.BUILD_INPUTS / options.SWITCHES_SCRIPT, self._shared["hook"])
         system = self._platform.os
-        command, variables = selection.command(self._platform, clean_variables())
+        command, variables = selection.command(self._own, self._identifiers)
         variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
-        if self._only_first:
-            variables["CIBW_BUILD"] = self._identifiers[0]
-        variables["CIBW_TEST_SKIP"] = "*"  # verify tests the merged wheels
-        if self._variant.name != next(iter(self._platform.variants)) and not self._backend:
+        is_baseline = self._variant.name == next(iter(self._platform.variants))
+        # verify tests the merged wheels. In another's job, the tests that it ran before stay too.
+        if not (is_baseline and self._workspace.plan.scope.use == "job"):
+            variables["CIBW_TEST_SKIP"] = "*"
+        if not is_baseline and not self._backend:
             variables[own.variable("audit-command", system)] = ""  # levels use the same ABI
 
         script = str(self._seen("hook") / "builder")
         quoted = f'"{script}"' if system == "windows" else shlex.quote(script)
+        self._own.rewrite("before-build", system, variables, lambda c: own.chainable(c, system))
         own.append(variables, "before-build", system, f"python -IB {quoted}", " && ")
         single = [f"{k}={v}" for k, v in self._settings.items() if isinstance(v, str)]
         own.append(variables, "config-settings", system, shlex.join(single))
         self._add_environment(variables)
 
-        overrides = [*self._own.table.get("overrides", []), *map(self._override, self._identifiers)]
-        config = {"tool": {"cibuildwheel": self._own.table | {"overrides": overrides}}}
-        files.write(scratch / "cibuildwheel.toml", tomlkit.dumps(config).encode())
+        config = self._own.write(scratch, list(map(self._override, self._identifiers)))
         for option in ("build-frontend", "container-engine"):  # they are in the overrides now
             for suffix in ("", system):
                 variables.pop(own.variable(option, suffix), None)
-        return [*command, f"--config-file={scratch / 'cibuildwheel.toml'}"], variables
+        return [*command, config], variables
 
     def _seen(self, name: str) -> PurePath:
         """Where the build sees one of the shared folders."""

@@ -1,15 +1,21 @@
 """The project's own cibuildwheel settings, and adding to them without losing any."""
 
 import os
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 import bracex
+import tomlkit
 
 from wheelset.planning import validation
 from wheelset.planning.project import Project
+from wheelset.system import files
+from wheelset.system.errors import UsageError
+from wheelset.workspace.state import Workspace
 
 _FILES = ("cibuildwheel.toml", ".cibuildwheel.toml", "pyproject.toml")
 
@@ -21,11 +27,41 @@ def variable(option: str, system: str = "") -> str:
 class OwnSettings:
     """`[tool.cibuildwheel]` and the `CIBW_` variables."""
 
-    def __init__(self, project: Project) -> None:
-        path = next(path for name in _FILES if (path := project.root / name).exists())
-        self.table: dict[str, Any] = (
-            validation.read_toml(path).get("tool", {}).get("cibuildwheel", {})
-        )
+    def __init__(self, project: Project, config_file: Path | None = None) -> None:
+        usual = filter(Path.exists, (project.root / name for name in _FILES))
+        path = config_file or next(usual, None)
+        table = validation.read_toml(path).get("tool", {}).get("cibuildwheel") if path else None
+        if table is None and path and path.name != "pyproject.toml":
+            raise UsageError(f"{path} has no [tool.cibuildwheel] table")
+        self.table: dict[str, Any] = table or {}
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> "OwnSettings":
+        named = workspace.plan.scope.config_file
+        return cls(workspace.project, Path(named) if named else None)
+
+    def write(self, folder: Path, overrides: Sequence[Mapping[str, str]] = ()) -> str:
+        """Write the table, with more overrides, as a config file. Returns the option for it."""
+        table = self.table | {"overrides": [*self.table.get("overrides", []), *overrides]}
+        path = folder / "cibuildwheel.toml"
+        files.write(path, tomlkit.dumps({"tool": {"cibuildwheel": table}}).encode())
+        return f"--config-file={path}"
+
+    def rewrite(
+        self, option: str, system: str, variables: dict[str, str], change: Callable[[Any], str]
+    ) -> None:
+        """Change each value that the table, or one of `variables`, gives an option."""
+        for table in (self.table, self.table.get(system, {}), *self.table.get("overrides", [])):
+            if table.get(option):
+                table[option] = change(table[option])
+        for name in (variable(option), variable(option, system)):
+            if variables.get(name):
+                variables[name] = change(variables[name])
+
+    def architectures(self, system: str) -> list[str]:
+        """The words of the table's `archs`."""
+        value = self.table.get(system, {}).get("archs") or self.table.get("archs") or "auto"
+        return re.findall(r"[^\s,]+", " ".join(_listed(value)))
 
     def choice(self, option: str, system: str, identifier: str = "") -> str:
         """An option of the form `name; key: words`, which cibuildwheel cannot append to."""
@@ -52,6 +88,12 @@ def append(
     variables[name] = text
     rule = f"{option}-{system}: append" if system else f"{option}: append"
     variables["CIBW_INHERIT"] = "; ".join(filter(None, [variables.get("CIBW_INHERIT"), rule]))
+
+
+def chainable(command: str | list[str], system: str) -> str:
+    """A command after which `&& more` runs, though it end in a newline, a comment or `;`."""
+    text = " && ".join(_listed(command)).strip()
+    return text if system == "windows" else f"(\n{text or 'true'}\n)"
 
 
 def _selects(override: Mapping[str, Any], identifier: str) -> bool:

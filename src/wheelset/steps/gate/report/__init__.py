@@ -1,8 +1,10 @@
 """A release record for people: in the terminal, as Markdown, and as one self-contained page."""
 
-import io
 import re
 import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from wheelset.formats.release_json import Release
@@ -10,24 +12,32 @@ from wheelset.steps.gate.report import view
 
 
 def text(release: Release) -> str:
-    from rich.console import Console
-    from rich.table import Table
-
-    output, width = io.StringIO(), shutil.get_terminal_size((120, 0)).columns
-    console = Console(file=output, width=width, markup=False, highlight=False, emoji=False)
+    lines = []
     for family in map(view.FamilyView, release.families):
-        table = Table(
-            "variant", "size", "speed", "passed", "failed", "untested", box=None, pad_edge=False
-        )
+        rows = [["variant", "size", "speed", *view.STATUSES]]
         for row in family.rows:
             targets = (" ".join(row.targets(status)) or "-" for status in view.STATUSES)
-            table.add_row(row.name, row.size, row.speed or "-", *targets)
-        for column in table.columns:
-            column.overflow = "fold"
-        console.print(f"\n{family.title}", table, "", sep="\n")
-        console.print(*family.remarks, sep="\n", soft_wrap=True)
-    console.print(*release.notes, view.verdict(release), sep="\n", soft_wrap=True)
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+            rows.append([row.name, row.size, row.speed or "-", *targets])
+        lines += ["", family.title, *_table(rows), "", *family.remarks]
+    return "\n".join([*lines, *release.notes, view.verdict(release)])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Aligned columns. The widest are wrapped, between words, until the table fits the terminal."""
+    columns = list(zip(*rows, strict=True))
+    widths = [max(map(len, column)) for column in columns]
+    narrowest = [max(map(len, " ".join(column).split())) for column in columns]
+    room = shutil.get_terminal_size((120, 0)).columns - 2 * (len(widths) - 1)
+    for _ in range(sum(widths) - room):
+        if wide := [i for i, width in enumerate(widths) if width > narrowest[i]]:
+            widths[max(wide, key=widths.__getitem__)] -= 1
+    for row in rows:
+        cells = (
+            textwrap.wrap(cell, width, break_on_hyphens=False)
+            for cell, width in zip(row, widths, strict=True)
+        )
+        for parts in zip_longest(*cells, fillvalue=""):
+            yield "  ".join(map(str.ljust, parts, widths)).rstrip()
 
 
 def markdown(release: Release) -> str:

@@ -1,0 +1,128 @@
+"""`wheelset build`: the wheels of one cibuildwheel job, with variants where they apply."""
+
+import logging
+import os
+import re
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from wheelset.formats.release_json import Release
+from wheelset.pipeline import pythons, release, runner
+from wheelset.planning import project
+from wheelset.planning.plan import Scope
+from wheelset.planning.project import Project
+from wheelset.planning.runners import HUB
+from wheelset.shipped.loader import cpu
+from wheelset.steps.building.cibuildwheel import selection
+from wheelset.steps.building.cibuildwheel.own import OwnSettings
+from wheelset.system import files, host, process
+from wheelset.system.errors import GateError, UsageError
+from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
+
+# Older ones emulate neither AVX nor most of the Arm models.
+_OLDEST_QEMU = (7, 2)
+
+
+@contextmanager
+def package_folder(package: Path) -> Iterator[tuple[Path, Path]]:
+    """The package's folder, and the one that cibuildwheel would copy: this one, or an sdist's."""
+    package, top = package.resolve(), Path.cwd().resolve()
+    if not package.is_file():
+        yield package, top if package.is_relative_to(top) else package
+        return
+    with tempfile.TemporaryDirectory() as unpacked:
+        try:
+            with tarfile.open(package) as archive:
+                archive.extractall(unpacked, filter="data")
+            (root,) = Path(unpacked).resolve().iterdir()
+        except (tarfile.TarError, EOFError, ValueError):
+            raise UsageError(f"{package} is not an sdist with one folder in it") from None
+        yield root, root
+
+
+def prepare(root: Path, top: Path, options: Sequence[str], config: str, out: Path) -> Workspace:
+    """`options` and `config` are cibuildwheel's, and select the builds as they do there."""
+    loaded = project.load(root)
+    config_file = Path(config.replace("{package}", str(root))).resolve() if config else None
+    selected = selection.ask(loaded, OwnSettings(loaded, config_file), options)
+    source_root = min(top, loaded.source_root, key=lambda path: len(path.parts))
+    loaded = structs.replace(
+        loaded,
+        config=structs.replace(
+            loaded.config, sdist=False, source_root=os.path.relpath(source_root, root)
+        ),
+    )
+    scope = Scope(
+        use="job", identifiers=tuple(selected), config_file=str(config_file) if config else None
+    )
+    names = list(loaded.catalogue.platforms)
+    here = host.platform()
+    workspace = release.planned(_as_here(loaded), Path.cwd(), here, names, "cibuildwheel", scope)
+    return replace(workspace, output=out.resolve())
+
+
+def run(workspace: Workspace) -> list[Path]:
+    """Build and test. Nothing reaches the output folder unless everything has passed."""
+    from wheelset.steps import gate
+
+    made = workspace.plan
+    for each in made.ordinary.values():
+        log.info("%s: ordinary wheels: %s", " ".join(each.identifiers), each.reason)
+    for platform in made.platforms.values():
+        for name, reason in platform.left_out.items():
+            log.info("%s: %s is left out: %s", platform.name, name, reason)
+    if any(p.os == "linux" for p in made.platforms.values()) and not _has_qemu():
+        log.warning("no weaker CPU is emulated: that takes QEMU %d.%d or later", *_OLDEST_QEMU)
+    release.preflight(workspace)
+    with workspace.locked("release"):
+        for step in made.steps.values():
+            if step.kind == "verify" and step.platform == host.platform():
+                pythons.fetch_for_wheels(workspace)
+            runner.run_step(workspace, step)
+        whole, sources = gate.judge(workspace)
+    if whole.untested:
+        remedy = "Name what cannot run on this machine in `allow-untested`."
+        raise GateError("\n  ".join(["no wheel was written:", *whole.untested]) + f"\n{remedy}")
+    return _deliver(workspace, whole, sources)
+
+
+def _deliver(workspace: Workspace, whole: Release, sources: dict[str, Path]) -> list[Path]:
+    # Each job would write another selector under the same name, so only one does.
+    left = {"labelled", *(() if HUB in workspace.plan.platforms else ("selector",))}
+    names = [each.path for each in whole.artifacts if each.role not in left]
+    for name in names:
+        files.copy(sources[name], workspace.dist / name)
+    return [workspace.dist / name for name in names]
+
+
+def _as_here(loaded: Project) -> Project:
+    """The project, with a catalogue that says what this machine runs."""
+    catalogue, config, here = loaded.catalogue, loaded.config, host.platform()
+    if not config.targets and not _has_qemu():
+        names = [n for n, t in catalogue.targets.items() if t.emulator or not t.qemu]
+        config = structs.replace(config, targets=tuple(names))
+    # GitHub's runners differ from run to run, and a release must not.
+    if here in catalogue.platforms and os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
+        arch = catalogue.platforms[here].arch
+        has = set(cpu.probe(msgspec.to_builtins(catalogue.features[arch]))["cpu"]["features"])
+        runs = tuple(n for n in catalogue.levels_of(arch) if has >= {*catalogue.level_features(n)})
+        entry = structs.replace(catalogue.platforms[here], runs=runs)
+        catalogue = structs.replace(catalogue, platforms=catalogue.platforms | {here: entry})
+    return structs.replace(loaded, config=config, catalogue=catalogue)
+
+
+def _has_qemu() -> bool:
+    name = f"qemu-{cpu.architecture()}"
+    program = host.which(name) or host.which(f"{name}-static")
+    said = process.run([program, "--version"], check=False).output if program else ""
+    found = re.search(r"version (\d+)\.(\d+)", said)
+    return found is not None and (int(found[1]), int(found[2])) >= _OLDEST_QEMU

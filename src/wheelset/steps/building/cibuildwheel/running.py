@@ -1,0 +1,43 @@
+"""Running cibuildwheel on the private copy of the source, and reading why it failed."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from wheelset.steps.building import backend
+from wheelset.system import files, host, process
+from wheelset.system.errors import BuildError
+from wheelset.workspace.state import Workspace
+
+
+def run(
+    workspace: Workspace,
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    out: Path,
+    sdist: Path | None = None,
+) -> process.Result:
+    """The caller holds the lock `compiler`."""
+    root = workspace.source_copy
+    package = backend.copy_source(workspace, sdist)
+    for repository in list(root.rglob(".git")):
+        _detach_history(repository.parent)
+    path = os.pathsep.join([*os.get_exec_path(variables), host.search_path()])
+    words = [*command, f"--output-dir={files.empty_folder(out)}", str(package)]
+    return process.run(words, cwd=root, env={**variables, "PATH": path}, check=False)
+
+
+def failure(result: process.Result) -> BuildError:
+    # cibuildwheel's own last line names the command that failed, but never the cause.
+    *causes, verdict = re.split("cibuildwheel: error: |::error::cibuildwheel: ", result.output)
+    headline = verdict.partition("\n")[0].strip()[:300] if causes else "cibuildwheel failed"
+    return BuildError(f"{headline}\n{backend.excerpt(''.join(causes) or verdict)}")
+
+
+def _detach_history(root: Path) -> None:
+    """The copy borrows the user's git objects, which a container cannot reach."""
+    borrowed = root / ".git" / "objects" / "info" / "alternates"
+    if borrowed.exists():
+        process.run(["git", "repack", "-a", "-q"], cwd=root)
+        borrowed.unlink()

@@ -1,0 +1,71 @@
+"""Releases for several Pythons with the host builder, and a target with an emulator of its own."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from support import act, projects, user
+
+pytestmark = [pytest.mark.compiler, user.needs_linux]
+
+OWN_TAG = '"cp{0}{1}-cp{0}{1}".format(*__import__("sys").version_info)'
+
+
+def record(project):
+    return json.loads((project / "dist/release.json").read_text())
+
+
+def abis(names):
+    return sorted(name.split("-")[2] for name in names if name.endswith(".whl"))
+
+
+def test_each_pythons_release_adds_to_dist(tmp_path):
+    minor = 13 if sys.version_info.minor == 12 else 12
+    other = act.program(f"python3.{minor}", f"python 3.{minor}.*")
+    project = projects.make(tmp_path, config='cpu = ["x86-64", "armv8"]\ntargets = ["native"]')
+    backend = project / "backend.py"
+    text = backend.read_text().replace(
+        "    tag = f", f'    tag = {OWN_TAG} + f"-{{platform}}" or f'
+    )
+    backend.write_text(text)
+    both = sorted([f"cp3{minor}", f"cp3{sys.version_info.minor}"])
+
+    def on_disk():
+        return abis(path.name for path in (project / "dist").iterdir())
+
+    user.release(project)
+    user.release(project, f"--python={other}")
+    assert on_disk() == abis(each["path"] for each in record(project)["artifacts"]) == both
+    assert [f["cells"][0]["status"] for f in record(project)["families"]] == ["passed"] * 2
+
+    # A wheel of the earlier source stays, but is not published with the later one.
+    (project / "notes.txt").touch()
+    assert "is from another source" in user.release(project).stderr
+    assert (on_disk(), len(record(project)["families"])) == (both, 1)
+    user.release(project, f"--python={other}", f"--python={sys.executable}")
+    assert len(record(project)["families"]) == 2
+
+    error = user.release(project, "--python=3.99", code=2).stderr
+    assert "python3.99 is not on PATH" in error
+
+
+@user.needs_qemu
+def test_a_target_may_name_its_own_emulator(tmp_path):
+    wrapper = tmp_path / "bin" / "sde"
+    wrapper.parent.mkdir()
+    wrapper.write_text(
+        f'#!/bin/sh\nm=$1; shift 2; exec {shutil.which("qemu-x86_64")} -cpu "$m" "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    config = f"""\
+cpu = ["x86-64-v2", "x86-64-v3"]
+sdist = false
+targets = ["old", "absent", "native"]
+catalogue.targets.old = {{ emulator = ["{wrapper}", "Nehalem", "--"], level = "x86-64-v2" }}
+catalogue.targets.absent = {{ emulator = ["no-such-sde"], level = "x86-64-v4" }}"""
+    project = projects.make(tmp_path / "project", config=config)
+    assert "the emulator no-such-sde is not on PATH" in user.release(project).stdout
+    (cell,) = [cell for cell in record(project)["families"][0]["cells"] if cell["target"] == "old"]
+    assert (cell["variant"], cell["status"], cell["hardware"]) == ("x86-64-v2", "passed", False)
