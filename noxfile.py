@@ -130,14 +130,17 @@ def lock(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def installs(session: nox.Session) -> None:
+    """Install the tool with no compiler at work, and run it."""
+    session.install("--only-binary=:all:", ".")
+    session.run("wheelset", "plan", "examples/kernels")
+
+
+@nox.session(default=False)
 def smoke(session: nox.Session) -> None:
     """Release the reference package with this machine's compiler, install it, and import it."""
-    session.run(sys.executable, "-m", "nox", "-s", "release", external=True)
-    session.install(
-        "--find-links=dist",
-        "--only-binary=wheelset-kernels",
-        *map(str, ROOT.glob("dist/wheelset_kernels-*.whl")),
-    )
+    session.run(sys.executable, "-m", "nox", "-s", "setup", "gate", external=True)
+    session.install("--find-links=dist", *map(str, ROOT.glob("dist/wheelset_kernels-*.whl")))
     session.chdir(session.create_tmp())
     session.run("python", "-c", "import wheelset_kernels")
     session.run("python", "-m", "wheelset_kernels._wheelset")

@@ -21,13 +21,18 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm, windows-2025, macos-15]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, windows-2022, macos-15]
         sessions: ["setup tests"]
         include:
           - { runner: ubuntu-24.04, sessions: lint }
           - { runner: ubuntu-24.04, sessions: container }
+          - { runner: ubuntu-24.04, sessions: "setup slow" }
+          - { runner: windows-2022, sessions: smoke }
+          - { runner: windows-11-arm, sessions: installs }
+          - { runner: macos-15, sessions: smoke }
+          - { runner: macos-15-intel, sessions: smoke }
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
+    timeout-minutes: 120
     permissions:
       contents: read
     steps:
@@ -56,6 +61,13 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes debian-archive-keyring debootstrap runc
         if: matrix.sessions == 'container'
       - run: python -m pip install nox
+      - name: Install the compilers and emulators that only the tests use
+        if: runner.os == 'Linux' && startsWith(matrix.sessions, 'setup')
+        env:
+          WHEELSET_PLATFORMS: ${{ runner.arch == 'X64' && 'linux-aarch64,windows-x86_64,' || '' }}macos-aarch64
+        run: |
+          sudo apt-get update && sudo apt-get install --yes llvm musl-tools
+          nox --session setup
       - run: xargs nox --session <<<"$SESSIONS"
         env:
           SESSIONS: ${{ matrix.sessions }}

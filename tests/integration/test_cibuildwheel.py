@@ -297,7 +297,8 @@ before-build = "sed -i s/cp39-abi3/pp311-pypy311_pp73/ pyproject.toml"
     project = make(tmp_path / "project", own, "sdist = false")
     pypy = tmp_path / "pypy"
     pypy.mkdir()
-    (pypy / "bin").symlink_to("../cp311-cp311/bin")
+    for name in ("bin", "lib", "pyvenv.cfg"):
+        (pypy / name).symlink_to(f"../cp311-cp311/{name}")
     mount = f"; create_args: --volume={pypy}:/opt/python/pp311-pypy311_pp80:ro"
     variables = podman | {"CIBW_BUILD": "cp311-* pp311-*"}
     variables["CIBW_CONTAINER_ENGINE"] += mount

@@ -1,13 +1,17 @@
 """The generated workflow and the composite action, run by act with cibuildwheel in podman."""
 
 import json
+import re
+import sys
+import tomllib
 import zipfile
 
 import pytest
 
-from support import act, containers, index, offered, projects, repositories, user
+from support import act, containers, index, offered, projects, repositories, sdists, user
 from support.drivers import Drivers
 from wheelset.planning import catalogue
+from wheelset.system import on_demand
 
 pytestmark = [pytest.mark.container, pytest.mark.slow, user.needs_linux, user.needs_x86]
 
@@ -185,3 +189,40 @@ audit-command = ""
     assert run.results == {"wheels": "success"}, str(run)
     with zipfile.ZipFile(user.core_wheel(run.artifacts / "wheels")) as wheel:
         assert any("x86-64-v2" in name for name in wheel.namelist())
+
+
+def test_argon2_adopts_it_with_one_line_and_one_table(tmp_path, tools, monkeypatch):
+    monkeypatch.setitem(sdists.VERSIONS, "argon2-cffi-bindings", "26.2.0")
+    project = sdists.download("argon2-cffi-bindings", tmp_path)
+    path = project / ".github/workflows/wheels.yml"
+    path.write_text(re.sub("pypa/cibuildwheel@.*", "owner/wheelset@v1", path.read_text(), count=1))
+    with (project / "pyproject.toml").open("a") as pyproject:
+        pyproject.write('\n[tool.wheelset]\ncpu = ["x86-64-v3"]\n')
+    repositories.commit(project)
+    user.run("git", "tag", "26.2.0", cwd=project)
+
+    # Unlike manylinux, the image has no network, no uv and one Python.
+    wheels = tmp_path / "wheels"
+    needs = tomllib.loads((project / "pyproject.toml").read_text())["build-system"]["requires"]
+    user.run(sys.executable, "-m", "pip", "download", f"--dest={wheels}", *needs)
+    variables = containers.variables() | {
+        "CIBW_BUILD": "cp311-manylinux*",
+        "CIBW_ENVIRONMENT": "UV_NO_INDEX=1 UV_OFFLINE=1 UV_FIND_LINKS=/wheels,/more",
+        "RUNNER_ENVIRONMENT": "github-hosted",
+    }
+    variables["CIBW_CONTAINER_ENGINE"] += (
+        f"; create_args: --volume={wheels}:/more:ro --volume={on_demand.uv()}:/usr/bin/uv:ro"
+    )
+    setup_uv = re.search(r"astral-sh/setup-uv@\w+", path.read_text())[0]
+    options = ["--job=wheels", "--matrix=os:ubuntu-22.04"]
+    options.append(f"--local-repository=owner/wheelset@v1={user.REPOSITORY}")
+    options.append(f"--local-repository={setup_uv}={tmp_path / 'run/actions/cache'}")
+    run = act.run(
+        project, tmp_path / "run", act.TAG, tools, *options, env=variables, workflow=path.name
+    )
+    assert run.results == {"wheels": "success"}, str(run)
+    assert "lib.ARGON2_VERSION_NUMBER" in run.logs["wheels"]
+    (wheel,) = run.artifacts.glob("*/*.whl")
+    python = user.install(tmp_path / "user", wheel)
+    answer = user.run(python, "-m", "_argon2_cffi_bindings._wheelset", "--json").stdout
+    assert json.loads(answer)["cpu"]["chosen"] == "x86-64-v3"
