@@ -56,12 +56,15 @@ def test_it_releases_from_config_alone(name, table):
     )
 
 
-def test_hard_coded_flags_stop_the_release_and_are_shown():
+def test_hard_coded_flags_give_way_to_each_level():
     root = sdists.adopt(HARD_CODED, FOLDER)
-    error = user.release(root, code=1).stderr
-    assert "python/CMakeLists.txt:44" in error
-    assert "-mavx" in error
-    assert not (root / "dist").exists()
+    user.release(root)
+    release = release_json.read(root / "dist")
+    assert not release.blockers
+    assert "the project sets -mavx, which was overridden" in release.notes
+    cells = release.families[0].cells
+    passed = {cell.target: cell.variant for cell in cells if cell.status == "passed"}
+    assert (passed["qemu:core2duo"], passed["qemu:Nehalem"]) == ("refused", "x86-64-v2")
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

@@ -43,11 +43,11 @@ def test_fma3_in_the_avx_variant(tmp_path):
     assert "needs fma, which x86-64-v2-avx lacks" in message
 
 
-def test_march_native_is_traced_to_its_line(tmp_path):
+def test_march_native_that_passes_the_wrapper_by_is_traced_to_its_line(tmp_path):
     if "__AVX__" not in user.run("cc", "-march=native", "-dM", "-E", "-xc", "/dev/null").stdout:
         pytest.skip("needs a CPU with AVX")
     files = {"Makefile": "all:\n\t$(CC) -O2 -march=native -shared kernel.c -o src/NAME_/fast.so"}
-    commands = ["tail -n1 Makefile | sed 's/$(CC)/cc/' | sh"]
+    commands = ["tail -n1 Makefile | sed 's,$(CC),/usr/bin/cc,' | sh"]
     message = stopped(projects.make(tmp_path, config=CONFIG, commands=commands, files=files))
     assert "sample/fast.so" in message
     assert "Makefile:2 sets -march=native" in message

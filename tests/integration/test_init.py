@@ -103,8 +103,46 @@ def test_the_projects_own_sessions_check_and_workflow_are_kept(tmp_path):
     (tmp_path / ".github/workflows/release.yml").unlink()
     user.wheelset("ci", tmp_path)
     workflow = (tmp_path / ".github/workflows/release.yml").read_text()
-    assert "--session wheelset-publish" in workflow
-    assert "--session publish" not in workflow
+    assert "--session wheelset-job" in workflow
+    assert "--session job" not in workflow
+
+
+SETUP_ONLY = """\
+import numpy
+from setuptools import Extension, setup
+
+setup(name="quick-thing", ext_modules=[Extension("qt", ["qt.c"])], tests_require=["scipy"])
+"""
+
+
+def test_a_project_with_only_a_setup_script_is_adopted_and_ships_no_check(tmp_path):
+    for name, text in {"setup.py": SETUP_ONLY, "qt.c": "", "tests/test_qt.py": ""}.items():
+        files.write(tmp_path / "my project" / name, text.encode())
+    printed = user.wheelset("init", "my project", cwd=tmp_path).stdout
+    after = contents(tmp_path / "my project")
+    written = tomllib.loads(after["pyproject.toml"].decode())
+    assert written["build-system"]["requires"] == ["setuptools", "numpy"]
+    assert written["tool"]["wheelset"]["check"] == ".wheelset/check.py"
+    assert written["tool"]["wheelset"]["test-requires"] == ["scipy", "pytest"]
+    assert b"\nimport qt\n" in after[".wheelset/check.py"]
+
+    command = printed.splitlines()[-1].replace(" release ", " plan ")
+    assert (
+        "x86-64" in user.run("sh", "-c", f"{command} --platform linux-x86_64", cwd=tmp_path).stdout
+    )
+
+
+def test_a_noxfile_still_works_without_wheelset(tmp_path):
+    user.wheelset("init", make(tmp_path, **{"noxfile.py": NOXFILE}))
+    absent = "import sys, nox.__main__; sys.modules['wheelset'] = None; nox.__main__.main()"
+    result = user.run(sys.executable, "-c", absent, "-s", "release", cwd=tmp_path)
+    assert "the project's own release" in result.stdout
+
+
+def test_git_ignores_the_outputs_and_nothing_else(tmp_path):
+    user.run("git", "init", "-q", make(tmp_path, **{".gitignore": "dis*\n*.o"}))
+    user.wheelset("init", tmp_path)
+    assert (tmp_path / ".gitignore").read_text() == "dis*\n*.o\n\n/.nox/\n"
 
 
 def test_a_project_without_native_code_is_left_alone(tmp_path):

@@ -21,6 +21,7 @@ COMMANDS = {
     "ci": "write the GitHub Actions release workflow",
     "setup": "install the compilers and emulators that a release uses",
     "doctor": "show this machine's CPU and GPUs",
+    "develop": "install one CPU level of the project, editable, into this environment",
     "schema": "print the JSON Schema of [tool.wheelset]",
     "completion": "print a completion script for a shell",
 }

@@ -12,6 +12,7 @@ from pprint import pformat
 
 import msgspec
 
+from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.cpu import Arch, Feature
 from wheelset.planning.catalogue.gpu import Install, Requirements
 from wheelset.system.errors import BadWheelError
@@ -43,11 +44,13 @@ class Layer(msgspec.Struct, frozen=True):
     """In `common`: whether the wheel is for musl."""
     data: list[str] = []
     """The stored copies of data that a moved binary looks for beside itself."""
+    programs: dict[str, str] = {}
+    """Original path to stored path, for each program that has a launcher in its place."""
 
     def stored(self) -> list[str]:
         """The path of every file that the layer adds to its wheel."""
         stubs = (path for each in self.stubs.values() for path in each.values())
-        return [*self.files.values(), *stubs, *self.data]
+        return [*self.files.values(), *stubs, *self.data, *self.programs.values()]
 
 
 class Variant(msgspec.Struct, frozen=True):
@@ -91,13 +94,13 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     build: str
     """A hash of everything in the release's wheels for this platform."""
     package: str
-    """The import name that has `_wheelset`."""
+    """The import name that has `_wheelset`; empty in a wheel of programs alone."""
     folder: str
     """The top-level package that holds the loader and the CPU variants."""
     arch: Arch
     features: dict[str, Feature]
     levels: dict[str, list[str]]
-    """The features of every level of the architecture, shipped or not."""
+    """The features of every level from the baseline up, shipped or not."""
     aliases: dict[str, str]
     common: Layer
     variants: list[Variant]
@@ -120,11 +123,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     def owners(self) -> dict[str, Variant]:
         """For each stored path, the lowest variant that uses it, whose level it must keep to."""
         variants = [*(v for backend in self.backends for v in backend.variants), *self.variants]
-        return {stored: v for v in variants for stored in v.layer.files.values()}
+        own = ((v, [*v.layer.files.values(), *v.layer.programs.values()]) for v in variants)
+        return {stored: variant for variant, paths in own for stored in paths}
 
     def source(self) -> bytes:
         literal = pformat(msgspec.to_builtins(self), width=100, sort_dicts=False)
         return f"{_PREFIX}{literal}\n".encode()
+
+
+def levels(catalogue: Catalogue, baseline: str) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """A manifest's `levels` and `aliases`. A level below the baseline is an alias of it."""
+    features, aliases = {}, {}
+    for name in catalogue.levels_of(catalogue.levels[baseline].arch):
+        if catalogue.includes(name, baseline):
+            features[name] = list(catalogue.level_features(name))
+        else:
+            aliases[name] = baseline
+        aliases |= dict.fromkeys(catalogue.levels[name].aliases, aliases.get(name, name))
+    return features, aliases
 
 
 def read(archive: zipfile.ZipFile) -> Manifest | None:

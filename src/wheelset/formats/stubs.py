@@ -3,11 +3,11 @@
 import struct
 from collections.abc import Sequence
 
-_MACHINES = {"x86_64": 62, "aarch64": 183}
-_HEADER, _SEGMENT = struct.Struct("<4s5B7x2HI3QI6H"), struct.Struct("<2I6Q")
+MACHINES = {"x86_64": 62, "aarch64": 183}
+HEADER, SEGMENT = struct.Struct("<4s5B7x2HI3QI6H"), struct.Struct("<2I6Q")
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK, _READ_WRITE = 1, 2, 0x6474E551, 6
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 11, 15, 29
-_SYMBOL_SIZE, _LARGEST_PAGE = 24, 1 << 16
+_SYMBOL_SIZE, LARGEST_PAGE = 24, 1 << 16
 
 
 def make(arch: str, needed: Sequence[str], search_paths: Sequence[str], uses_rpath: bool) -> bytes:
@@ -20,7 +20,7 @@ def make(arch: str, needed: Sequence[str], search_paths: Sequence[str], uses_rpa
         tags.append((tag, len(strings)))
         strings += f"{text}\0".encode()
 
-    dynamic = _HEADER.size + 3 * _SEGMENT.size
+    dynamic = HEADER.size + 3 * SEGMENT.size
     symbols = dynamic + 16 * (len(tags) + 6)
     hashes = symbols + _SYMBOL_SIZE
     hash_table = struct.pack("<4I", 1, 1, 0, 0)  # one empty bucket, for the null symbol
@@ -28,15 +28,15 @@ def make(arch: str, needed: Sequence[str], search_paths: Sequence[str], uses_rpa
     tags += [(_HASH, hashes), (_STRTAB, start), (_SYMTAB, symbols), (_STRSZ, len(strings))]
     tags += [(_SYMENT, _SYMBOL_SIZE), (0, 0)]
     size, table = start + len(strings), symbols - dynamic
-    shared_object = (b"\x7fELF", 2, 1, 1, 0, 0, 3, _MACHINES[arch], 1)
+    shared_object = (b"\x7fELF", 2, 1, 1, 0, 0, 3, MACHINES[arch], 1)
     return b"".join(
         [
-            _HEADER.pack(
-                *shared_object, 0, _HEADER.size, 0, 0, _HEADER.size, _SEGMENT.size, 3, 64, 0, 0
+            HEADER.pack(
+                *shared_object, 0, HEADER.size, 0, 0, HEADER.size, SEGMENT.size, 3, 64, 0, 0
             ),
-            _SEGMENT.pack(_PT_LOAD, _READ_WRITE, 0, 0, 0, size, size, _LARGEST_PAGE),
-            _SEGMENT.pack(_PT_DYNAMIC, _READ_WRITE, dynamic, dynamic, dynamic, table, table, 8),
-            _SEGMENT.pack(_PT_GNU_STACK, _READ_WRITE, 0, 0, 0, 0, 0, 16),
+            SEGMENT.pack(_PT_LOAD, _READ_WRITE, 0, 0, 0, size, size, LARGEST_PAGE),
+            SEGMENT.pack(_PT_DYNAMIC, _READ_WRITE, dynamic, dynamic, dynamic, table, table, 8),
+            SEGMENT.pack(_PT_GNU_STACK, _READ_WRITE, 0, 0, 0, 0, 0, 16),
             *(struct.pack("<2Q", *pair) for pair in tags),
             bytes(_SYMBOL_SIZE),
             hash_table,

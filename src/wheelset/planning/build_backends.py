@@ -16,17 +16,23 @@ class BuildBackend:
     """Whether its sdist is the last commit, and not the files as they are."""
     crosses_systems: bool = True
     """Whether it can build for another operating system than that of the Python that runs it."""
+    finds_modules: bool = True
+    """Whether it may take a Python file at the top of the project for a module, and ship it."""
 
 
 _BACKENDS = {
-    "scikit_build_core": BuildBackend(build_directory="build-dir", adds_cflags=True),
+    "scikit_build_core": BuildBackend(
+        build_directory="build-dir", adds_cflags=True, finds_modules=False
+    ),
     "mesonpy": BuildBackend(
         defines="meson",
         build_directory="build-dir",
         adds_cflags=True,
         archives_commit=True,
         crosses_systems=False,
+        finds_modules=False,
     ),
+    "maturin": BuildBackend(crosses_systems=False, finds_modules=False),
     "setuptools": BuildBackend(crosses_systems=False),
 }
 

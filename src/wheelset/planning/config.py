@@ -84,6 +84,13 @@ class Config(BuildOptions, frozen=True, kw_only=True):
             "built, and an architecture with no level here gets its defaults."
         ),
     ] = ("default",)
+    baseline: Annotated[
+        str | Names,
+        doc(
+            "The lowest CPU level, or one for each architecture. On an older CPU the import "
+            "raises `ImportError`. Default: every CPU of the architecture."
+        ),
+    ] = ()
     gpu: Annotated[Names, doc("GPU backends.")] = ()
     platforms: Annotated[Names, doc("Platforms to build here. Default: this machine's.")] = ()
     builder: Annotated[

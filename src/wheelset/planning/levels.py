@@ -12,7 +12,9 @@ def wanted(project: Project, arch: Arch) -> list[str]:
     known = project.catalogue.levels_of(arch)
     defaults = project.catalogue.default_levels(project.preset)
     chosen = [n for n in known if n in project.config.cpu] or [n for n in known if n in defaults]
-    return list(dict.fromkeys([known[0], *chosen]))
+    baseline = project.baseline(arch)
+    above = (name for name in chosen if project.catalogue.includes(name, baseline))
+    return list(dict.fromkeys([baseline, *above]))
 
 
 def targets(project: Project, platform: Platform, backends: Collection[str]) -> tuple[str, ...]:

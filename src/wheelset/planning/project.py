@@ -33,6 +33,11 @@ class Project(msgspec.Struct, frozen=True):
     def source_root(self) -> Path:
         return (self.root / self.config.source_root).resolve()
 
+    def baseline(self, arch: str) -> str:
+        """The lowest level of the release on an architecture."""
+        own = (n for n in _listed(self.config.baseline) if self.catalogue.levels[n].arch == arch)
+        return next(own, self.catalogue.baseline(arch))
+
     def written_requirements(self, backend: str) -> set[str]:
         """The fields that a backend's `requires` table names, even with an empty value."""
         tables = self.pyproject.get("tool", {}).get("wheelset", {}).get("backends", {})
@@ -65,7 +70,9 @@ def load(root: Path) -> Project:
     root = root.resolve()
     path = root / "pyproject.toml"
     if not path.is_file():
-        raise UsageError(f"{root} has no pyproject.toml; name the project's folder")
+        has_script = (root / "setup.py").is_file()
+        remedy = "`wheelset init` writes one" if has_script else "name the project's folder"
+        raise UsageError(f"{root} has no pyproject.toml; {remedy}")
     pyproject = validation.read_toml(path)
     try:
         for header in ("tool", "tools", "project", "build-system"):
@@ -87,8 +94,27 @@ def load(root: Path) -> Project:
         build_requires=build_system.requires,
         pyproject=pyproject,
         config=config,
-        catalogue=entries,
+        catalogue=_with_baselines(entries, _listed(config.baseline)),
     )
+
+
+def _listed(names: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else names
+
+
+def _with_baselines(entries: Catalogue, baselines: tuple[str, ...]) -> Catalogue:
+    """A baseline is built on every platform, also where a level would be left out."""
+    levels = dict(entries.levels)
+    for name in baselines:
+        lower = [each for n, each in entries.levels.items() if entries.includes(name, n)]
+        nearest = {compiler: flags for each in lower for compiler, flags in each.flags.items()}
+        nearest.pop("apple", None)
+        levels[name] = replace(levels[name], flags=nearest | levels[name].flags)
+    platforms = {
+        name: replace(each, implied=tuple(n for n in each.implied if n not in baselines))
+        for name, each in entries.platforms.items()
+    }
+    return replace(entries, levels=levels, platforms=platforms)
 
 
 def _table(pyproject: dict[str, Any]) -> object:
@@ -156,6 +182,16 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         )
     )
     preset = entries.presets.get(preset_name, Preset())
+    baselines = names.listed("baseline", _listed(config.baseline), level)
+    for lowest in baselines:
+        rivals = entries.levels_of(entries.levels[lowest].arch)
+        if (first := next(name for name in baselines if name in rivals)) != lowest:
+            names.problems.append(f"tool.wheelset.baseline: name either {first} or {lowest}")
+        names.problems += [
+            f"tool.wheelset.cpu: {name} does not include the baseline, {lowest}"
+            for name in _Names().listed("cpu", cpu, level)
+            if name in rivals and not entries.includes(name, lowest)
+        ]
     if len(cpu) < len(config.cpu):
         cpu += entries.default_levels(preset)
     config = replace(
@@ -166,6 +202,7 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         linked_only=(*preset.linked_only, *config.linked_only),
         fp_contract=preset.fp_contract if config.fp_contract is None else config.fp_contract,
         cpu=names.listed("cpu", cpu, level),
+        baseline=baselines,
         gpu=names.listed("gpu", config.gpu, backend),
         platforms=names.listed("platforms", config.platforms, platform),
         targets=names.listed("targets", config.targets, target),

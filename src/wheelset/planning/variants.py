@@ -46,7 +46,7 @@ def make(
         environment={k: v for layer in layers for k, v in layer.environment.items()},
         config_settings={k: v for layer in layers for k, v in layer.config_settings.items()},
     )
-    is_baseline = level == catalogue.baseline(catalogue.levels[level].arch)
+    is_baseline = level == project.baseline(catalogue.levels[level].arch)
     name = level if wheel is None else wheel if is_baseline else f"{wheel}-{level}"
     return Variant(name, level, wheel, options)
 
@@ -64,7 +64,7 @@ def _from_preset(
         if flag.startswith("-march=") and entry.arch in preset.march:
             defines[preset.march[entry.arch]] = flag.removeprefix("-march=")
     # The baseline's flags are spelt out too: some compilers default to a higher level.
-    flagged = level if preset.level_flags else catalogue.baseline(entry.arch)
+    flagged = level if preset.level_flags else project.baseline(entry.arch)
     flags = catalogue.levels[flagged].flags_for(compiler) or ()
     # GCC and Clang fuse a * b + c wherever there is FMA, which rounds once in place of twice. Arm's
     # baseline has FMA, so all its levels agree. MSVC fuses only on request.

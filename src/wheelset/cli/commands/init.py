@@ -1,12 +1,17 @@
 """`wheelset init`."""
 
 import argparse
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 from wheelset.cli.commands import add_project
 
 EXAMPLES = """\
-It writes a [tool.wheelset] table, a starter check, the noxfile lines and the release workflow, and
-leaves alone whichever of these the project has.
+It writes a [tool.wheelset] table, a starter check, the noxfile lines, the release workflow and
+.gitignore lines, and leaves alone whichever of these the project has.
 
 examples:
   wheelset init
@@ -19,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from wheelset.cli import init
+    from wheelset.planning import project
     from wheelset.system import console
 
     console.start()
@@ -26,6 +32,17 @@ def run(arguments: argparse.Namespace) -> None:
     for path in changed:
         print(f"wrote {path}")
     if changed:
-        print("Next, make the check compute something, and run `nox -s setup release`.")
+        check = project.load(arguments.project).config.check
+        step = f"make {arguments.project / check} compute something, and " if check else ""
+        print(f"Next, {step}run:")
+        for command in ("setup", "release"):
+            print(f"  {_spelt(command, arguments.project)}")
     else:
         print("Nothing to do: the project is set up.")
+
+
+def _spelt(command: str, project: Path) -> str:
+    """A command that works from this directory, also where wheelset is not on PATH."""
+    program = ["wheelset"] if shutil.which("wheelset") else [sys.executable, "-m", "wheelset"]
+    words = [*program, command, *([] if project == Path() else [str(project)])]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

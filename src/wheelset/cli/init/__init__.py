@@ -10,11 +10,15 @@ import tomlkit
 
 from wheelset.ci import noxfile as noxfiles
 from wheelset.ci.github import generate
+from wheelset.cli.init.setup_script import SetupScript
 from wheelset.cli.init.survey import Survey, survey
 from wheelset.pipeline import release
+from wheelset.planning import build_backends
+from wheelset.planning.project import Project
 from wheelset.steps.building import preflight
 from wheelset.system import files
 from wheelset.system.errors import UsageError
+from wheelset.workspace import git
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -35,10 +39,43 @@ def check():
 '''
 
 
+_PROGRAM_CHECK = '''\
+"""What wheelset runs on every variant and target, and compares with the baseline."""
+
+import subprocess
+
+
+def check():
+    """Return {{name: [numbers]}} from the program. Raising is failure.
+
+    So far this proves only that the program starts. Run it on fixed inputs with awkward sizes.
+    """
+    return {{"exit code": [subprocess.run([{name!a}, "--help"], capture_output=True).returncode]}}
+'''
+
+# Everyone who runs the project's other sessions would need wheelset otherwise.
+_OPTIONAL_REGISTRATION = """
+try:
+    import wheelset.nox
+except ModuleNotFoundError:  # only the release sessions need wheelset
+    pass
+else:
+    wheelset.nox.register({arguments})
+"""
+
+
 def adopt(root: Path) -> list[Path]:
     """Add what the project lacks. Returns the files that changed."""
-    workspace = release.prepare(root)
-    added = dict(_additions(workspace))
+    pyproject = root / "pyproject.toml"
+    is_new = not pyproject.exists() and (root / "setup.py").is_file()
+    if is_new:
+        files.write(pyproject, b"")
+    try:
+        workspace = release.prepare(root)
+        added = dict(_additions(workspace))
+    finally:
+        if is_new:
+            pyproject.unlink()
     for path, text in added.items():
         _append(path, text)
     where = noxfiles.find(workspace.project.root)
@@ -54,18 +91,42 @@ def _additions(workspace: Workspace) -> Iterator[tuple[Path, str]]:
     """Each file that is to be made or lengthened, with the text to add."""
     preflight.require_native_code(workspace)
     project = workspace.project
-    inside = (workspace.source.root / path for path in workspace.source.paths)
-    paths = [
-        p.relative_to(project.root).as_posix() for p in inside if p.is_relative_to(project.root)
-    ]
     if "wheelset" not in project.pyproject.get("tool", {}):
-        found = survey(project, paths)
-        check = _check_file(project.root)
+        found, check = survey(workspace), _check_file(project)
         if not check.exists():
-            yield check, _CHECK.format(name=found.import_name)
-        yield project.root / "pyproject.toml", _table(found, check.name)
+            template = _CHECK if found.import_name else _PROGRAM_CHECK
+            yield check, template.format(name=found.import_name or found.distribution)
+        table = _table(found, check.relative_to(project.root).as_posix())
+        yield project.root / "pyproject.toml", _build_system(project) + table
     if not noxfiles.is_registered(project.root):
         yield project.root / "noxfile.py", _noxfile_lines(project.root / "noxfile.py")
+    if lines := _unignored(workspace):
+        yield workspace.home / ".gitignore", "".join(f"/{name}/\n" for name in lines)
+
+
+def _build_system(project: Project) -> str:
+    """The table that says what `setup.py` imports, for a project that has none."""
+    needed = SetupScript(project.root).build_requirements()
+    if "build-system" in project.pyproject or not needed:
+        return ""
+    # This backend, pip's default, lets the script import the modules beside it.
+    table = {
+        "requires": ["setuptools", *needed],
+        "build-backend": "setuptools.build_meta:__legacy__",
+    }
+    return f"[build-system]\n{tomlkit.dumps(table)}\n"
+
+
+def _unignored(workspace: Workspace) -> list[str]:
+    """Those of wheelset's output directories that git would offer to commit."""
+    ignore = workspace.home / ".gitignore"
+    listed = ignore.read_text("utf-8-sig", "replace").split() if ignore.is_file() else []
+    return [
+        name
+        for name in ("dist", ".nox")
+        if name not in (line.strip("/") for line in listed)
+        and not git.ask(workspace.home, "check-ignore", f"{name}/file")
+    ]
 
 
 def _noxfile_lines(noxfile: Path) -> str:
@@ -73,7 +134,7 @@ def _noxfile_lines(noxfile: Path) -> str:
         return noxfiles.NOXFILE
     # Sessions such as `release` and `publish` may be the project's own already.
     prefix = 'prefix="wheelset-"' if noxfiles.session_names(noxfile) & noxfiles.SESSIONS else ""
-    return f"\nimport wheelset.nox  # noqa: E402\n\nwheelset.nox.register({prefix})\n"
+    return _OPTIONAL_REGISTRATION.format(arguments=prefix)
 
 
 def _append(path: Path, text: str) -> None:
@@ -86,12 +147,18 @@ def _append(path: Path, text: str) -> None:
     files.write(path, before + text.encode())
 
 
-def _check_file(root: Path) -> Path:
-    """`check.py`, unless the project has a file of that name for something else."""
-    for path in (root / "check.py", root / "wheelset_check.py"):
-        if not path.exists() or _defines_check(path):
-            return path
-    raise UsageError(f"{path} exists and has no check(); name a check file in [tool.wheelset]")
+def _check_file(project: Project) -> Path:
+    """The project's own check, or a free place from which its build backend ships nothing."""
+    visible = [project.root / "check.py", project.root / "wheelset_check.py"]
+    hidden = project.root / ".wheelset" / "check.py"
+    if own := next((p for p in (*visible, hidden) if p.exists() and _defines_check(p)), None):
+        return own
+    # No backend takes a directory whose name starts with a dot for a package.
+    is_risky = build_backends.of(project.build_backend).finds_modules
+    if free := next((p for p in ([hidden] if is_risky else visible) if not p.exists()), None):
+        return free
+    taken = hidden if is_risky else visible[-1]
+    raise UsageError(f"{taken} exists and has no check(); name a check file in [tool.wheelset]")
 
 
 def _defines_check(path: Path) -> bool:

@@ -4,42 +4,39 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from packaging.utils import canonicalize_name
-
+from wheelset.cli.init import import_names
+from wheelset.cli.init.setup_script import SetupScript
 from wheelset.planning.project import Project
-
-_NOT_THE_PACKAGE = re.compile(
-    r"(^|/)(tests?|docs?|examples?|benchmarks?|scripts|tools|vendor|third.?party|extern\w*)/"
-)
+from wheelset.workspace.state import Workspace
 
 
 @dataclass(frozen=True)
 class Survey:
-    import_name: str
+    distribution: str
+    import_name: str | None
+    """None for a project of programs alone."""
     has_ggml: bool
     test: str | None
     test_requires: list[str]
 
 
-def survey(project: Project, paths: list[str]) -> Survey:
-    """`paths` are the project's files, relative to its folder."""
+def survey(workspace: Workspace) -> Survey:
+    project, paths = workspace.project, project_paths(workspace)
     test, requires = _tests(project, paths)
-    has_ggml = any(posixpath.basename(path) in ("ggml.c", "ggml-cpu.c") for path in paths)
-    return Survey(project.config.package or _import_name(project, paths), has_ggml, test, requires)
+    return Survey(
+        import_names.distribution(project),
+        import_names.main(project, paths),
+        any(posixpath.basename(path) in ("ggml.c", "ggml-cpu.c") for path in paths),
+        test,
+        requires,
+    )
 
 
-def _import_name(project: Project, paths: list[str]) -> str:
-    own = canonicalize_name(project.name).replace("-", "_")
-    folders = {
-        posixpath.dirname(p) for p in paths if posixpath.basename(p).startswith("__init__.py")
-    }
-    outermost = [
-        folder
-        for folder in sorted(folders, key=lambda folder: (folder.count("/"), folder))
-        if posixpath.dirname(folder) not in folders and not _NOT_THE_PACKAGE.search(f"{folder}/")
-    ]
-    names = [name for name in map(posixpath.basename, outermost) if name.isidentifier()]
-    return next((name for name in names if name.lower() == own), names[0] if names else own)
+def project_paths(workspace: Workspace) -> list[str]:
+    """The project's files, relative to its folder."""
+    root = workspace.project.root
+    inside = (workspace.source.root / path for path in workspace.source.paths)
+    return [path.relative_to(root).as_posix() for path in inside if path.is_relative_to(root)]
 
 
 def _tests(project: Project, paths: list[str]) -> tuple[str | None, list[str]]:
@@ -59,6 +56,7 @@ def _tests(project: Project, paths: list[str]) -> tuple[str | None, list[str]]:
     usual = [] if command else ["test", "tests"]
     requires += [each for name in listed("test-extras") + usual for each in extras.get(name, [])]
     requires += [each for name in listed("test-groups") + usual for each in groups.get(name, [])]
+    requires += SetupScript(project.root).test_requirements() if usual else []
     requires = [each for each in requires if isinstance(each, str)]
 
     if command:

@@ -18,6 +18,8 @@ class Built(msgspec.Struct, frozen=True):
     """The options and flags of the project's own that the variant's took the place of."""
     kept_flags: dict[str, list[str]] = {}
     """The project's own instruction set flags that reached the compiler, with their sources."""
+    unaffected: str | None = None
+    """Why the level can have made no difference to the code, if the build shows a cause."""
 
 
 class Sdist(msgspec.Struct, frozen=True):

@@ -16,6 +16,8 @@ Status = Literal["passed", "failed", "untested"]
 
 AS_BUILT = "as-built"
 """The only variant of a wheel that has no loader."""
+NO_VARIANT = "refused"
+"""The variant in the cell of a target that is below the release's baseline."""
 NO_TARGET = "none"
 """The target in the cell of a variant that no planned target can run."""
 DEPENDENCY_CANNOT_RUN = ", a dependency, does not run on this CPU"

@@ -60,6 +60,11 @@ class Catalogue(Model, frozen=True, kw_only=True):
         level = self.levels[name]
         return (*(self.level_features(level.base) if level.base else ()), *level.features)
 
+    def rust_features(self, arch: Arch, names: Collection[str]) -> list[str]:
+        """Features as rustc's `target-feature` spells them."""
+        spelt = ((name, self.features[arch][name].rust) for name in names)
+        return [rust or name for name, rust in spelt if rust != ""]
+
     def includes(self, higher: str, lower: str) -> bool:
         """Whether every CPU that runs `higher` also runs `lower`."""
         return self.levels[higher].arch == self.levels[lower].arch and set(
@@ -141,5 +146,6 @@ class Catalogue(Model, frozen=True, kw_only=True):
 def builtin() -> Catalogue:
     tables: dict[str, Any] = {}
     for path in sorted(resources.VARIANTS.glob("*.toml")):
-        tables |= validation.read_toml(path)
+        for name, entries in validation.read_toml(path).items():
+            tables[name] = tables.get(name, {}) | entries
     return validation.convert(tables, Catalogue, "variants")

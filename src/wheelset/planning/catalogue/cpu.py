@@ -20,6 +20,9 @@ class Feature(Model, frozen=True, kw_only=True, omit_defaults=True):
     sysctl: Annotated[str | None, doc("The name on macOS.")] = None
     windows: Annotated[int | None, doc("The argument of `IsProcessorFeaturePresent`.")] = None
     decoder: Annotated[tuple[str, ...], doc("The disassembler's instruction sets.")] = ()
+    rust: Annotated[str | None, doc("rustc's name for it, if that is another; empty for none.")] = (
+        None
+    )
 
 
 class Level(Model, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""Stands in front of a compiler: `python compiler.py SETTINGS NAME ARGUMENT...`.
+"""Stands in front of a compiler, with the arguments `SETTINGS NAME ARGUMENT...`.
 
 It gives the compiler the variant's flags, runs it through ccache, and notes the files from outside
 the project that it read. It starts once per object file, so it imports next to nothing.
@@ -10,9 +10,11 @@ import marshal
 import os
 import sys
 
+from . import flags, rustc, state
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Sequence
     from typing import TypedDict
 
     class Program(TypedDict):
@@ -21,12 +23,25 @@ if TYPE_CHECKING:
         """Changes when the compiler does."""
         fortran: bool
 
+    from .prepare import Rust
+
     class Settings(TypedDict):
         programs: dict[str, Program]
         path: str
         """PATH without these wrappers."""
         inject: list[str]
         """The flags that the environment does not carry."""
+        variant: list[str]
+        """All of the variant's flags."""
+        enforce: bool
+        """Whether to add them where the build has left them out."""
+        level: list[str]
+        baseline: list[str]
+        tests_cpu: bool
+        rust: Rust
+        homes: tuple[str, ...]
+        """The directories of the source and of the object files, each with a final slash."""
+        state: str
         respell: dict[str, list[str]]
         """Flags that this compiler is too old for, each with what means the same."""
         ccache: str | None
@@ -38,42 +53,128 @@ if TYPE_CHECKING:
         """The file that lists what was read from elsewhere."""
 
 
-_NO_CONTRACTION = "-ffp-contract=off"
 _FAST_MATH = ("-ffast-math", "-Ofast", "-funsafe-math-optimizations")
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _LIBRARY_SUFFIXES = (".so", ".a", ".dylib", ".o")
 
 
-def main(settings: Settings, name: str, given: list[str]) -> int:
+def main() -> int:
+    stored, name, *given = sys.argv[1:]
+    with open(stored, "rb") as file:
+        settings: Settings = marshal.load(file)
+    if name == rustc.WRAPPER:
+        return rustc.main(settings, given[0], given[1:])
     program = settings["programs"][name]
-    words = arguments(settings, given, program["fortran"])
-    folders = [f for f in _include_folders(words) if not f.startswith(settings["private"])]
     environment = {**os.environ, "PATH": settings["path"]}
-    command = [program["path"], *words]
+
+    def macros(asked: Sequence[str]) -> frozenset[str] | None:
+        return _macros(program, _respelt(settings, asked), f"{stored}.macros", environment)
+
+    words = arguments(settings, given, program["fortran"])
+    everywhere = state.read(settings["state"], state.EVERYWHERE)
+    command, *fallback = flags.attempts(settings, words, macros, everywhere)
+    if not fallback:
+        status = _compile(settings, program, command.words, environment)
+    else:
+        import tempfile
+
+        with tempfile.TemporaryFile() as errors:
+            status = _compile(settings, program, command.words, environment, errors.fileno())
+            errors.seek(0)
+            sys.stderr.buffer.write(b"" if status else errors.read())
+        if status:
+            command = fallback[0]
+            status = _compile(settings, program, command.words, environment)
+
+    levels = [word for word in words if word.startswith("-O")]
+    how = "unoptimised" if levels[-1:] in ([], ["-O0"]) else "optimised"
+    for source in flags.sources(words):
+        notes = {} if flags.is_probe(settings, source) else {"compiled": [how]}
+        state.note(settings["state"], source, {**command.notes, **notes})
+    return status
+
+
+def arguments(settings: Settings, given: list[str], fortran: bool = False) -> list[str]:
+    """The project's arguments with the variant's. Ours go first, so that it can refine them."""
+    ours = [flag for flag in settings["inject"] if not fortran or flag.startswith(("-m", "-ffp"))]
+    is_foreign = any(word.startswith(("--target", "-target", "-m32")) for word in given)
+    if settings["enforce"] and not (ours or is_foreign or flags.variant_positions(settings, given)):
+        ours = [f for f in settings["variant"] if f.startswith(("-m", "-ffp"))]
+    words = [*ours, *given]
+    # A project that asks for fast maths has opted in to contraction, as its ordinary build has.
+    if flags.NO_CONTRACTION in words and any(flag in words for flag in _FAST_MATH):
+        words.remove(flags.NO_CONTRACTION)
+    return words
+
+
+def _respelt(settings: Settings, words: Sequence[str]) -> list[str]:
+    return [new for word in words for new in settings["respell"].get(word, [word])]
+
+
+def _macros(
+    program: Program, asked: list[str], cache: str, environment: dict[str, str]
+) -> frozenset[str] | None:
+    """The compiler's feature macros under these flags; None if it refuses them."""
+    key = " ".join([program["path"], *asked])
+    known = state.read(*os.path.split(cache))
+    if key not in known:
+        from .prepare import ask
+
+        language = ["-cpp", "-x", "f95"] if program["fortran"] else ["-x", "c"]
+        question = [program["path"], *asked, *language, "-dM", "-E", os.devnull]
+        failed, lines = ask(question, environment)
+        known = [key, "" if failed else " ".join(flags.feature_macros("\n".join(lines)))]
+        state.append(*os.path.split(cache), known)
+    return frozenset(known[known.index(key) + 1].split()) or None
+
+
+def _compile(
+    settings: Settings,
+    program: Program,
+    words: list[str],
+    inherited: dict[str, str],
+    errors: int = 2,
+) -> int:
+    environment = dict(inherited)
+    folders = [f for f in _include_folders(words) if not f.startswith(settings["private"])]
+    command = [program["path"], *_respelt(settings, words)]
     if settings["ccache"] and not program["fortran"]:
         command.insert(0, settings["ccache"])
         environment["CCACHE_COMPILERCHECK"] = f"string:{program['identity']}"
         # ccache's direct mode misses a new header that shadows one it has seen. It hashes this
         # variable, which C and C++ ignore; its preprocessor mode does not, and so still hits.
-        state = [settings["listing"], *(str(_modified(folder)) for folder in folders)]
-        environment["OBJCPLUS_INCLUDE_PATH"] = "/wheelset/" + "-".join(state)[:4000]
-    if not settings["reads"] or program["fortran"] or {"-E", "-M", "-MM", "-"} & {*words}:
-        os.execve(command[0], command, environment)
-    return _run_and_note(settings, command, environment, folders)
+        seen = [settings["listing"], *(str(_modified(folder)) for folder in folders)]
+        environment["OBJCPLUS_INCLUDE_PATH"] = "/wheelset/" + "-".join(seen)[:4000]
+
+    is_query = bool({"-E", "-M", "-MM", "-"} & {*words})
+    output = "" if is_query or {"-c", "-S", "-r"} & {*words} else next(_values(words, "-o"), "")
+    mode = "".join(state.read(settings["state"], state.STAND_INS)) if output else ""
+    if mode:
+        from . import stand_ins
+    if mode == "record":
+        command.append(f"-Wl,--build-id=0x{stand_ins.build_id(output)}")
+    if not settings["reads"] or program["fortran"] or is_query:
+        status = _run(command, environment, errors)
+    else:
+        status = _run_and_note(settings, command, environment, folders, errors)
+    if mode and not status and not flags.is_probe(settings, os.path.abspath(output)):
+        stand_ins.after_link(settings["state"], mode, output)
+    return status
 
 
-def arguments(settings: Settings, given: list[str], fortran: bool = False) -> list[str]:
-    """The compiler's real arguments. Ours go first, so that the project can refine them."""
-    ours = [flag for flag in settings["inject"] if not fortran or flag.startswith(("-m", "-ffp"))]
-    words = [new for word in (*ours, *given) for new in settings["respell"].get(word, [word])]
-    # A project that asks for fast maths has opted in to contraction, as its ordinary build has.
-    if _NO_CONTRACTION in words and any(flag in words for flag in _FAST_MATH):
-        words.remove(_NO_CONTRACTION)
-    return words
+def _run(command: list[str], environment: dict[str, str], errors: int) -> int:
+    actions = [] if errors == 2 else [(os.POSIX_SPAWN_DUP2, errors, 2)]
+    child = os.posix_spawn(command[0], command, environment, file_actions=actions)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return status if status >= 0 else 128 - status
 
 
 def _run_and_note(
-    settings: Settings, command: list[str], environment: dict[str, str], folders: list[str]
+    settings: Settings,
+    command: list[str],
+    environment: dict[str, str],
+    folders: list[str],
+    errors: int,
 ) -> int:
     own = f"{settings['reads']}.{os.getpid()}"
     depfile = next(_values(command, "-MF"), None)
@@ -83,19 +184,16 @@ def _run_and_note(
         depfile = depfile or os.path.splitext(next(_values(command, "-o"), ""))[0] + ".d"
     elif not any(word.startswith("-Wp,-M") for word in command):
         command += ["-MD", "-MF", own]
-    status = os.waitstatus_to_exitcode(
-        os.waitpid(os.posix_spawn(command[0], command, environment), 0)[1]
-    )
+    status = _run(command, environment, errors)
 
     read = [*folders, *_headers(own), *(_headers(depfile) if depfile else ())]
     if "-c" not in command:
         read += _libraries(command)
     outside = [p for p in map(os.path.abspath, read) if not p.startswith(settings["private"])]
-    with open(str(settings["reads"]), "ab", buffering=0) as log:
-        log.write(os.fsencode("".join(f"{path}\0" for path in outside)))
+    state.append(*os.path.split(str(settings["reads"])), outside)
     if os.path.exists(own):
         os.unlink(own)
-    return status if status >= 0 else 128 - status
+    return status
 
 
 def _values(words: list[str], option: str) -> Iterator[str]:
@@ -143,8 +241,3 @@ def _libraries(words: list[str]) -> Iterator[str]:
     for word in words[1:]:
         if word[:1] == "/" and (word.endswith(_LIBRARY_SUFFIXES) or ".so." in word):
             yield word
-
-
-if __name__ == "__main__":
-    with open(sys.argv[1], "rb") as stored:
-        sys.exit(main(marshal.load(stored), sys.argv[2], sys.argv[3:]))

@@ -16,12 +16,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, cast
 
+from . import rustc, state
+
 if TYPE_CHECKING:
     from .compiler import Program, Settings
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran")
 _LAUNCHERS = ("ccache", "sccache")
 ROLES = ("CC", "CXX", "FC")
+
+
+class Rust(TypedDict):
+    arch: str
+    flags: list[str]
+    """The level's flags for rustc."""
+    beyond: list[str]
+    """The target features that the level lacks."""
 
 
 class Request(TypedDict):
@@ -32,7 +42,16 @@ class Request(TypedDict):
     """The level's flags."""
     spelt_out: list[str]
     """The same, feature by feature, for compilers that are older than the level's name."""
+    baseline: list[str]
+    """The flags of the release's lowest level."""
+    variant: list[str]
     inject: list[str]
+    enforce: bool
+    tests_cpu: bool
+    """Whether the project's source asks the CPU for its features."""
+    rust: Rust
+    state: str | None
+    """None where it is in the directory that CCACHE_DIR names."""
     listing: str
     reads: str | None
 
@@ -99,6 +118,14 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
         "programs": _programs(environment),
         "path": path,
         "inject": request["inject"],
+        "variant": request["variant"],
+        "enforce": request["enforce"],
+        "level": request["flags"],
+        "baseline": request["baseline"],
+        "tests_cpu": request["tests_cpu"],
+        "rust": request["rust"],
+        "homes": _homes(request),
+        "state": request["state"] or shared_state(environment),
         "respell": respell,
         "ccache": shutil.which("ccache", path=path),
         "listing": request["listing"],
@@ -107,15 +134,37 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
     }
     stored = folder.with_name("compilers")
     stored.write_bytes(marshal.dumps(cast("dict[str, str]", settings)))
-    wrapper = [sys.executable, "-IS", str(Path(__file__).with_name("compiler.py")), str(stored)]
+    Path(f"{stored}.macros").unlink(missing_ok=True)
+    wrapper = [*command_for("compiler"), str(stored)]
     # A cache in front of these scripts knows them by their content, and cannot see the flags.
     digest = hashlib.sha256(repr(settings).encode(errors="replace")).hexdigest()
-    for name in settings["programs"]:
+    for name in (*settings["programs"], rustc.WRAPPER):
         script(folder / name, f'# {digest}\nexec {shlex.join([*wrapper, name])} "$@"')
     if settings["ccache"]:  # build systems put it in front by themselves
         real = shlex.quote(settings["ccache"])
         script(folder / "ccache", f'case "$1" in -*|"") exec {real} "$@" ;; esac\nexec "$@"')
     return None
+
+
+def command_for(module: str) -> list[str]:
+    """The command that calls `main` of one of these modules, whatever Python's settings are."""
+    here = Path(__file__).parent
+    code = (
+        f"import sys; sys.path.append({str(here.parent)!a}); "
+        f"from {here.name}.{module} import main; sys.exit(main())"
+    )
+    return [sys.executable, "-ISc", code]
+
+
+def shared_state(environment: Mapping[str, str]) -> str:
+    return os.path.join(environment.get("CCACHE_DIR", os.devnull), state.NAME)
+
+
+def _homes(request: Request) -> tuple[str, ...]:
+    """A container has the source in /project, and so the whole file system is private."""
+    is_container = request["private"] == "/"
+    homes = ["/project", request["folder"]] if is_container else [request["private"]]
+    return tuple(os.path.join(home, "") for home in homes)
 
 
 def script(path: Path, body: str) -> None:
@@ -148,7 +197,7 @@ def _programs(environment: Mapping[str, str]) -> dict[str, Program]:
 def _identity(path: str, environment: Mapping[str, str]) -> str:
     with open(path, "rb") as file:
         start = file.read(1 << 16)
-    state: tuple[object, ...] = (os.stat(path).st_size, os.stat(path).st_mtime_ns)
+    facts: tuple[object, ...] = (os.stat(path).st_size, os.stat(path).st_mtime_ns)
     if start.startswith(b"#!"):  # it can stay the same while the compiler behind it changes
-        state = (start, version([path], environment))
-    return hashlib.sha256(ascii((os.path.realpath(path), state)).encode()).hexdigest()
+        facts = (start, version([path], environment))
+    return hashlib.sha256(ascii((os.path.realpath(path), facts)).encode()).hexdigest()

@@ -29,7 +29,7 @@ from typing import NamedTuple
 _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
 
 
-class _Elf(NamedTuple):
+class Elf(NamedTuple):
     soname: str
     needed: list[str]
     rpath: list[str]
@@ -46,11 +46,14 @@ def delvewheel_arguments(excluded: Sequence[str]) -> list[str]:
     return ["--ignore-existing", "--analyze-existing", *(["--exclude", dlls] if dlls else [])]
 
 
-def fix(wheel: Path, patchelf: str) -> list[str]:
+def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
     """Edit a wheel in place. Returns the absolute folders that were taken out of its RPATHs.
 
-    auditwheel may still have to bundle libraries from those.
+    auditwheel may still have to bundle libraries from those. `state` may have files that the
+    wheel holds only stand-ins for.
     """
+    from . import stand_ins
+
     with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch:
         with zipfile.ZipFile(wheel) as archive:
             paths = {
@@ -59,7 +62,8 @@ def fix(wheel: Path, patchelf: str) -> list[str]:
                 if _is_wanted(archive, member)
             }
         changed = {n: p for n, p in paths.items() if n.endswith(".pc") and _fix_pkg_config(n, p)}
-        found = {n: elf for n, path in paths.items() if (elf := _read(path, patchelf))}
+        changed |= stand_ins.restore(state, paths, patchelf)
+        found = {n: elf for n, path in paths.items() if (elf := read(path, patchelf))}
         installed = {_installed(name): elf for name, elf in found.items()}
         removed: list[str] = []
         for name, elf in found.items():
@@ -82,7 +86,7 @@ def _installed(member: str) -> str:
     return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
 
 
-def _read(path: Path, patchelf: str) -> _Elf | None:
+def read(path: Path, patchelf: str) -> Elf | None:
     answers = []
     for question in ("needed", "soname", "rpath"):
         command = [patchelf, f"--print-{question}", str(path)]
@@ -90,10 +94,10 @@ def _read(path: Path, patchelf: str) -> _Elf | None:
         if result.returncode and question == "needed":  # not dynamically linked
             return None
         answers.append(result.stdout.strip("\n"))
-    return _Elf(answers[1], answers[0].splitlines(), [e for e in answers[2].split(":") if e])
+    return Elf(answers[1], answers[0].splitlines(), [e for e in answers[2].split(":") if e])
 
 
-def _rpath(name: str, found: Mapping[str, _Elf]) -> list[str]:
+def _rpath(name: str, found: Mapping[str, Elf]) -> list[str]:
     elf, home = found[name], posixpath.dirname(name)
     rpath = [entry for entry in elf.rpath if _ORIGIN.match(entry)]
     if name.partition("/")[0].endswith(".data"):  # where that lands, only the installer knows
@@ -113,13 +117,13 @@ def _rpath(name: str, found: Mapping[str, _Elf]) -> list[str]:
 
 def _set_rpath(path: Path, rpath: list[str], patchelf: str) -> None:
     # Dependencies inherit DT_RPATH and not DT_RUNPATH, so the kind must stay.
-    kind = ["--force-rpath"] if _has_dt_rpath(path) else []
+    kind = ["--force-rpath"] if has_dt_rpath(path) else []
     # Setting a path wipes the old text from the file; removing it would not.
     value = ":".join(rpath) or "$ORIGIN"
     subprocess.run([patchelf, *kind, "--set-rpath", value, str(path)], check=True)
 
 
-def _has_dt_rpath(path: Path) -> bool:
+def has_dt_rpath(path: Path) -> bool:
     """Whether a 64-bit little-endian file has DT_RPATH alone. patchelf does not say."""
 
     def number(at: int, size: int) -> int:
@@ -130,7 +134,9 @@ def _has_dt_rpath(path: Path) -> bool:
         if number(4, 2) != 0x0102:
             return False
         headers = [number(32, 8) + 56 * index for index in range(number(56, 2))]
-        dynamic = next(at for at in headers if number(at, 4) == 2)
+        dynamic = next((at for at in headers if number(at, 4) == 2), None)
+        if dynamic is None:
+            return False
         start, size = number(dynamic + 8, 8), number(dynamic + 32, 8)
         tags = {number(at, 8) for at in range(start, start + size, 16)}
     return 15 in tags and 29 not in tags
@@ -184,13 +190,18 @@ def library_path(folders: Sequence[str], environment: Mapping[str, str]) -> dict
 
 
 def _main(excluded: str, auditwheel: str, *arguments: str) -> int:
+    from .prepare import shared_state
+
     folders: list[str] = []
     if "repair" in arguments:
         for wheel in (Path(word) for word in arguments if word.endswith(".whl")):
-            folders += fix(wheel, shutil.which("patchelf") or "patchelf")
+            folders += fix(wheel, shutil.which("patchelf") or "patchelf", shared_state(os.environ))
         arguments = (*arguments, *auditwheel_arguments(json.loads(excluded)))
     return subprocess.call([auditwheel, *arguments], env=library_path(folders, os.environ))
 
 
 if __name__ == "__main__":
-    sys.exit(_main(*sys.argv[1:]))
+    import importlib
+
+    sys.path.append(str(Path(__file__).parents[1]))
+    sys.exit(importlib.import_module(f"{Path(__file__).parent.name}.rpaths")._main(*sys.argv[1:]))

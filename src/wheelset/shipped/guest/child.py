@@ -129,20 +129,8 @@ def _import_all(names: list[str], monitor: float_mode.Monitor) -> None:
         if name in sys.modules:
             continue
         tracer.write("module", name)
-        try:
-            __import__(name)
-        except ImportError as error:
-            if not _is_plain_library(error):
-                raise
+        __import__(name)
         monitor.require_unchanged(f"importing {name}")
-
-
-def _is_plain_library(error: ImportError) -> bool:
-    """setuptools gives an extension's suffix also to libraries that are meant for ctypes."""
-    if "does not define module export function" not in str(error) or not error.path:
-        return False
-    with open(error.path, "rb") as file:
-        return b"\0PyInit_" not in file.read()  # if it is there, it has the wrong name
 
 
 def _check(job: Job) -> Answer:

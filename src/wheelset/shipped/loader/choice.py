@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
+TOO_OLD = "needs a CPU of level"
+
 
 def unmet(message: str) -> ImportError:
     """The error for a request that cannot be met, which alone gets past the loader's hook."""
@@ -29,7 +31,13 @@ def choose_cpu(
     A `requested` level is a ceiling, so one setting serves packages that ship different levels.
     """
     levels, cpu = manifest["levels"], machine["cpu"]
-    allowed = present = set(cpu["features"])
+    baseline = manifest["variants"][-1]["level"]
+    # A CPU that could not be probed gets the baseline, as it would from an ordinary wheel.
+    allowed = present = {*cpu["features"], *(levels[baseline] if "error" in cpu else ())}
+    if lacking := [feature for feature in levels[baseline] if feature not in present]:
+        raise unmet(
+            f"{manifest['name']} {TOO_OLD} {baseline}, but this one lacks {', '.join(lacking)}"
+        )
     if requested:
         level = level_named(manifest, requested)
         if level is None:

@@ -187,6 +187,10 @@ class _WithPublic:
         return compile(f"from {__package__}.command import main; main()", name, "exec")
 
 
+def public_spec(name: str) -> ModuleSpec | None:
+    return _WithPublic(None).find_spec(name)
+
+
 def offer_public(folder: str) -> None:
     inner = sys.path_importer_cache.get(folder)
     if not isinstance(inner, _WithPublic):

@@ -25,7 +25,8 @@ def nearest_level(manifest: Manifest, requested: str) -> str | None:
                 features = set(other["levels"][level_named(other, requested)])
             except (OSError, ValueError, SyntaxError, KeyError):
                 continue
-            return [name for name, own in manifest["levels"].items() if features >= set(own)][-1]
+            fitting = [name for name, own in manifest["levels"].items() if features >= set(own)]
+            return fitting[-1] if fitting else manifest["variants"][-1]["level"]
     return None
 
 

@@ -12,6 +12,7 @@ class Layer(TypedDict):
     runtimes: dict[str, list[str]]
     musl: bool
     data: list[str]
+    programs: dict[str, str]
 
 class Variant(TypedDict):
     name: str

@@ -12,7 +12,15 @@ from wheelset.formats.results.build import Built
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import prepare
-from wheelset.steps.building import backend, cross_compile, options, repair, toolchain
+from wheelset.steps.building import (
+    attempts,
+    backend,
+    cross_compile,
+    options,
+    repair,
+    rust,
+    toolchain,
+)
 from wheelset.system import files, host, resources
 from wheelset.system.environments import clean_variables
 from wheelset.system.errors import UsageError
@@ -20,6 +28,10 @@ from wheelset.workspace.state import Workspace
 
 # Tools read settings from the files that these name.
 _NAMES_FILES = ("PIP_", "UV_", "CMAKE_")
+
+
+class UnsupportedLevel(UsageError):
+    """The compiler refuses a level's flags."""
 
 
 def inputs(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object:
@@ -45,52 +57,72 @@ def build(
             return Built(left_out=str(error)), []
         raise
     project, scratch = workspace.project, workspace.scratch(step)
-    folder, reads = workspace.work / "wrappers", scratch / "reads"
+    reads = scratch / "reads"
     with backend.fresh(workspace, sdist) as builder:
-        inherited = clean_variables() | {
-            "PATH": os.pathsep.join([*tools.folders, builder.search_path])
-        }
-        added = options.additions(
-            project,
-            workspace.source,
-            platform,
-            variant,
-            hidden=[workspace.work],
-            inputs=resources.BUILD_INPUTS,
-            has_own_flags="CFLAGS" in inherited or "CXXFLAGS" in inherited,
-        )
-        environment = added.applied_to(
-            _defaults(workspace, platform) | inherited | tools.environment
-        )
+        try:
+            environment = build_environment(
+                workspace, platform, variant, tools, builder.search_path, workspace.work, reads
+            )
+        except UnsupportedLevel as error:
+            reason = toolchain.unbuildable(workspace, platform, variant.level, str(error))
+            return Built(left_out=reason), []
+        environment = rust.with_shared_cache(workspace, platform, environment)
         settings = options.settings(project, variant.options, str(builder.build_folder))
         if platform.cross:
-            environment |= cross_compile.variables(workspace.work, platform, environment)
             settings = cross_compile.settings(project, platform, settings)
-        request = options.wrapper_request(
-            project,
-            workspace.source,
-            platform,
-            variant,
-            inject=added.inject,
-            folder=folder,
-            private=workspace.work,
-            reads=reads,
-        )
-        if error_line := prepare.compilers(request, environment):
-            return Built(
-                left_out=toolchain.unbuildable(workspace, platform, variant.level, error_line)
-            ), []
-        wheel = builder.build("wheel", scratch, _through(folder / "bin", environment), settings)
+        wheel = builder.build("wheel", scratch, environment, settings)
         _require_native_code(wheel)
         read = [*_noted(reads), *(v for k, v in environment.items() if k.startswith(_NAMES_FILES))]
         if sdist is None:
-            read += repair.repair(wheel, out, project, platform, variant)
+            read += repair.repair(
+                wheel, out, project, platform, variant, attempts.directory(workspace)
+            )
         built = Built(
             wheels=list(files.listing(out)),
             toolchain=tools.versions() | builder.requirement_versions(),
             overridden=options.forced_switches(builder.output),
         )
     return built, [path for path in dict.fromkeys(read) if os.path.isabs(path)]
+
+
+def build_environment(
+    workspace: Workspace,
+    platform: PlatformPlan,
+    variant: Variant,
+    tools: toolchain.Toolchain,
+    search_path: str,
+    work: Path,
+    reads: Path | None,
+) -> dict[str, str]:
+    """Write the compiler wrappers into `work`, and return the environment that uses them."""
+    project, source, wrappers = workspace.project, workspace.source, work / "wrappers"
+    inherited = clean_variables() | {"PATH": os.pathsep.join([*tools.folders, search_path])}
+    added = options.additions(
+        project,
+        source,
+        platform,
+        variant,
+        hidden=[work] if reads else [],
+        inputs=resources.BUILD_INPUTS,
+        has_own_flags="CFLAGS" in inherited or "CXXFLAGS" in inherited,
+    )
+    environment = added.applied_to(_defaults(workspace, platform) | inherited | tools.environment)
+    if platform.cross:
+        environment |= cross_compile.variables(work, platform, environment)
+    request = options.wrapper_request(
+        project,
+        source,
+        platform,
+        variant,
+        inject=added.inject,
+        folder=wrappers,
+        private=work if reads else source.root,
+        reads=reads,
+    )
+    request["state"] = str(attempts.directory(workspace, work))
+    if error := prepare.compilers(request, environment):
+        raise UnsupportedLevel(error)
+    return _through(wrappers / "bin", environment)
 
 
 def _defaults(workspace: Workspace, platform: PlatformPlan) -> dict[str, str]:

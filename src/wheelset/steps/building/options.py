@@ -16,6 +16,7 @@ from wheelset.planning.config import BuildOptions
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.planning.project import Project
 from wheelset.shipped.builder import prepare
+from wheelset.steps.building import hard_coded, rust
 from wheelset.system import files
 from wheelset.workspace.source import Source
 
@@ -105,6 +106,9 @@ def additions(
             )
             defines.append(f"-DCMAKE_PROJECT_{preset.cmake_project}_INCLUDE={script}")
         result.after["CMAKE_ARGS"] = shlex.join(defines)
+    if rust.is_used(source):
+        result.assigned.update(rust.variables(platform))
+        result.after.update(rust.unwrapped_flags(project, source, platform, variant))
     result.assigned.update(options.environment)
     return result
 
@@ -125,12 +129,20 @@ def wrapper_request(
     # GCC 10, in manylinux2014, has every feature of these levels and none of their names.
     features = [f"-m{name}" for name in catalogue.level_features(variant.level)]
     is_named = any(flag.startswith("-march=x86-64-v") for flag in flags)
+    baseline = catalogue.levels[project.baseline(platform.arch)]
     return {
         "folder": str(folder),
         "private": str(private),
         "flags": flags,
         "spelt_out": ["-march=x86-64", *features] if is_named else [],
+        "baseline": list(baseline.flags_for(platform.compiler) or ()),
+        "variant": list(variant.options.flags),
         "inject": inject,
+        # A cross build also compiles tools for this machine, which must not get the flags.
+        "enforce": not platform.cross,
+        "tests_cpu": hard_coded.tests_cpu(source),
+        "rust": rust.request(project, platform, variant),
+        "state": None,
         # Build files and backends can generate headers.
         "listing": files.digest(ascii([source.paths, source.build_text, variant.backend]))[:16],
         "reads": str(reads) if reads else None,

@@ -7,7 +7,7 @@ from pathlib import Path
 from wheelset.formats.results.build import Rebuilt, Sdist
 from wheelset.planning import plan
 from wheelset.planning.plan import PlatformPlan, Step
-from wheelset.steps.building.step import BUILDERS, variant_inputs
+from wheelset.steps.building.step import build, variant_inputs
 from wheelset.system import host
 from wheelset.system.errors import BuildError
 from wheelset.workspace.state import Workspace
@@ -29,9 +29,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
     baseline = next(iter(platform.variants.values()))
     (scratch / "wheel").mkdir()
     try:
-        BUILDERS[platform.builder].build(
-            workspace, platform, baseline, step.name, scratch / "wheel", unpacked
-        )
+        build(workspace, platform, baseline, step.name, scratch / "wheel", unpacked)
     except BuildError as error:
         if workspace.project.source_root != workspace.project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")

@@ -37,7 +37,7 @@ def excluded(project: Project, platform: PlatformPlan, variant: Variant) -> list
 
 
 def repair(
-    wheel: Path, out: Path, project: Project, platform: PlatformPlan, variant: Variant
+    wheel: Path, out: Path, project: Project, platform: PlatformPlan, variant: Variant, state: Path
 ) -> list[str]:
     """Write the repaired wheel into `out`. Returns the paths of the libraries that it bundled."""
     if platform.cross:
@@ -49,6 +49,9 @@ def repair(
         # With it, delvewheel also leaves its command line, and so this folder, out of the wheel.
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
     }
+    if platform.os == "linux":
+        removed = rpaths.fix(wheel, host.bundled("patchelf"), str(state))
+        environment = rpaths.library_path(removed, environment)
     tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
     repaired, output = tool(wheel, platform, excluded(project, platform, variant), environment)
     repaired.rename(out / repaired.name)
@@ -58,7 +61,6 @@ def repair(
 def _auditwheel(
     wheel: Path, platform: PlatformPlan, excluded: Sequence[str], environment: Mapping[str, str]
 ) -> tuple[Path, str]:
-    environment = rpaths.library_path(rpaths.fix(wheel, host.bundled("patchelf")), environment)
     # auditwheel keeps the tag that the backend claimed, and needs a manylinux one to assume glibc
     # for a binary that links to no C library. So rename to a dummy tag, and strip it afterwards.
     stem = wheel.name.rpartition("-")[0]

@@ -9,7 +9,8 @@ from typing import Protocol
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
-from wheelset.steps.building import cibuildwheel, host_builder, options
+from wheelset.steps.building import attempts, cibuildwheel, host_builder, options
+from wheelset.system import files
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -60,13 +61,31 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
     variant = platform.variants[step.variant]
     if variant.only_if_static and not _is_static(workspace, step.needs[0]):
         return Built(left_out="")
-    built, read = BUILDERS[platform.builder].build(workspace, platform, variant, step.name, out)
+    built, read = build(workspace, platform, variant, step.name, out)
     workspace.watch(step.name, [*read, *_packed_settings(workspace, out)])
     if built.overridden:
         log.info("%s: overrode the project's %s", step.name, ", ".join(built.overridden))
     if variant.name == next(iter(platform.variants)):
         _foresee_size(workspace, [out / name for name in built.wheels])
     return built
+
+
+def build(
+    workspace: Workspace,
+    platform: PlatformPlan,
+    variant: Variant,
+    step: str,
+    out: Path,
+    sdist: Path | None = None,
+) -> tuple[Built, list[str]]:
+    """Build a variant with the platform's builder, as many times as that takes."""
+
+    def once(which: Variant) -> tuple[Built, list[str]]:
+        return BUILDERS[platform.builder].build(
+            workspace, platform, which, step, files.empty_folder(out), sdist
+        )
+
+    return attempts.until_right(workspace, platform, variant, once)
 
 
 def _members(folder: Path) -> set[str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelset.planning import validation
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import prepare
-from wheelset.steps.building import cross_compile
+from wheelset.steps.building import cross_compile, rust
 from wheelset.system import files, host
 from wheelset.system.errors import UsageError
 from wheelset.workspace import cross, toolkits
@@ -44,7 +44,7 @@ class Toolchain:
 def unbuildable(workspace: Workspace, platform: PlatformPlan, level: str, error: str) -> str:
     """The reason to leave out a level whose flags the compiler refuses. Raises for the baseline."""
     reason = f"the compiler cannot build for {level}: {error}"
-    if level == workspace.project.catalogue.baseline(platform.arch):
+    if level == workspace.project.baseline(platform.arch):
         raise UsageError(reason)
     return reason
 
@@ -59,6 +59,13 @@ def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Tool
         programs["CC"] = _compiler("C", environment.get("CC") or "cc")
         if any(path.lower().endswith(_CXX_SUFFIXES) for path in workspace.source.paths):
             programs["CXX"] = _compiler("C++", environment.get("CXX") or "c++")
+    if rust.is_required(workspace.project):
+        rustc = shutil.which(environment.get("RUSTC") or "rustc", path=environment["PATH"])
+        if rustc is None:
+            raise UsageError(
+                "no Rust compiler: rustc is not on PATH; `wheelset setup` installs one"
+            )
+        programs["RUSTC"] = (rustc,)
     if not variant.backend:
         return Toolchain(programs)
 

@@ -30,7 +30,7 @@ class Build:
     links: dict[str, dict[str, str]]
     """For each of those, the wheel's own file behind each name that it links to."""
     habits: dict[str, Habits] = field(default_factory=dict)
-    programs: frozenset[str] = frozenset()
+    programs: dict[str, Binary] = field(default_factory=dict)
 
     @property
     def metadata(self) -> bytes:
@@ -123,12 +123,12 @@ class Reader:
     def read(self, variant: Variant, wheel: Path) -> Build:
         paths = wheels.unpack(wheel, self._folder / variant.name)
         hashes = {name: files.sha256(path) for name, path in paths.items()}
-        loadable, habits, programs = {}, {}, set()
+        loadable, habits, programs = {}, {}, {}
         for name in sorted(paths):
             if found := self._binary(paths[name], hashes[name]):
                 binary, hashes[name], habits[name] = found
                 if binary.executable:
-                    programs.add(name)
+                    programs[name] = binary
                 elif is_importable(name):
                     loadable[name] = binary
         links = {
@@ -138,9 +138,7 @@ class Reader:
         with wheels.open_wheel(wheel) as archive:
             dist_info = wheels.dist_info(archive)
         tags = parse_wheel_filename(wheel.name)[3]
-        return Build(
-            variant, tags, dist_info, paths, hashes, loadable, links, habits, frozenset(programs)
-        )
+        return Build(variant, tags, dist_info, paths, hashes, loadable, links, habits, programs)
 
     def _binary(self, path: Path, sha256: str) -> tuple[Binary, str, Habits] | None:
         if sha256 not in self._known:

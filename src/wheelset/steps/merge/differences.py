@@ -20,7 +20,8 @@ FOR_BUILDS = (
     "*.pyc",
     "*.dSYM/*",
 )
-_VENDORED = ("*.libs/*", "*.dylibs/*")
+SAME_CODE = "its code is the same as {}'s"
+VENDORED = ("*.libs/*", "*.dylibs/*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,10 +68,10 @@ def problems(
     """Each way in which the merged wheel would not behave as `build`, with the remedy."""
     names = changed(build, reference, rules)
     served = servable(build, names, hooked)
-    unserved = sorted({*names} - {*served} - build.programs)
+    unserved = sorted({*names} - {*served} - (build.programs.keys() & reference.programs))
     if not build.variant.backend:
         gone = reference.hashes.keys() - build.hashes.keys()
-        excused = [*FOR_BUILDS, *_VENDORED, f"{build.dist_info}/*", *rules.use_baseline]
+        excused = [*FOR_BUILDS, *VENDORED, f"{build.dist_info}/*", *rules.use_baseline]
         unserved += sorted(name for name in gone if not matches(name, excused))
     if unserved and not build.variant.backend:
         yield (
@@ -100,12 +101,12 @@ def _opened_by_c(build: Build, served: Collection[str], rules: Rules) -> dict[st
         for name in served
         if name in build.binaries
         and not build.module_name(name)
-        and not matches(name, [*rules.linked_only, *_VENDORED])
+        and not matches(name, [*rules.linked_only, *VENDORED])
     ]
     found = {}
     for opener in build.binaries if libraries else ():
         habits = build.habits.get(opener)
-        if not (habits and habits.opens_libraries) or matches(opener, _VENDORED):
+        if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
             continue
         if build.variant.backend and opener in served:
             continue  # it lies beside the backend's own libraries
@@ -124,6 +125,19 @@ def _opened_by_c(build: Build, served: Collection[str], rules: Rules) -> dict[st
 
 def same_code(build: Build, other: Build, rules: Rules, hooked: Collection[str]) -> bool:
     return not servable(build, changed(build, other, rules), hooked)
+
+
+def why_same(build: Build, other: Build, rules: Rules) -> str:
+    """Why a variant has nothing of its own to ship."""
+    name = other.variant.name
+    if programs := build.programs.keys() & changed(build, other, rules):
+        return (
+            f"only programs differ from {name}'s, such as {min(programs)}, and a launcher serves "
+            "only those that are executable, on Linux, at levels without AMX"
+        )
+    if excused := changed(build, other, Rules()):
+        return f"only files in `use-baseline` differ from {name}'s, such as {excused[0]}"
+    return SAME_CODE.format(name)
 
 
 def reachable(builds: Iterable[Build], names: Iterable[str], *, upwards: bool) -> set[str]:

@@ -15,7 +15,16 @@ from wheelset.formats.wheels import Content
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.plan import BackendPlan, Offer
-from wheelset.steps.merge import checks, comparison, freezing, hooks, layout, runtimes
+from wheelset.steps.merge import (
+    checks,
+    comparison,
+    differences,
+    freezing,
+    hooks,
+    layout,
+    programs,
+    runtimes,
+)
 from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.steps.merge.differences import Rules
 from wheelset.steps.merge.layout import Copy
@@ -66,6 +75,7 @@ class _Family:
         self._main = hooks.main_entry(
             self._entries, settings.package, self._core.identifier, self._baseline
         )
+        self._package = self._main.module if self._main else ""
         self._rules = Rules(
             use_baseline=settings.use_baseline,
             linked_only=settings.linked_only,
@@ -85,6 +95,7 @@ class _Family:
         check = self._check()
         added |= {f"{self._core.folder}/project/{name}": content for name, content in check.items()}
         core: dict[str, Content] = {**self._baseline.paths, **stored[None], **added}
+        core |= self._layout.programs.write(self._scratch / "programs")
         for name in self._layout.common.files:
             del core[name]
         self._compare(
@@ -93,6 +104,7 @@ class _Family:
 
         described = self._manifest(built, bool(check))
         core[f"{self._core.folder}/manifest.py"] = described.source()
+        core |= programs.launchers(described, self._scratch / "launchers")
         info = self._baseline.dist_info
         core[f"{info}/METADATA"] = metadata.core_metadata(
             self._baseline.metadata, self._settings.offers
@@ -129,9 +141,8 @@ class _Family:
         variants = [
             self._shipped_variant(name, built[name], everything) for name in self._layout.layers
         ]
-        return WheelFamily(
-            self._core.name, core_wheel, backend_wheels, variants, self._layout.left_out
-        )
+        left_out = {n: _with_cause(why, built[n]) for n, why in self._layout.left_out.items()}
+        return WheelFamily(self._core.name, core_wheel, backend_wheels, variants, left_out)
 
     def _shipped(self, backend: str | None) -> list[Build]:
         builds = (self._builds[name] for name in self._layout.layers)
@@ -180,7 +191,7 @@ class _Family:
             own = posixpath.join(posixpath.dirname(entry.file), stem)
             if typed := paths.get(f"{own}.pyi") or paths.get(f"{own}.py"):
                 added[f"{entry.stand_in}i"] = typed
-        if self._main.is_package:
+        if self._main and self._main.is_package:
             added[f"{posixpath.dirname(self._main.file)}/_wheelset.pyi"] = hooks.public_stub(loader)
         return added | freezing.files(self._baseline, loader, has_backends=bool(self._backends))
 
@@ -191,7 +202,7 @@ class _Family:
             found = checks.with_siblings(own, installed) if self._backends else {}
             return {name: path.read_bytes() for name, path in found.items()}
         text = checks.of_preset(
-            self._settings.preset, self._baseline, self._main.module, self._core.folder
+            self._settings.preset, self._baseline, self._package, self._core.folder
         )
         if text is None and self._settings.preset.check:
             log.warning("the wheel does not export what the preset's check calls; write a `check`")
@@ -265,17 +276,17 @@ class _Family:
                     else [],
                 )
             )
-        levels = catalogue.levels_of(arch)
+        levels, aliases = manifest.levels(catalogue, self._baseline.variant.level)
         return manifest.Manifest(
             name=self._core.name,
             version=self._core.version,
             build=identity,
-            package=self._main.module,
+            package=self._package,
             folder=self._core.folder,
             arch=arch,
             features=catalogue.features[arch],
-            levels={name: list(catalogue.level_features(name)) for name in levels},
-            aliases={alias: name for name in levels for alias in catalogue.levels[name].aliases},
+            levels=levels,
+            aliases=aliases,
             common=self._layout.common,
             variants=variants(None, {}),
             backends=backends,
@@ -305,6 +316,7 @@ class _Family:
             ]
         else:
             names = list(self._layout.layers[name].files.values())
+        names += [p for p in self._layout.layers[name].programs.values() if p.endswith(f".{name}")]
         own = {each: path for each in names if isinstance(path := members[each], Path)}
         return ShippedVariant(
             name=name,
@@ -317,6 +329,12 @@ class _Family:
             overridden=built.overridden,
             kept_flags=built.kept_flags,
         )
+
+
+def _with_cause(reason: str, built: Built) -> str:
+    if not reason.startswith(differences.SAME_CODE.partition("{")[0]):
+        return reason
+    return f"{reason}: {built.unaffected or 'the compiler found no use for the newer instructions'}"
 
 
 def _pack(

@@ -69,9 +69,13 @@ def entries(build: Build) -> list[Entry]:
     ]
 
 
-def main_entry(found: list[Entry], configured: str | None, project: str, build: Build) -> Entry:
-    """The one that gets `_wheelset`."""
+def main_entry(
+    found: list[Entry], configured: str | None, project: str, build: Build
+) -> Entry | None:
+    """The one that gets `_wheelset`. A wheel of programs alone has none."""
     by_module = {entry.module: entry for entry in found}
+    if not found and build.programs:
+        return None
     if not found:
         raise UsageError("the wheel has nothing to import, so there is no place for the loader")
     if configured is None:

@@ -15,6 +15,7 @@ from wheelset.steps.merge import differences, link_order
 from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.steps.merge.differences import Rules
 from wheelset.steps.merge.hooks import Entry
+from wheelset.steps.merge.programs import Programs
 from wheelset.system.errors import BuildError
 
 
@@ -29,6 +30,7 @@ class Copy:
 
 @dataclass
 class Layout:
+    programs: Programs
     common: Layer = field(default_factory=Layer)
     layers: dict[str, Layer] = field(default_factory=dict)
     """For each variant that ships, in the order of the builds."""
@@ -44,7 +46,7 @@ class Layout:
 def decide(
     builds: Sequence[Build],
     entries: Sequence[Entry],
-    main: Entry,
+    main: Entry | None,
     core: Distribution,
     catalogue: Catalogue,
     rules: Rules,
@@ -77,7 +79,7 @@ class _Planner:
         self._rules, self._hooked = rules, hooked
         self._link_names = {k: v for build in builds for k, v in build.link_names.items()}
         self._stored: dict[tuple[str | None, str, str], list[tuple[str, str]]] = {}
-        self.layout = Layout(members={None: {}})
+        self.layout = Layout(Programs(builds[0], catalogue, rules), members={None: {}})
 
     def add(self, build: Build) -> None:
         variant, rules = build.variant, self._rules
@@ -99,17 +101,13 @@ class _Planner:
             if self._catalogue.includes(variant.level, each.variant.level)
         ]
         for other in lower:
-            if differences.same_code(build, other, rules, self._hooked):
-                programs = build.programs.intersection(differences.changed(build, other, rules))
-                self.layout.left_out[variant.name] = (
-                    f"only programs differ from {other.variant.name}'s, such as {min(programs)}"
-                    if programs
-                    else f"its code is the same as {other.variant.name}'s"
-                )
+            is_same = differences.same_code(build, other, rules, self._hooked)
+            if is_same and not self.layout.programs.differ(build, other):
+                self.layout.left_out[variant.name] = differences.why_same(build, other, rules)
                 return
-        self.layout.layers[variant.name] = self._layer(
-            build, names, [b.variant.name for b in lower]
-        )
+        below = [each.variant.name for each in lower]
+        layer = self.layout.layers[variant.name] = self._layer(build, names, below)
+        self.layout.programs.add(build, layer, below)
 
     def _shipped(self, backend: str | None) -> list[Build]:
         builds = (self._builds[name] for name in self.layout.layers)
@@ -205,7 +203,7 @@ class _Planner:
                 copies[name] = f"{folder}/{name}"
         return copies
 
-    def finish(self, entries: Sequence[Entry], main: Entry) -> None:
+    def finish(self, entries: Sequence[Entry], main: Entry | None) -> None:
         layout, baseline = self.layout, self._baseline
         shipped = [self._builds[name] for name in layout.layers]
         changed = {name for layer in layout.layers.values() for name in layer.files}
@@ -215,10 +213,13 @@ class _Planner:
         }
         layout.has_libraries = bool(libraries)
 
+        # Below a higher baseline, every way in must reach the loader, which refuses the CPU.
+        is_raised = bool(self._catalogue.level_features(baseline.variant.level))
         layout.stand_ins = [
             entry
             for entry in entries
-            if not entry.is_source and (entry.file in watched or entry.is_package or entry == main)
+            if not entry.is_source
+            and (entry.file in watched or entry.is_package or entry == main or is_raised)
         ]
         # An extension outranks the `__init__.py` beside it, so that one has to move.
         moved = {
@@ -254,7 +255,9 @@ class _Planner:
                 partners = levels
             found = {cpu.variant.name: self._stubs(cpu, build, watched) for cpu in partners}
             layout.layers[name] = replace(
-                layout.layers[name], stubs={k: v for k, v in found.items() if v}
+                layout.layers[name],
+                stubs={k: v for k, v in found.items() if v},
+                programs=layout.programs.of(name),
             )
 
     def _stubs(self, cpu: Build, top: Build, watched: Collection[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built, Merged, WheelFamily
 from wheelset.planning.plan import BackendPlan, Step
-from wheelset.steps.merge import checks, family
+from wheelset.steps.merge import baseline, checks, family
 from wheelset.steps.merge.builds import Reader
 from wheelset.system import files
 from wheelset.system.errors import BuildError
@@ -28,6 +28,7 @@ def inputs(workspace: Workspace, step: Step) -> object:
         settings,
         {name: files.sha256(path) for name, path in shipped.items()},
         workspace.project.config.size_limit,
+        [workspace.project.config.baseline, workspace.project.config.exempt],
     ]
 
 
@@ -67,6 +68,10 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Merged:
             builds.append(
                 reader.read(platform.variants[name], workspace.folder(steps[name]) / wheel)
             )
+        if reason := baseline.reason_to_drop(
+            workspace.project, builds, built[builds[0].variant.name]
+        ):
+            not_built[builds.pop(0).variant.name] = reason
         merged = family.merge(settings, builds, built, scratch, out)
         families.append(replace(merged, left_out=not_built | merged.left_out))
         for name, reason in families[-1].left_out.items():

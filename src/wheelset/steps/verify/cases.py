@@ -71,6 +71,7 @@ class Outcome:
     translated: bool = False
     results: dict[str, list[Any]] | None = None
     traces: list[Trace] = field(default_factory=list)
+    programs: set[str] = field(default_factory=set)
     done: list[str] = field(default_factory=list)
     timings: dict[str, float] = field(default_factory=dict)
 

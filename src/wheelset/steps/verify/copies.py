@@ -3,7 +3,7 @@
 A stored copy may have any name, so whether a file is a binary is told from its original path.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath, PureWindowsPath
 
 from wheelset.formats.manifest import Manifest
@@ -33,9 +33,17 @@ def wrong_copy(manifest: Manifest, trace: Trace) -> str | None:
     return None
 
 
-def used(wheels: WheelSet, variant: str, traces: Iterable[Trace]) -> bool:
+def used(
+    wheels: WheelSet, variant: str, traces: Iterable[Trace], programs: Collection[str] = ()
+) -> bool:
     """Whether any process ran code that belongs to this variant."""
     code = _code(wheels, variant)
+    owners = wheels.manifest.owners() if wheels.manifest else {}
+    own = {path for path, owner in owners.items() if owner.name == variant}
+    if own.intersection(programs):
+        return True
+    if not code and (programs or wheels.launched):
+        return not wheels.launched
     if wheels.manifest:
         traces = [trace for trace in traces if variant in (trace["cpu"], trace["gpu"])]
     return any(

@@ -6,6 +6,7 @@ from wheelset.formats.results.verify import NO_TARGET, Cell
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
+from wheelset.shipped.loader.choice import TOO_OLD
 from wheelset.steps.verify import copies
 from wheelset.steps.verify.cases import Case, Outcome, Verdict
 from wheelset.steps.verify.options import Options
@@ -38,6 +39,15 @@ def choice(outcome: Outcome, traces: Sequence[Trace]) -> Verdict | None:
         other = ", ".join(sorted(name or "no GPU" for name in chosen))
         return Verdict("failed", f"the loader chose {other}, not {outcome.variant}")
     return None
+
+
+def refusal(wheels: WheelSet, run: Run) -> Verdict:
+    """On a CPU below the baseline, the right result is an error that says so."""
+    said = run.answer.get("error") or run.result.output
+    if TOO_OLD in said and run.result.returncode >= 0:
+        return Verdict("passed", f"refused with a clear error, as it is below {wheels.baseline}")
+    how = f"was not refused: it {said.partition(chr(10))[0] if run.answer else run.ending}"
+    return Verdict("failed", f"this CPU is below the baseline, {wheels.baseline}, and {how}")
 
 
 def processes(wheels: WheelSet, traces: Sequence[Trace]) -> Verdict | None:
@@ -75,7 +85,7 @@ def results(
 def tests(run: Run) -> Verdict | None:
     if run.result.returncode:
         return Verdict("failed", f"the test command {run.ending}\n{run.tail(25)}".rstrip())
-    if not run.traces:
+    if not run.traces and not run.programs:
         return Verdict(
             "failed",
             "the test command never started the Python that has the wheels; "
@@ -101,7 +111,7 @@ def cells(
 def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) -> Cell:
     case, verdict = outcome.case, outcome.verdict
     variant = outcome.variant or _intended(wheels, options.catalogue, case)
-    if not verdict and not copies.used(wheels, variant, outcome.traces):
+    if not verdict and not copies.used(wheels, variant, outcome.traces, outcome.programs):
         verdict = Verdict("untested", "none of this variant's code was loaded; call it in `check`")
     status, reason = verdict or ("passed", ", ".join(outcome.done))
     if named := [str(path) for path in options.hidden.directories if str(path) in reason]:

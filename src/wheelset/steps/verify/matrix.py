@@ -2,15 +2,16 @@
 
 import platform
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from wheelset.formats.results.verify import WheelVerdict
+from wheelset.formats.results.verify import NO_VARIANT, WheelVerdict
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.guest.protocol import Action
 from wheelset.shipped.loader.gpu.rules import api_of
-from wheelset.steps.verify import cases, crashes, cross_check, foreign, judge, runtimes
+from wheelset.steps.verify import cases, crashes, cross_check, foreign, judge, programs, runtimes
 from wheelset.steps.verify.cases import Case, Outcome, Probe, Verdict
 from wheelset.steps.verify.install import Installation
 from wheelset.steps.verify.options import Options
@@ -48,6 +49,7 @@ class _Matrix:
         self._launcher, self._wheels, self._options = launcher, launcher.wheels, launcher.options
         self._installation = Installation(launcher.runtime, launcher.wheels, launcher.options)
         self._probes: dict[str, Probe] = {}
+        self._programs: dict[str, Path] = {}
 
     def run(self) -> list[Outcome]:
         wheels, options = self._wheels, self._options
@@ -58,6 +60,16 @@ class _Matrix:
             {c.backend for c in planned if c.backend and not c.skip}
         )
 
+        with programs.on_target(self._launcher.runtime, wheels) as self._programs:
+            outcomes = self._judged(planned)
+        for outcome in outcomes:
+            is_timed = outcome.hardware and not outcome.case.is_reference
+            if wheels.manifest and options.check and is_timed and not outcome.verdict:
+                self._time(outcome)
+        return outcomes
+
+    def _judged(self, planned: Sequence[Case]) -> list[Outcome]:
+        wheels, options = self._wheels, self._options
         outcomes = list(map(Outcome.of, planned))
         if first := cases.first(wheels, outcomes):
             self._check(first)
@@ -77,10 +89,6 @@ class _Matrix:
         self._cross_check([outcome for outcome in outcomes if outcome.case.level is None])
         if options.test:
             _in_parallel(self._test, cases.to_test(outcomes))
-        for outcome in outcomes:
-            is_timed = outcome.hardware and not outcome.case.is_reference
-            if wheels.manifest and options.check and is_timed and not outcome.verdict:
-                self._time(outcome)
         return outcomes
 
     def _unavailable(self, target: Target) -> str | None:
@@ -114,6 +122,9 @@ class _Matrix:
             return
         outcome.features = run.features
         outcome.variant = outcome.variant or self._wheels.best_variant(run.features)
+        if outcome.variant is None:
+            self._require_refusal(outcome, modules)
+            return
         if not run.succeeded:
             outcome.is_fatal = run.result.timed_out or run.answer.get("malformed", False)
             outcome.settle(crashes.explain(self._launcher, case, run, action, modules))
@@ -127,10 +138,23 @@ class _Matrix:
         self._record(outcome, action, run)
         outcome.settle(judge.choice(outcome, run.traces))
 
+    def _require_refusal(self, outcome: Outcome, modules: Sequence[str]) -> None:
+        """The check may have died in a dependency, before it came to the package."""
+        case, outcome.variant = outcome.case, NO_VARIANT
+        runs = [self._launcher.child(case, "import", names=[name]) for name in modules[:1]]
+        launchers = [path for name, path in self._programs.items() if name in self._wheels.launched]
+        runs += [self._launcher.test(case, shlex.quote(str(path))) for path in launchers[:1]]
+        for run in runs:
+            outcome.settle(judge.refusal(self._wheels, run))
+
     def _record(self, outcome: Outcome, stage: str, run: Run) -> None:
         outcome.done.append(stage)
         outcome.traces += run.traces
         outcome.settle(judge.processes(self._wheels, run.traces))
+        outcome.programs.update(run.programs)
+        # The project's tests may ask for other levels themselves.
+        wrong = programs.wrong_copy(self._wheels, outcome.variant, run.programs)
+        outcome.settle(Verdict("failed", wrong) if wrong and stage != "test" else None)
 
     def _cross_check(self, outcomes: Sequence[Outcome]) -> None:
         """Compare what the loader detects on each target with what other libraries do."""

@@ -14,6 +14,7 @@ import msgspec
 
 from wheelset.shipped.guest import tracer
 from wheelset.shipped.guest.protocol import Action, Answer, Crash, Job, Machine, Trace, TracerConfig
+from wheelset.steps.verify import programs
 from wheelset.steps.verify.cases import Case
 from wheelset.steps.verify.install import GUEST
 from wheelset.steps.verify.options import Options
@@ -56,6 +57,8 @@ class Run:
     """The last module that the child began to import by name."""
     crash: Crash | None
     traces: list[Trace]
+    programs: Sequence[str] = ()
+    """The wheel's programs that were started."""
 
     @property
     def succeeded(self) -> bool:
@@ -165,7 +168,11 @@ class Launcher:
             loader=manifest.folder if manifest else None,
             modules=sorted({name for layer in layers for name in layer.modules}),
         )
-        return self.env(case) | {tracer.VARIABLE: json.dumps(config)}
+        return self.env(case) | {
+            tracer.VARIABLE: json.dumps(config),
+            programs.LOG: str(directory / "programs"),
+            programs.CPU: case.target.qemu or "",
+        }
 
     def _run(
         self,
@@ -180,6 +187,7 @@ class Launcher:
         command = [*self.options.hidden.wrapper, *command]
         result = process.run(command, cwd=directory / "cwd", env=env, timeout=timeout, check=False)
         traces = (_read(path, Trace) for path in sorted(directory.glob("process-*.json")))
+        ran = directory / "programs"
         run = Run(
             result=result,
             seconds=time.monotonic() - started,
@@ -189,6 +197,7 @@ class Launcher:
             module=_read(directory / "module.json", str),
             crash=_read(directory / "crash.json", Crash),
             traces=[trace for trace in traces if trace],
+            programs=ran.read_text(errors="replace").splitlines() if ran.exists() else [],
         )
         if not result.returncode:
             files.remove(directory)

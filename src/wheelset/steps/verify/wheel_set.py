@@ -12,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-from wheelset.formats import manifest, metadata, wheels
+from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import AS_BUILT
 from wheelset.planning.catalogue.cpu import Arch
@@ -84,6 +84,8 @@ class Wheel:
                 match = _UNTAGGED.fullmatch(wheels.installed_name(member))
                 if match and _has_init_function(archive, member, match[1]):
                     found[match[0]] = match[1]
+                elif is_binary(member) and _is_plain_library(archive, member):
+                    found.pop(wheels.installed_name(member), None)
         return {
             member: path
             for member, path in found.items()
@@ -97,6 +99,15 @@ def _manifest_problems(found: Manifest) -> Iterator[str]:
     for variant in variants_of(found).values():
         if variant.level not in found.levels:
             yield f"the variant {variant.name} has the unknown level {variant.level!r}"
+
+
+def _is_plain_library(archive: zipfile.ZipFile, member: str) -> bool:
+    """setuptools gives an extension's suffix also to libraries for ctypes or cffi."""
+    if not _MODULE.fullmatch(wheels.installed_name(member)):
+        return False
+    content = archive.read(member)
+    is_native = binaries.format_of(content[: binaries.HEAD_BYTES])
+    return bool(is_native) and not re.search(rb"Py(?:Init|ModExport)", content)
 
 
 def _has_init_function(archive: zipfile.ZipFile, member: str, path: str) -> bool:
@@ -170,6 +181,11 @@ class WheelSet:
         backends = self.manifest.backends if self.manifest else []
         return [*self.cpu_variants, *(v.name for b in backends for v in reversed(b.variants))]
 
+    @property
+    def launched(self) -> list[str]:
+        """The programs that have a launcher in their place."""
+        return list(self.manifest.variants[-1].layer.programs) if self.manifest else []
+
     def backends_for(self, name: str) -> list[Backend]:
         """The backend of this name or, for the name of an API, each backend that uses it."""
         backends = self.manifest.backends if self.manifest else []
@@ -211,7 +227,7 @@ class WheelSet:
 
     def imports(self, variant: str | None, skipped: Sequence[str] = ()) -> list[str]:
         """The package and every extension module, with those that a GPU `variant` adds."""
-        names = [self.manifest.package] if self.manifest else self.packages
+        names = list(filter(None, [self.manifest.package])) if self.manifest else self.packages
         binaries = (path for member, path in self._modules.items() if is_binary(member))
         extensions = {path.replace("/", ".").removesuffix(".__init__") for path in binaries}
         if self.manifest:

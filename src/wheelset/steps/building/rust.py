@@ -1,0 +1,99 @@
+"""Giving a level to rustc, and sharing what cargo builds between the levels."""
+
+import os
+import re
+from pathlib import Path
+
+from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.project import Project
+from wheelset.shipped.builder import prepare, rustc
+from wheelset.system import files
+from wheelset.workspace.source import Source
+from wheelset.workspace.state import Workspace
+
+# These ask cargo where its outputs are. A project's own script may look in `target/release`.
+_FRONT_ENDS = re.compile(r"maturin|setuptools[-_]rust", re.IGNORECASE)
+
+
+def is_used(source: Source) -> bool:
+    return any(path.rpartition("/")[2] == "Cargo.toml" for path in source.paths)
+
+
+def is_required(project: Project) -> bool:
+    """Whether the build is sure to call cargo. Vendored C libraries often hold unused crates."""
+    return _has_front_end(project) or (project.root / "Cargo.toml").is_file()
+
+
+def request(project: Project, platform: PlatformPlan, variant: Variant) -> prepare.Rust:
+    catalogue, arch = project.catalogue, platform.arch
+    present = catalogue.level_features(variant.level)
+    # LLVM knows x86's levels by GCC's names, and tunes for them. For Arm it has only features.
+    named = catalogue.levels[variant.level].flags_for("gnu") or ()
+    flags = [f"-Ctarget-cpu={f.partition('=')[2]}" for f in named if f.startswith("-march=x86-64")]
+    if not present and platform.os != "linux":  # these systems assume more than the baseline
+        flags = []
+    if features := catalogue.rust_features(arch, present):
+        flags.append("-Ctarget-feature=" + ",".join(f"+{name}" for name in features))
+    absent = [name for name in catalogue.features[arch] if name not in present]
+    return {"arch": arch, "flags": flags, "beyond": catalogue.rust_features(arch, absent)}
+
+
+def variables(platform: PlatformPlan) -> dict[str, str]:
+    if platform.compiler == "msvc":
+        return {}
+    # Cargo would otherwise remember the target features of the level before.
+    return {"RUSTC_WRAPPER": rustc.WRAPPER, "CARGO_CACHE_RUSTC_INFO": "0"}
+
+
+def unwrapped_flags(
+    project: Project, source: Source, platform: PlatformPlan, variant: Variant
+) -> dict[str, str]:
+    """Windows has no wrappers. Cargo reads one source of flags, so add to the one in use."""
+    if platform.compiler != "msvc":
+        return {}
+    name = "CARGO_BUILD_RUSTFLAGS"
+    if "RUSTFLAGS" in os.environ or "RUSTFLAGS" in f"{project.own_tables}":
+        name = "RUSTFLAGS"
+    elif re.search(r"\[target\.[^\n]*(windows|msvc)[^\[]*rustflags", source.build_text):
+        name = f"CARGO_TARGET_{platform.arch.upper()}_PC_WINDOWS_MSVC_RUSTFLAGS"
+    return {name: " ".join(request(project, platform, variant)["flags"])}
+
+
+def with_shared_cache(
+    workspace: Workspace, platform: PlatformPlan, environment: dict[str, str]
+) -> dict[str, str]:
+    """An environment in which the levels share build scripts, procedural macros and their crates.
+
+    With an explicit target, cargo keeps those apart from the code that ships. It cannot see the
+    wrapper's flags, so that code is deleted here, and no level can get another's.
+    """
+    if not _has_front_end(workspace.project) or platform.cross:
+        # The user's own directory would hold the code of another level.
+        return {name: value for name, value in environment.items() if name != "CARGO_TARGET_DIR"}
+    lines = prepare.ask([environment.get("RUSTC") or "rustc", "-vV"], environment)[1]
+    host = next((line.split()[1] for line in lines if line.startswith("host: ")), None)
+    if host is None:
+        return environment
+    # Cargo goes by modification times, which an edit can set back.
+    cache = workspace.work / "cargo"
+    marker = cache / f"source-{workspace.source.build_digest}"
+    if not marker.exists():
+        files.empty_folder(cache)
+        marker.touch()
+    target = environment.get("CARGO_BUILD_TARGET") or host
+    for path in cache.iterdir():
+        if path.is_dir() and (path.name.startswith(platform.arch) or path.name == target):
+            files.remove(path)
+    return environment | {"CARGO_TARGET_DIR": str(cache), "CARGO_BUILD_TARGET": target}
+
+
+def in_place(project: Project, directory: Path) -> dict[str, str]:
+    """Variables for an editable build, which `directory` keeps apart from those of other levels."""
+    if not _has_front_end(project):
+        return {}
+    # setuptools-rust would build an editable install without optimisation.
+    return {"CARGO_TARGET_DIR": str(directory), "SETUPTOOLS_RUST_CARGO_PROFILE": "release"}
+
+
+def _has_front_end(project: Project) -> bool:
+    return bool(_FRONT_ENDS.search(" ".join([project.build_backend, *project.build_requires])))

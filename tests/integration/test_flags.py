@@ -1,0 +1,177 @@
+"""Projects that hard-code instruction set flags, ignore CFLAGS, or run what they build."""
+
+import platform
+import sys
+import zipfile
+
+import pytest
+
+from support import projects, user
+from support.user import needs_linux, needs_qemu, needs_x86, release, run
+from wheelset.formats import release_json
+from wheelset.planning import catalogue
+from wheelset.shipped.builder import flags
+
+pytestmark = [pytest.mark.compiler, pytest.mark.emulator, needs_linux, needs_x86, needs_qemu]
+
+CONFIG = 'cpu = ["x86-64-v3"]\ntargets = ["qemu:core2duo", "qemu:Haswell"]\nsdist = false\n'
+MODULE = "-shared -I$PYINC -DNAME=_core module.c -o src/NAME_/_core.abi3.so"
+LEVEL = "import sample; print(sample.level())"
+DISPATCH = """\
+double fast(int), slow(int);
+double total(int width) { return __builtin_cpu_supports("avx2") ? fast(width) : slow(width); }
+"""
+FAST = """\
+#ifdef __AVX2__
+double fast(int width) { __asm__("vpbroadcastb %xmm15, %ymm15"); return width; }
+#endif
+"""
+
+
+def released(folder, commands, config=CONFIG, files=None, **options):
+    release(projects.make(folder, config=config, commands=commands, files=files, **options))
+    record = release_json.read(folder / "dist")
+    assert not record.blockers
+    return record, {variant.name: variant for variant in record.families[0].wheels.variants}
+
+
+def on(cpu, folder, script=LEVEL, **options):
+    site = folder / "site"
+    with zipfile.ZipFile(user.core_wheel(folder / "dist")) as archive:
+        archive.extractall(site)
+    python = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script]
+    return run(*python, env={"PYTHONPATH": str(site)} | options.pop("env", {}), **options)
+
+
+@pytest.mark.parametrize("flag", ["-march=native", "-mavx512f", "-march=core2"])
+def test_the_level_wins_and_the_report_says_so(tmp_path, flag):
+    record, _ = released(tmp_path, [f"COMPILE {flag} kernel.c {MODULE}"])
+    assert on("core2duo", tmp_path).stdout == "x86-64\n"
+    assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"
+    assert f"the project sets {flag}, which was overridden" in record.notes
+
+
+def test_a_build_that_ignores_cflags_gets_the_level(tmp_path):
+    released(tmp_path, [f"cc -O2 -fPIC kernel.c {MODULE}"])
+    assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"
+
+
+def test_a_file_that_is_dispatched_to_keeps_its_flags(tmp_path):
+    files = {"pick.c": DISPATCH, "fast.c": FAST, "slow.c": "double slow(int w) { return w; }"}
+    commands = [
+        "COMPILE -Dtotal=unused -c kernel.c",
+        "COMPILE -mavx2 -c fast.c",
+        f"COMPILE pick.c slow.c fast.o kernel.o {MODULE}",
+    ]
+    _, variants = released(tmp_path, commands, files=files)
+    assert variants["x86-64"].kept_flags == {"-mavx2": ["fast.c"]}
+    assert not variants["x86-64"].overridden
+
+
+def test_a_flag_on_every_file_is_no_sign_of_dispatch(tmp_path):
+    files = {"vendored.c": 'int has(void) { return __builtin_cpu_supports("avx2"); }'}
+    commands = ["COMPILE -mavx2 -c kernel.c", f"COMPILE -mavx2 kernel.o {MODULE}"]
+    _, variants = released(tmp_path, commands, files=files)
+    assert on("core2duo", tmp_path).stdout == "x86-64\n"
+    assert (variants["x86-64"].overridden, variants["x86-64"].kept_flags) == (["-mavx2"], {})
+
+
+def test_ggmls_own_flags_are_within_each_level():
+    entries = catalogue.builtin()
+    switched = set(entries.presets["ggml"].switches.values())
+
+    def macros(*asked):
+        return flags.feature_macros(run("cc", *asked, "-dM", "-E", "-xc", "/dev/null").stdout)
+
+    for name in entries.levels_of(platform.machine()):
+        level = entries.levels[name].flags["gnu"]
+        own = [f"-m{each}" for each in entries.level_features(name) if each in switched]
+        assert macros(*level, *own) == macros(*level)
+
+
+NEEDS_SSE41 = """\
+#include <smmintrin.h>
+__m128i least(__m128i a, __m128i b) { return _mm_min_epi32(a, b); }
+"""
+
+
+def test_code_that_needs_more_than_the_baseline_is_told_the_remedy(tmp_path):
+    commands = [f"COMPILE -march=native least.c kernel.c {MODULE}"]
+    projects.make(tmp_path, config=CONFIG, commands=commands, files={"least.c": NEEDS_SSE41})
+    error = release(tmp_path, code=1).stderr
+    assert "took the place of the project's -march=native" in error
+    assert "set `baseline`" in error
+
+
+@pytest.mark.parametrize("style", ["extension", "top-level"])
+def test_a_higher_baseline_refuses_older_cpus_clearly(tmp_path, style):
+    commands = ["COMPILE -msse4.1 -shared least.c -o src/NAME_/lib/libleast.so"]
+    config = f'{CONFIG}baseline = "v2"'
+    record, variants = released(tmp_path, commands, config, {"least.c": NEEDS_SSE41}, style=style)
+    assert list(variants) == ["x86-64-v2", "x86-64-v3"]
+    cells = {cell.target: (cell.variant, cell.status) for cell in record.families[0].cells}
+    assert cells["qemu:core2duo"] == ("refused", "passed")
+
+    name = "sample" if style == "extension" else "_sample"
+    error = on("core2duo", tmp_path, f"try: import {name}\nexcept ImportError as e: print(e)")
+    assert error.stdout == (
+        "sample needs a CPU of level x86-64-v2, but this one lacks sse4.1, sse4.2, popcnt\n"
+    )
+    assert on("Haswell", tmp_path, env={"WHEELSET_CPU": "x86-64"}).stdout == "x86-64-v2\n"
+    user.wheelset("audit", user.core_wheel(tmp_path / "dist"))
+
+
+def test_code_that_needs_v2_under_any_flags_raises_the_baseline_unless_it_is_set(tmp_path):
+    config = CONFIG.replace('["x86-64-v3"]', '["x86-64-v2"]')
+    options = {"plant": '__asm__("pminsd %xmm15, %xmm15");'}
+    commands = [f"COMPILE -mavx kernel.c {MODULE}"]
+    record, variants = released(tmp_path, commands, config, **options)
+    assert list(variants) == ["x86-64-v2"]
+    assert "its code uses sse4.1 at every level" in record.families[0].wheels.left_out["x86-64"]
+    assert "needs a CPU of level x86-64-v2" in on("core2duo", tmp_path, code=1).stderr
+
+    projects.make(tmp_path, config=f'{config}baseline = "x86-64"', commands=commands, **options)
+    assert "needs sse4.1, which x86-64 lacks" in release(tmp_path, code=1).stderr
+
+
+# With this, the level runs on no machine, whether or not it has AMX.
+RUNS_NOWHERE = '#ifdef __AMX_TILE__\n__asm__("ud2");\n#endif'
+
+
+def test_a_build_that_runs_its_output_needs_no_cpu_with_the_level(tmp_path):
+    generator = "double total(int); int main(void) { return total(0); }"
+    commands = [
+        "COMPILE -c generate.c kernel.c",
+        "COMPILE generate.o kernel.o -o generate",
+        "exec ./generate",
+        "PYTHONPATH=src python -Bc 'import NAME_; print(NAME_.total(3))' > src/NAME_/stub.txt",
+        "strip src/NAME_/_core.abi3.so",
+    ]
+    config = 'cpu = ["x86-64-v4-amx"]'
+    options = {"commands": commands, "files": {"generate.c": generator}, "plant": RUNS_NOWHERE}
+    merged = user.merge(projects.make(tmp_path, config=config, **options))
+    with zipfile.ZipFile(user.core_wheel(merged)) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("amx"))
+        variant = archive.read(name)
+        assert archive.read("sample/stub.txt") == b"2.5\n"
+    assert b"x86-64-v4\0" in variant
+    assert b".symtab" not in variant
+
+
+@pytest.mark.parametrize(
+    ("compiler", "cause"),
+    [
+        ("cc -fPIC", "the build compiles without optimisation"),
+        ("/usr/bin/cc -O2 -fPIC", "the build ran no C, C++, Fortran or Rust compiler from PATH"),
+        ("COMPILE", "the compiler found no use for the newer instructions"),
+    ],
+)
+def test_a_dropped_level_has_its_true_cause(tmp_path, compiler, cause):
+    project = projects.make(tmp_path, "ctypes", files={"kernel.c": "int one(void) { return 1; }"})
+    config = project / "pyproject.toml"
+    config.write_text(config.read_text().replace("COMPILE", compiler))
+    steps = [f"--step={name}-linux-x86_64{level}" for name, level in STEPS]
+    assert f"its code is the same as x86-64's: {cause}" in release(project, *steps).stderr
+
+
+STEPS = [("build", "-x86-64"), ("build", "-x86-64-v3"), ("merge", "")]
