@@ -208,6 +208,7 @@ def test_argon2_adopts_it_with_one_line_and_one_table(tmp_path, tools, monkeypat
     variables = containers.variables() | {
         "CIBW_BUILD": "cp311-manylinux*",
         "CIBW_ENVIRONMENT": "UV_NO_INDEX=1 UV_OFFLINE=1 UV_FIND_LINKS=/wheels,/more",
+        "CIBW_DEPENDENCY_VERSIONS": "latest",
         "RUNNER_ENVIRONMENT": "github-hosted",
     }
     variables["CIBW_CONTAINER_ENGINE"] += (

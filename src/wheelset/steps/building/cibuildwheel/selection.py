@@ -99,9 +99,9 @@ def command(own: OwnSettings, builds: Sequence[str]) -> tuple[list[str], dict[st
         variable("enable"): "all",
     }
     variables.pop("GITHUB_STEP_SUMMARY", None)  # it would add a table for each variant
-    # On Linux the image has uv. Elsewhere cibuildwheel looks for it on PATH.
+    # cibuildwheel looks for uv on PATH; for Linux too, where it runs `audit-command` with it.
     wants_uv = any("uv" in own.choice("build-frontend", system, each) for each in builds)
-    if wants_uv and system != "linux" and not shutil.which("uv"):
+    if wants_uv and not shutil.which("uv"):
         variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(on_demand.uv().parent)])
     options = [f"--platform={system}", f"--archs={identifiers.architecture(tag)}"]
     return [*_PROGRAM, *options], variables
