@@ -48,7 +48,7 @@ def pytest_make_collect_report():
 
 @pytest.fixture(autouse=True, scope="session")
 def _private_settings(tmp_path_factory):
-    """Keep a developer's or runner's settings out of the tests, and the tests out of their cache."""
+    """Keep the machine's settings out of the tests, and the tests out of its cache."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [
             name

@@ -204,7 +204,7 @@ def test_argon2_adopts_it_with_one_line_and_one_table(tmp_path, tools, monkeypat
     # Unlike manylinux, the image has no network, no uv and one Python.
     wheels = tmp_path / "wheels"
     needs = tomllib.loads((project / "pyproject.toml").read_text())["build-system"]["requires"]
-    user.run(sys.executable, "-m", "pip", "download", f"--dest={wheels}", *needs)
+    user.run(sys.executable, "-m", "pip", "download", f"--dest={wheels}", "cffi", *needs)
     variables = containers.variables() | {
         "CIBW_BUILD": "cp311-manylinux*",
         "CIBW_ENVIRONMENT": "UV_NO_INDEX=1 UV_OFFLINE=1 UV_FIND_LINKS=/wheels,/more",

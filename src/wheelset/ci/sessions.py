@@ -36,24 +36,23 @@ def run_job(root: Path, home: Path, names: Sequence[str]) -> None:
     given = names or os.environ.get("WHEELSET_JOB", "").split()
     if not given:
         raise UsageError(f"name a job or a step after `--`: {', '.join(choices)}")
-    steps = [step for name in given for step in choices[validation.resolve("job", name, choices)]]
-    try:
-        _set_up(workspace, steps)
-        if steps[-1].kind == "gate":
-            _close(workspace, steps)
-        else:
+    for steps in [choices[validation.resolve("job", name, choices)] for name in given]:
+        try:
+            if steps[-1].kind == "gate":
+                _close(workspace, steps)
+                continue
+            _set_up(workspace, steps)
             for step in steps:
                 runner.run_step(workspace, step)
-    finally:
-        _collect(workspace, steps)
+        finally:
+            _collect(workspace, steps)
 
 
 def _set_up(workspace: Workspace, steps: Sequence[Step]) -> None:
     """Install only what these steps use. A GPU runner is the project's own, and gets nothing."""
     kinds, part = {step.kind for step in steps}, release.narrowed(workspace, steps)
-    for step in steps[:1]:
-        for name in step.needs if step.kind not in ("companions", "gate") else ():
-            workspace.record(name)  # if an earlier job has failed, say so before installing
+    for name in steps[0].needs:
+        workspace.record(name)  # if an earlier job has failed, say so before installing
     if kinds & {"build", "ordinary"}:
         provision.install(part, ["build"])
         release.preflight(part)
