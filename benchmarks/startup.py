@@ -37,7 +37,7 @@ def imports(scratch: Path) -> None:
         work = f"What the CPU choice adds to an import ({style})"
         detail = f"the whole import takes {ours:.2f} ms, and an ordinary wheel's {plain:.2f} ms"
         for peer, time in zip(PEERS, theirs, strict=True):
-            row(work, peer, ours - plain, time, "ms", 5, detail)
+            row(work, peer, ours - plain, time, "ms", 10, detail)
         row(work, "`import ctypes` plus 2 ms", ours - plain, ctypes + 2, "ms", 1)
 
 

@@ -12,6 +12,7 @@ import msgspec
 from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe
+from wheelset.shipped.loader.gpu.rules import APIS
 from wheelset.shipped.loader.report import describe_device
 from wheelset.steps.verify import cross_check
 
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     catalogue = builtin()
     machine = cpu.probe(msgspec.to_builtins(catalogue.features).get(cpu.architecture(), {}))
-    apis = [name for name, entry in catalogue.backends.items() if machine["os"] in entry.systems]
+    apis = [name for name in APIS if machine["os"] in catalogue.backends[name].systems]
     machine["gpu"] = probe.machine(apis)
     opinions = {each.api: each for each in cross_check.gather(arguments.python, machine["gpu"])}
     machine["second_opinions"] = {api: opinion.describe() for api, opinion in opinions.items()}

@@ -3,8 +3,6 @@
 Only a request that cannot be met is an error. Whatever else goes wrong, the baseline loads.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -24,10 +22,10 @@ SITE = os.path.dirname(_FOLDER)
 PREFIX = __name__.rpartition(MANIFEST["folder"])[0]
 """What stands before every module's name, if the whole installation is vendored."""
 _BASELINE = MANIFEST["variants"][-1]
-gpus: Selection | None = None
+gpus: "Selection | None" = None
 
 
-def _choose_cpu() -> dict[str, Any]:
+def _choose_cpu() -> "dict[str, Any]":
     """Choose, and choose again if the kernel will not let this process use what was chosen."""
     requested = os.environ.get("WHEELSET_CPU", "").strip()
     if requested and not level_named(MANIFEST, requested):
@@ -46,7 +44,7 @@ def _choose_cpu() -> dict[str, Any]:
         machine["cpu"]["features"] = [f for f in machine["cpu"]["features"] if f not in refused]
 
 
-def layers(backend: Candidate | None) -> Overlay:
+def layers(backend: "Candidate | None") -> "Overlay":
     """The package's files with the chosen CPU variant laid over them, and then a backend."""
     variant = next(v for v in MANIFEST["variants"] if v["name"] == cpu_choice["chosen"])
     files = Overlay(SITE, MANIFEST["common"])
@@ -103,7 +101,7 @@ def _start() -> None:
         Openers(overlay).install(finder)
 
 
-def explain() -> dict[str, Any]:
+def explain() -> "dict[str, Any]":
     """The choice and every reason, as `python -m PACKAGE._wheelset --json` prints them."""
     return {
         "name": MANIFEST["name"],
@@ -113,7 +111,7 @@ def explain() -> dict[str, Any]:
     }
 
 
-def enter(namespace: dict[str, Any]) -> None:
+def enter(namespace: "dict[str, Any]") -> None:
     """Each module through which the package can be entered calls this first."""
     if hasattr(__loader__, "archive"):  # type: ignore[name-defined]
         finder.refusal = (
@@ -132,7 +130,7 @@ def enter(namespace: dict[str, Any]) -> None:
         imports.offer_public(next(iter(folders)))
 
 
-def replace(stand_in: dict[str, Any], original: str) -> bool:
+def replace(stand_in: "dict[str, Any]", original: str) -> bool:
     """Load an extension module that has no `__init__.py` above it, in place of its stand-in."""
     enter(stand_in)
     if finder.refusal:
@@ -149,7 +147,7 @@ def replace(stand_in: dict[str, Any], original: str) -> bool:
 
 machine = cpu.probe(MANIFEST["features"])
 cpu_choice = _choose_cpu()
-gpu_choice: dict[str, Any] = {"chosen": None, "passed_over": {}}
+gpu_choice: "dict[str, Any]" = {"chosen": None, "passed_over": {}}
 overlay = Overlay(SITE, MANIFEST["common"])
 finder = imports.Finder(overlay, PREFIX)
 try:

@@ -1,7 +1,5 @@
 """Choosing a CPU variant: a pure function of the manifest and a machine profile."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -10,22 +8,22 @@ if TYPE_CHECKING:
 TOO_OLD = "needs a CPU of level"
 
 
-def unmet(message: str) -> ImportError:
+def unmet(message: str) -> "ImportError":
     """The error for a request that cannot be met, which alone gets past the loader's hook."""
     error = ImportError(message)
     error.requested = True  # type: ignore[attr-defined]
     return error
 
 
-def level_named(manifest: Mapping[str, Any], given: str) -> str | None:
+def level_named(manifest: "Mapping[str, Any]", given: str) -> "str | None":
     name = given.strip().lower().replace("_", "-")
     level: str = manifest["aliases"].get(name, name)
     return level if level in manifest["levels"] else None
 
 
 def choose_cpu(
-    manifest: Mapping[str, Any], machine: Mapping[str, Any], requested: str = ""
-) -> dict[str, Any]:
+    manifest: "Mapping[str, Any]", machine: "Mapping[str, Any]", requested: str = ""
+) -> "dict[str, Any]":
     """The best variant that the machine runs, and why each other one was passed over.
 
     A `requested` level is a ceiling, so one setting serves packages that ship different levels.

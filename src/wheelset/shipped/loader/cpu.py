@@ -1,7 +1,5 @@
 """Asking the CPU and the operating system which features can be used. Never by model name."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -34,7 +32,7 @@ def architecture() -> str:
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
 
 
-def probe(rules: Rules) -> dict[str, Any]:
+def probe(rules: "Rules") -> "dict[str, Any]":
     """This machine's profile, with those of the features in `rules` that it has."""
     cpu: dict[str, Any] = {"features": []}
     try:
@@ -46,7 +44,7 @@ def probe(rules: Rules) -> dict[str, Any]:
     return {"format": 1, "os": system(), "arch": architecture(), "cpu": cpu}
 
 
-def permit(features: list[str], rules: Rules) -> list[str]:
+def permit(features: "list[str]", rules: "Rules") -> "list[str]":
     """Request AMX permission with arch_prctl(ARCH_REQ_XCOMP_PERM). Returns the features denied."""
     tiles = [name for name in features if rules[name].get("state", 0) & _AMX_STATE]
     if not tiles or system() != "linux":
@@ -61,12 +59,12 @@ def permit(features: list[str], rules: Rules) -> list[str]:
 
 
 def decode_x86(
-    rules: Rules, cpuid: Callable[[int, int], Registers], xcr0: Callable[[], int]
-) -> list[str]:
+    rules: "Rules", cpuid: "Callable[[int, int], Registers]", xcr0: "Callable[[], int]"
+) -> "list[str]":
     """The features whose bit is set and whose registers the operating system saves."""
     leaves: dict[tuple[int, int], Registers] = {}
 
-    def read(leaf: int, subleaf: int = 0) -> Registers:
+    def read(leaf: int, subleaf: int = 0) -> "Registers":
         # CPUID is slow in a virtual machine, and past its last leaf it returns another's data.
         if (leaf, subleaf) not in leaves:
             first = leaf & 0x80000000
@@ -85,14 +83,14 @@ def decode_x86(
     return found
 
 
-def _x86(rules: Rules) -> list[str]:
+def _x86(rules: "Rules") -> "list[str]":
     if system() == "macos":
         return decode_x86(rules, _macos_cpuid, _macos_xcr0)
     from .native import call
 
     code = _map_code()
 
-    def execute(entry: int, eax: int, ecx: int) -> Registers:
+    def execute(entry: int, eax: int, ecx: int) -> "Registers":
         data = bytearray(16)
         registers = memoryview(data).cast("I")
         registers[0], registers[2] = eax, ecx
@@ -134,7 +132,7 @@ def _sysctl(name: str) -> int:
     return int.from_bytes(value, "little")
 
 
-def _macos_cpuid(leaf: int, subleaf: int) -> Registers:
+def _macos_cpuid(leaf: int, subleaf: int) -> "Registers":
     """The kernel's copy of CPUID: a hardened Python may not run unsigned code."""
     if leaf in (0, 0x80000000):
         return {"eax": 0x80000001 if leaf else 7}
@@ -151,12 +149,12 @@ def _macos_xcr0() -> int:
     return 0x7 if _sysctl("hw.optional.avx1_0") else 0x3
 
 
-def _arm(rules: Rules) -> list[str]:
+def _arm(rules: "Rules") -> "list[str]":
     from .native import call
 
     key = {"macos": "sysctl", "windows": "windows"}.get(system(), "hwcap")
 
-    def present(query: Any) -> int:
+    def present(query: "Any") -> int:
         if key == "sysctl":
             return _sysctl(query)
         if key == "windows":

@@ -1,7 +1,5 @@
 """The loader's part in the import system: serving the chosen modules, and `PACKAGE._wheelset`."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -28,7 +26,7 @@ PUBLIC = "_wheelset"
 class Finder:
     """Lets the other finders go first, and steps in only if they find a file of the package."""
 
-    def __init__(self, overlay: Overlay, prefix: str) -> None:
+    def __init__(self, overlay: "Overlay", prefix: str) -> None:
         self._overlay, self._prefix = overlay, prefix
         self.after_import: dict[str, Callable[[Any], None]] = {}
         """What to do to other modules, once they have been imported."""
@@ -39,8 +37,8 @@ class Finder:
             sys.meta_path.insert(0, self)
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         original = self._original(name)
         if original is None and name not in self.after_import:
             return None
@@ -65,7 +63,7 @@ class Finder:
             is_ours = any(same(os.fspath(entry), folder) for entry in path or sys.path)
         return (is_ours and self.spec(name, original)) or found
 
-    def spec(self, name: str, original: str) -> ModuleSpec | None:
+    def spec(self, name: str, original: str) -> "ModuleSpec | None":
         """The chosen copy of a module, as if it were in its usual place."""
         home, location = join(self._overlay.site, original), self._overlay.locate(original)
         if not os.path.isfile(location):
@@ -82,18 +80,18 @@ class Finder:
             spec.submodule_search_locations = [os.path.dirname(home)]
         return spec
 
-    def _original(self, name: str) -> str | None:
+    def _original(self, name: str) -> "str | None":
         if not name.startswith(self._prefix):
             return None
         return self._overlay.modules.get(name[len(self._prefix) :])
 
 
 class _ExtensionLoader(ExtensionFileLoader):
-    def __init__(self, name: str, overlay: Overlay, original: str) -> None:
+    def __init__(self, name: str, overlay: "Overlay", original: str) -> None:
         super().__init__(name, join(overlay.site, original))
         self._overlay, self._original = overlay, original
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
+    def create_module(self, spec: "ModuleSpec") -> "ModuleType":
         mode = sys.getdlopenflags() if hasattr(sys, "getdlopenflags") else DEFAULT_MODE
         try:
             path = self._overlay.prepare(self._original, mode)
@@ -106,7 +104,7 @@ class _ExtensionLoader(ExtensionFileLoader):
             if os.path.dirname(path) != os.path.dirname(self.path):
                 spec.origin = shown
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         module.__file__ = self.path
         super().exec_module(module)
 
@@ -114,19 +112,19 @@ class _ExtensionLoader(ExtensionFileLoader):
 class _Then:
     """A loader that does one thing more, and then gives its place back."""
 
-    def __init__(self, loader: Any, action: Callable[[Any], None]) -> None:
+    def __init__(self, loader: "Any", action: "Callable[[Any], None]") -> None:
         self._loader, self._action = loader, action
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: Any) -> None:
+    def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         self._action(module)
 
 
-def replace(stand_in: dict[str, Any], spec: ModuleSpec) -> ModuleType:
+def replace(stand_in: "dict[str, Any]", spec: "ModuleSpec") -> "ModuleType":
     """Put an extension module in the place of the Python file that stood in for it."""
     name, loader = spec.name, spec.loader
     assert loader is not None
@@ -157,37 +155,37 @@ class _WithPublic:
     A file of that name would be taken for a plug-in by packages that list their own modules.
     """
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: "Any") -> None:
         self._inner = inner
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._inner, name)
 
-    def find_spec(self, name: str, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, target: "ModuleType | None" = None) -> "ModuleSpec | None":
         if name.rpartition(".")[2] == PUBLIC:
             return ModuleSpec(name, self)  # type: ignore[arg-type]
         return self._inner.find_spec(name, target) if self._inner else None
 
-    def iter_modules(self, prefix: str = "") -> Any:
+    def iter_modules(self, prefix: str = "") -> "Any":
         """pkgutil knows the usual finders by their type, and asks any other."""
         return __import__("pkgutil").iter_importer_modules(self._inner, prefix)
 
-    def create_module(self, spec: ModuleSpec) -> None:
+    def create_module(self, spec: "ModuleSpec") -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         from . import api
 
         vars(module).update(
             {name: getattr(api, name) for name in (*api.__all__, "__all__", "__doc__")}
         )
 
-    def get_code(self, name: str) -> CodeType:
+    def get_code(self, name: str) -> "CodeType":
         """For `python -m`."""
         return compile(f"from {__package__}.command import main; main()", name, "exec")
 
 
-def public_spec(name: str) -> ModuleSpec | None:
+def public_spec(name: str) -> "ModuleSpec | None":
     return _WithPublic(None).find_spec(name)
 
 

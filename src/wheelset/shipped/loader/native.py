@@ -4,8 +4,6 @@ Importing `ctypes` costs more than the rest of the loader, so on CPython this us
 private core. Where that does not work as expected, it uses `ctypes` itself.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -18,10 +16,10 @@ if TYPE_CHECKING:
     Open = Callable[[str, int], object]
 
 _WINDOWS = sys.platform == "win32"
-_SYSTEM: Any = "kernel32" if _WINDOWS else None
+_SYSTEM: "Any" = "kernel32" if _WINDOWS else None
 
 
-def _private() -> tuple[Call, Open]:
+def _private() -> "tuple[Call, Open]":
     ffi: Any = __import__("_ctypes")
     opener = ffi.LoadLibrary if _WINDOWS else ffi.dlopen
 
@@ -36,12 +34,12 @@ def _private() -> tuple[Call, Open]:
     class System:
         _handle = opener(_SYSTEM)
 
-    def argument(value: int | bytes | bytearray) -> object:
+    def argument(value: "int | bytes | bytearray") -> object:
         if isinstance(value, bytearray):
             return ffi.byref(Word.from_buffer(value))
         return Word(value) if isinstance(value, int) else value
 
-    def call(function: str | int, *arguments: int | bytes | bytearray) -> int:
+    def call(function: "str | int", *arguments: "int | bytes | bytearray") -> int:
         target = Function((function, System) if isinstance(function, str) else function)
         return int(target(*map(argument, arguments)))
 
@@ -49,12 +47,12 @@ def _private() -> tuple[Call, Open]:
     return call, opener
 
 
-def _public() -> tuple[Call, Open]:
+def _public() -> "tuple[Call, Open]":
     import ctypes
 
     system, initialise = ctypes.CDLL(_SYSTEM), ctypes.CDLL.__init__
 
-    def call(function: str | int, *arguments: int | bytes | bytearray) -> int:
+    def call(function: "str | int", *arguments: "int | bytes | bytearray") -> int:
         values = [
             (ctypes.c_char * len(a)).from_buffer(a) if isinstance(a, bytearray) else a
             for a in arguments
@@ -74,7 +72,7 @@ def _public() -> tuple[Call, Open]:
     return call, opener
 
 
-_kept: list[object] = []
+_kept: "list[object]" = []
 try:
     call, _open = _private() if sys.implementation.name == "cpython" else _public()
 except Exception:

@@ -3,8 +3,6 @@
 Only a package with a shared library that differs per variant needs this. Other files pass through.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -19,14 +17,14 @@ if TYPE_CHECKING:
 
 
 class Openers:
-    def __init__(self, overlay: Overlay) -> None:
+    def __init__(self, overlay: "Overlay") -> None:
         self._overlay = overlay
         self._by_name: dict[str, list[str]] = {}
         for original in overlay.binaries():
             name = os.path.normcase(original.rpartition("/")[2])
             self._by_name.setdefault(name, []).append(original)
 
-    def install(self, finder: Finder) -> None:
+    def install(self, finder: "Finder") -> None:
         for name, wrap in (("ctypes", self._wrap_ctypes), ("_cffi_backend", self._wrap_cffi)):
             if sys.modules.get(name):
                 wrap(sys.modules[name])
@@ -34,7 +32,7 @@ class Openers:
                 finder.after_import[name] = wrap
                 finder.install()
 
-    def _chosen(self, path: Any, mode: int | None) -> Any:
+    def _chosen(self, path: "Any", mode: "int | None") -> "Any":
         if not isinstance(path, (str, bytes, os.PathLike)):
             return path
         given = os.fsdecode(path)
@@ -48,10 +46,10 @@ class Openers:
                 return self._overlay.prepare(original, mode or DEFAULT_MODE)
         return path
 
-    def _wrap_ctypes(self, ctypes: Any) -> None:
+    def _wrap_ctypes(self, ctypes: "Any") -> None:
         initialise, chosen = ctypes.CDLL.__init__, self._chosen
 
-        def __init__(self: Any, name: Any, *arguments: Any, **options: Any) -> None:
+        def __init__(self: "Any", name: "Any", *arguments: "Any", **options: "Any") -> None:
             mode = arguments[0] if arguments else options.get("mode", ctypes.DEFAULT_MODE)
             has_handle = (arguments[1] if arguments[1:] else options.get("handle")) is not None
             path = name if has_handle else chosen(name, mode & ~getattr(os, "RTLD_LAZY", 0))
@@ -61,10 +59,10 @@ class Openers:
 
         ctypes.CDLL.__init__ = __init__
 
-    def _wrap_cffi(self, backend: Any) -> None:
+    def _wrap_cffi(self, backend: "Any") -> None:
         load_library, base, chosen = backend.load_library, backend.FFI, self._chosen
 
-        def load(name: Any, flags: int = 0) -> Any:
+        def load(name: "Any", flags: int = 0) -> "Any":
             return load_library(chosen(name, flags), flags)
 
         class AnyFFI(type(base)):  # type: ignore[misc]
@@ -74,7 +72,7 @@ class Openers:
         class FFI(base, metaclass=AnyFFI):  # type: ignore[valid-type,misc]
             """Out-of-line modules call this type's own `dlopen`, which cannot be replaced."""
 
-            def dlopen(self, name: Any, flags: int = 0) -> Any:
+            def dlopen(self, name: "Any", flags: int = 0) -> "Any":
                 return super().dlopen(chosen(name, flags), flags)
 
         backend.load_library, backend.FFI = load, FFI

@@ -7,8 +7,6 @@ would have found them. All then bind as in an ordinary wheel. Windows and macOS 
 a named library, so there the libraries are opened one by one.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -30,7 +28,7 @@ else:
 class Overlay:
     """The chosen layers of a manifest, laid over the package in `site`."""
 
-    def __init__(self, site: str, common: Layer) -> None:
+    def __init__(self, site: str, common: "Layer") -> None:
         self.site, self._common = site, common
         self.on_fallback: Callable[[str], None] | None = None
         """Told why the baseline is used after all. Without it, a copy that fails is an error."""
@@ -49,7 +47,7 @@ class Overlay:
         self._stubs: dict[str, str] = {}
         self._ready: set[str] = set()
 
-    def add(self, layer: Layer, site: str, cpu: str) -> None:
+    def add(self, layer: "Layer", site: str, cpu: str) -> None:
         """Lay a layer that is installed in `site` over the others. `cpu` is the CPU variant."""
         self.files.update({name: join(site, stored) for name, stored in layer["files"].items()})
         self.modules.update(layer["modules"])
@@ -68,11 +66,11 @@ class Overlay:
     def baseline(self, original: str) -> str:
         return self._baseline.get(original) or join(self.site, original)
 
-    def binaries(self) -> list[str]:
+    def binaries(self) -> "list[str]":
         """The files that must be opened through `prepare`."""
         return [*self.needs, *self._links]
 
-    def obstacle(self) -> str | None:
+    def obstacle(self) -> "str | None":
         """Why the chosen copies cannot be used in this process, if that is known already."""
         for original, path in self.files.items():
             if not os.access(path, os.R_OK):
@@ -112,7 +110,7 @@ class Overlay:
             self._ready.add(original)
         return self.locate(original)
 
-    def _closure(self, original: str, seen: set[str]) -> list[str]:
+    def _closure(self, original: str, seen: "set[str]") -> "list[str]":
         """A binary after all that it links to."""
         found = []
         for library in self.needs.get(original, ()):
@@ -121,7 +119,7 @@ class Overlay:
                 found += self._closure(library, seen)
         return [*found, original]
 
-    def _open(self, original: str, closure: list[str], mode: int) -> None:
+    def _open(self, original: str, closure: "list[str]", mode: int) -> None:
         from .native import open_library
 
         for name in closure if self.before_open else ():
@@ -140,7 +138,7 @@ class Overlay:
                         raise
         return open_library(self.locate(original), mode)
 
-    def _superseded(self, original: str) -> str | None:
+    def _superseded(self, original: str) -> "str | None":
         """Whether the dynamic linker would, or did, take another file than the chosen copy."""
         try:
             from .native import is_loaded

@@ -77,6 +77,22 @@ CHAINED = {
         shaderSharedFloat64Atomics shaderSharedFloat64AtomicAdd shaderImageFloat32Atomics
         shaderImageFloat32AtomicAdd sparseImageFloat32Atomics sparseImageFloat32AtomicAdd
         """,
+    (1000273000, "VK_EXT_shader_atomic_float2"): """
+        shaderBufferFloat16Atomics shaderBufferFloat16AtomicAdd shaderBufferFloat16AtomicMinMax
+        shaderBufferFloat32AtomicMinMax shaderBufferFloat64AtomicMinMax shaderSharedFloat16Atomics
+        shaderSharedFloat16AtomicAdd shaderSharedFloat16AtomicMinMax shaderSharedFloat32AtomicMinMax
+        shaderSharedFloat64AtomicMinMax shaderImageFloat32AtomicMinMax
+        sparseImageFloat32AtomicMinMax
+        """,
+    (1000141000, "VK_KHR_shader_bfloat16"): """
+        shaderBFloat16Type shaderBFloat16DotProduct shaderBFloat16CooperativeMatrix
+        """,
+    (1000567000, "VK_EXT_shader_float8"): """
+        shaderFloat8 shaderFloat8CooperativeMatrix
+        """,
+    (1000416000, "VK_KHR_shader_subgroup_rotate"): """
+        shaderSubgroupRotate shaderSubgroupRotateClustered
+        """,
     (1000506000, "VK_KHR_cooperative_matrix"): """
         cooperativeMatrix cooperativeMatrixRobustBufferAccess
         """,
