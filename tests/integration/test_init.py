@@ -132,6 +132,31 @@ def test_a_project_with_only_a_setup_script_is_adopted_and_ships_no_check(tmp_pa
     )
 
 
+def adopted(folder, **more):
+    user.wheelset("init", make(folder, **more))
+    text = (folder / "pyproject.toml").read_text()
+    return text, tomllib.loads(text)["tool"]["wheelset"]
+
+
+def test_requirements_files_are_followed(tmp_path):
+    own = PYPROJECT.replace('"pytest"', """'-r needs/test.txt "mock>=1,<9"'""")
+    needs = {"needs/test.txt": "-r base.txt  # why\n-c pins.txt\npytest\n", "needs/base.txt": "six"}
+    table = adopted(tmp_path, **{"pyproject.toml": own}, **needs)[1]
+    assert table["test-requires"] == ["six", "pytest", "mock>=1,<9", "numpy>=2"]
+
+
+@pytest.mark.parametrize("module", ["scipy", "helper"])
+def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
+    own = PYPROJECT.partition("[tool.cibuildwheel]")[0]
+    test = f"import os, wb, numpy, {module}"
+    text, table = adopted(tmp_path, **{"pyproject.toml": own, "tests/test_a.py": test})
+    if module == "scipy":
+        assert table["test-requires"] == ["numpy>=2", "pytest", "scipy"]
+    else:
+        assert "test" not in table
+        assert '# The tests import helper, which nothing provides.\n# test = "pytest' in text
+
+
 def test_a_noxfile_still_works_without_wheelset(tmp_path):
     user.wheelset("init", make(tmp_path, **{"noxfile.py": NOXFILE}))
     absent = "import sys, nox.__main__; sys.modules['wheelset'] = None; nox.__main__.main()"

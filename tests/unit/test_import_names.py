@@ -31,3 +31,9 @@ def test_the_import_name(tmp_path, name, tree, expected):
     for path, text in tree.items():
         files.write(tmp_path / path, text.encode())
     assert import_names.main(project.load(tmp_path), sorted(tree)) == expected
+
+
+def test_an_in_tree_backend_is_known_by_the_one_that_it_wraps(tmp_path):
+    table = 'requires = ["Meson_Python>=0.18"]\nbuild-backend = "own"\nbackend-path = ["."]'
+    (tmp_path / "pyproject.toml").write_text(f"[build-system]\n{table}")
+    assert project.load(tmp_path).build_backend == "mesonpy"

@@ -1,7 +1,11 @@
 """What wheelset must know about each PEP 517 build backend. One that is not listed works too."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from packaging.utils import canonicalize_name
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,19 @@ _BACKENDS = {
     "maturin": BuildBackend(crosses_systems=False, finds_modules=False),
     "setuptools": BuildBackend(crosses_systems=False),
 }
+_WRAPPED = {
+    "meson-python": "mesonpy",
+    "scikit-build-core": "scikit_build_core",
+    "maturin": "maturin",
+}
 
 
 def of(build_backend: str) -> BuildBackend:
     """The entry for a value of `build-system.build-backend`."""
     return _BACKENDS.get(build_backend.partition(".")[0], BuildBackend())
+
+
+def behind(build_backend: str, requires: Iterable[str]) -> str:
+    """The backend that a project's own, in-tree backend passes its work on to, if it is known."""
+    names = {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requires}
+    return next((backend for name, backend in _WRAPPED.items() if name in names), build_backend)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from wheelset.planning import catalogue, validation
+from wheelset.planning import build_backends, catalogue, validation
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.config import Config
@@ -23,6 +23,7 @@ class Project(msgspec.Struct, frozen=True):
     name: str
     """The distribution's name, or the folder's where only the build backend knows it."""
     build_backend: str
+    """For an in-tree backend that wraps a known one, the known one."""
     build_requires: tuple[str, ...]
     pyproject: dict[str, Any]
     config: Config
@@ -64,6 +65,13 @@ class Project(msgspec.Struct, frozen=True):
 class _BuildSystem(msgspec.Struct, rename="kebab"):
     requires: tuple[str, ...] = ("setuptools",)
     build_backend: str = "setuptools"
+    backend_path: tuple[str, ...] = ()
+
+    @property
+    def real_backend(self) -> str:
+        if not self.backend_path:
+            return self.build_backend
+        return build_backends.behind(self.build_backend, self.requires)
 
 
 def load(root: Path) -> Project:
@@ -90,7 +98,7 @@ def load(root: Path) -> Project:
     return Project(
         root=root,
         name=pyproject.get("project", {}).get("name", root.name),
-        build_backend=build_system.build_backend,
+        build_backend=build_system.real_backend,
         build_requires=build_system.requires,
         pyproject=pyproject,
         config=config,

@@ -3,6 +3,7 @@
 import ast
 import codecs
 import logging
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -170,10 +171,12 @@ def _defines_check(path: Path) -> bool:
 
 
 def _table(found: Survey, check: str) -> str:
-    settings = {
-        "preset": "ggml" if found.has_ggml else None,
-        "check": check,
-        "test": found.test,
-        "test-requires": found.test_requires,
-    }
-    return "[tool.wheelset]\n" + tomlkit.dumps({k: v for k, v in settings.items() if v})
+    def lines(settings: dict[str, object]) -> str:
+        return tomlkit.dumps({key: value for key, value in settings.items() if value})
+
+    tests = lines({"test": found.tests.command, "test-requires": list(found.tests.requires)})
+    if obstacle := found.tests.obstacle:
+        log.info("%s They are left as a comment in pyproject.toml.", obstacle)
+        tests = textwrap.indent(f"{obstacle}\n{tests}", "# ")
+    preset = "ggml" if found.has_ggml else None
+    return f"[tool.wheelset]\n{lines({'preset': preset, 'check': check})}{tests}"
