@@ -157,6 +157,17 @@ def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
         assert '# The tests import helper, which nothing provides.\n# test = "pytest' in text
 
 
+def test_settings_that_cibuildwheel_refuses_cost_only_the_workflow(tmp_path):
+    make(tmp_path, **{"pyproject.toml": f'{PYPROJECT}\nenable = ["long-gone"]'})
+    assert "long-gone" in user.wheelset("init", tmp_path).stderr
+    assert {"check.py", "noxfile.py"} <= contents(tmp_path).keys()
+
+
+def test_a_project_for_a_newer_python_is_refused_before_any_build(tmp_path):
+    make(tmp_path, **{"pyproject.toml": PYPROJECT.replace('"1"', '"1"\nrequires-python = ">=4"')})
+    assert "needs Python >=4, and wheelset builds" in user.release(tmp_path, code=2).stderr
+
+
 def test_a_noxfile_still_works_without_wheelset(tmp_path):
     user.wheelset("init", make(tmp_path, **{"noxfile.py": NOXFILE}))
     absent = "import sys, nox.__main__; sys.modules['wheelset'] = None; nox.__main__.main()"

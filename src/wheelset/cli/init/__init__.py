@@ -84,7 +84,11 @@ def adopt(root: Path) -> list[Path]:
         if not generate.is_ours(where):
             log.warning("%s is not wheelset's: move it, then run `wheelset ci`", where.workflow)
         return list(added)
-    generate.write(where)
+    try:
+        generate.write(where)
+    except UsageError as error:  # a release on this machine needs no workflow
+        log.warning("there is no workflow yet: %s\nPut that right, then run `wheelset ci`.", error)
+        return list(added)
     return [*added, where.workflow]
 
 

@@ -4,7 +4,10 @@ import ast
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from platform import python_version
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from wheelset.steps.building import toolchain
@@ -37,6 +40,7 @@ def check(workspace: Workspace) -> None:
 
         cibuildwheel.preflight(workspace)
         return
+    _require_python(workspace)
     problems: dict[str, None] = {}
     for platform in workspace.plan.platforms.values():
         for variant in platform.variants.values():
@@ -62,6 +66,17 @@ def require_native_code(workspace: Workspace) -> None:
             "wheel serves every CPU. If the code is in a submodule, check that out; if it is "
             "above this folder, set `source-root`."
         )
+
+
+def _require_python(workspace: Workspace) -> None:
+    """The host builder builds for the Python that runs wheelset."""
+    wanted = str(workspace.project.pyproject.get("project", {}).get("requires-python", ""))
+    with suppress(InvalidSpecifier):  # the build backend reports that
+        if not SpecifierSet(wanted).contains(own := python_version(), prereleases=True):
+            raise UsageError(
+                f"the project needs Python {wanted}, and wheelset builds for its own, {own}. "
+                "Install wheelset with a Python that fits, or use `--builder cibuildwheel`."
+            )
 
 
 def _require_portable_check(workspace: Workspace) -> None:
