@@ -21,7 +21,7 @@ if (
 ):  # the machine on which CI installs every emulator and compiler
     _EXPECTED_SKIPS += [
         r"needs? (Linux|an x86-64 host|qemu-x86_64|a compiler for|MinGW|bash 4|symbolic links)",
-        r"wheelset setup --platform|Wine|needs (\S+-gcc|clang|llvm-mc|rustc)",
+        r"wheelset setup --platform|Wine|needs (\S+-gcc|clang|llvm-mc|rustc|cargo|ziglang)",
     ]
 if not host.platform().startswith("linux"):
     _EXPECTED_SKIPS += [r"needs (glslc|lavapipe|gcc|\S+\.h)|pyopencl"]
