@@ -1,6 +1,7 @@
 """The generated workflow and the composite action, run by act with cibuildwheel in podman."""
 
 import json
+import os
 import re
 import sys
 import tomllib
@@ -66,8 +67,8 @@ def workflow(tmp_path, server, tools):
     """The project lies below the top of the repository, and has sessions of its own."""
     repository = tmp_path / "repository"
 
-    def make(config="", ci="", files=None):
-        text = CONFIG.format(index=server.url, config=config, ci=ci, tools=NO_TOOLS)
+    def make(config="", ci="", files=None, more=""):
+        text = CONFIG.format(index=server.url, config=config, ci=ci, tools=NO_TOOLS) + more
         offered.make(repository / "python", config=text, files={"noxfile.py": NOXFILE})
         for name, content in (files or {}).items():
             (repository / name).write_text(content)
@@ -158,6 +159,30 @@ def test_the_gate_needs_the_gpu_runners_result(workflow, server, tmp_path):
     (family,) = json.loads((run.artifacts / "dist/release.json").read_text())["families"]
     ((cell,),) = family["joined"].values()
     assert (cell["target"], cell["status"], cell["hardware"]) == ("cuda", "passed", True)
+
+
+def test_a_platform_is_verified_in_its_container(workflow, tmp_path):
+    """As the musl platforms are. Here podman is Docker, and pip reads a folder."""
+    wheels, docker = tmp_path / "wheels", tmp_path / "bin" / "docker"
+    needs = tomllib.loads((user.REPOSITORY / "pyproject.toml").read_text())["project"]
+    download = ["download", f"--dest={wheels}", "--python-version=3.11", "--only-binary=:all:"]
+    user.run(sys.executable, "-m", "pip", *download, *needs["dependencies"])
+    docker.parent.mkdir()
+    docker.write_text(f'#!/bin/sh\nshift\nexec podman run --volume={wheels}:/wheels:ro "$@"\n')
+    docker.chmod(0o755)
+    entry = f"""\
+[tool.wheelset.catalogue.platforms.linux-x86_64]
+os = "linux"
+arch = "x86_64"
+runner = "ubuntu-24.04"
+runs = ["x86-64-v2"]
+container.image = "{containers.variables()["CIBW_MANYLINUX_X86_64_IMAGE"]}"
+container.prepare = "ln -s python3 /usr/bin/python3.13"
+"""
+    start = workflow('sdist = false\nallow-untested = ["qemu:*"]', more=entry)
+    run = start(act.pull_request(), env={"PATH": f"{docker.parent}:{os.environ['PATH']}"})
+    assert run.results == dict.fromkeys(["plan", *CHAIN, "gate"], "success"), str(run)
+    assert "qemu-x86_64 is not installed" in run.logs["gate"]
 
 
 def test_the_action_stands_in_for_cibuildwheels(tmp_path, tools):
