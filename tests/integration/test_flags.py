@@ -51,6 +51,18 @@ def test_the_level_wins_and_the_report_says_so(tmp_path, flag):
     assert f"the project sets {flag}, which was overridden" in record.notes
 
 
+@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast"])
+def test_fast_maths_stays_inside_the_package(tmp_path, flag):
+    released(tmp_path, [f"COMPILE {flag} kernel.c {MODULE}"])
+    script = "x = float('1e-310'); import sample; print(x * 2)"
+    assert on("Haswell", tmp_path, script).stdout == "2e-310\n"
+
+
+def test_a_missing_build_tool_is_named(tmp_path):
+    projects.make(tmp_path, commands=["echo ../here; autoreconf-0"])
+    assert "The build needs autoreconf-0, which" in release(tmp_path, code=1).stderr
+
+
 def test_a_build_that_ignores_cflags_gets_the_level(tmp_path):
     released(tmp_path, [f"cc -O2 -fPIC kernel.c {MODULE}"])
     assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"

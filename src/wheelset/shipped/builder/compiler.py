@@ -42,6 +42,8 @@ if TYPE_CHECKING:
         homes: tuple[str, ...]
         """The directories of the source and of the object files, each with a final slash."""
         state: str
+        start_files: str | None
+        """A directory with an empty `crtfastmath.o`, where the compiler would link a real one."""
         respell: dict[str, list[str]]
         """Flags that this compiler is too old for, each with what means the same."""
         ccache: str | None
@@ -71,6 +73,10 @@ def main() -> int:
         return _macros(program, _respelt(settings, asked), f"{stored}.macros", environment)
 
     words = arguments(settings, given, program["fortran"])
+    if fast := _flushing(settings, words):
+        words.append(f"-B{settings['start_files']}")
+        reason = f"flush-to-zero for the whole process by linking with {fast}"
+        state.note(settings["state"], "", {"dropped": [reason]})
     everywhere = state.read(settings["state"], state.EVERYWHERE)
     command, *fallback = flags.attempts(settings, words, macros, everywhere)
     if not fallback:
@@ -105,6 +111,12 @@ def arguments(settings: Settings, given: list[str], fortran: bool = False) -> li
     if flags.NO_CONTRACTION in words and any(flag in words for flag in _FAST_MATH):
         words.remove(flags.NO_CONTRACTION)
     return words
+
+
+def _flushing(settings: Settings, words: list[str]) -> str | None:
+    """The flag that would link code to flush subnormal numbers into a library."""
+    is_library = settings["start_files"] and "-shared" in words and "-c" not in words
+    return next((flag for flag in _FAST_MATH if is_library and flag in words), None)
 
 
 def _respelt(settings: Settings, words: Sequence[str]) -> list[str]:

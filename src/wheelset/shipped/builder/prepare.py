@@ -126,6 +126,7 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
         "rust": request["rust"],
         "homes": _homes(request),
         "state": request["state"] or shared_state(environment),
+        "start_files": _start_files(compiler, folder.with_name("start"), environment),
         "respell": respell,
         "ccache": shutil.which("ccache", path=path),
         "listing": request["listing"],
@@ -158,6 +159,16 @@ def command_for(module: str) -> list[str]:
 
 def shared_state(environment: Mapping[str, str]) -> str:
     return os.path.join(environment.get("CCACHE_DIR", os.devnull), state.NAME)
+
+
+def _start_files(compiler: list[str], folder: Path, environment: Mapping[str, str]) -> str | None:
+    """Before GCC 13, a library that is linked with fast maths changes the whole process."""
+    question = [*compiler, "-###", "-shared", "-ffast-math", os.devnull]
+    if "crtfastmath" not in "".join(ask(question, environment)[1]):
+        return None
+    folder.mkdir(exist_ok=True)
+    (folder / "crtfastmath.o").write_text("/* Linkers read text as a script. */\n")
+    return os.path.join(folder, "")
 
 
 def _homes(request: Request) -> tuple[str, ...]:

@@ -100,7 +100,8 @@ def _may_have_crashed(
 
 def _hint(platform: PlatformPlan, variant: Variant, shared: Path) -> str:
     notes = state.notes(str(shared))
-    dropped = ", ".join(notes.get("dropped", {}) | notes.get("probed", {}))
+    noted = notes.get("dropped", {}) | notes.get("probed", {})
+    dropped = ", ".join(flag for flag in noted if flag.startswith("-"))
     if not dropped or variant != next(iter(platform.variants.values())):
         return ""
     return (

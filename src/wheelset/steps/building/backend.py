@@ -113,6 +113,8 @@ class Backend:
 
     def _hint(self, output: str) -> str:
         project = self._workspace.project
+        if absent := re.search(r"(?m)([\w.+-]+): (?:command )?not found$", output):
+            return f"\nThe build needs {absent[1]}, which is not on PATH."
         is_missing = re.search("No such file|not found|does not exist|doesn't match", output)
         reads_above = re.search(r"\.\.[/\\]", self._workspace.source.build_text + output)
         if is_missing and reads_above and project.source_root == project.root:
