@@ -149,9 +149,16 @@ def test_requirements_files_are_followed(tmp_path):
 def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
     own = PYPROJECT.partition("[tool.cibuildwheel]")[0]
     test = f"import os, wb, numpy, {module}"
-    text, table = adopted(tmp_path, **{"pyproject.toml": own, "tests/test_a.py": test})
+    text, table = adopted(
+        tmp_path,
+        **{
+            "pyproject.toml": own,
+            "tests/test_a.py": test,
+            "tox.ini": "[pytest]\naddopts = --cov=wb",
+        },
+    )
     if module == "scipy":
-        assert table["test-requires"] == ["numpy>=2", "pytest", "scipy"]
+        assert table["test-requires"] == ["numpy>=2", "pytest", "scipy", "pytest-cov"]
     else:
         assert "test" not in table
         assert '# The tests import helper, which nothing provides.\n# test = "pytest' in text
