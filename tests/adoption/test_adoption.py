@@ -12,7 +12,7 @@ import pytest
 
 from support import sdists, user
 from support.user import needs_linux, needs_qemu
-from wheelset.formats import release_json
+from wheelset.formats import release_json, timings
 from wheelset.steps.gate.report import view
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
@@ -38,22 +38,32 @@ def test_it_releases_from_config_alone(name, table):
 
     release = release_json.read(root / "dist")
     (family,) = release.families
-    assert not release.blockers
+    assert not release.incomplete and not release.refusals and not family.untested_targets
+    # No emulator has these, so it takes a CPU that does.
+    assert all("v4" in level or "vnni" in level for level in family.untested)
     passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
     if "x86-64-v2-avx" not in family.wheels.left_out:
         assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"
         assert passed["qemu:Haswell"] == "x86-64-v3"
 
     gains = [
-        (gain, benchmark, variant)
-        for variant in family.timings
-        for benchmark, gain in family.speedups(variant, "x86-64").items()
+        (gain.value, benchmark, variant)
+        for variant, samples in family.samples.items()
+        for benchmark, gain in timings.speedups(samples, family.samples["x86-64"]).items()
     ]
     size = (root / "dist" / family.wheels.core).stat().st_size
     table.append(
         f"| {name} {release.version} | {lines} | {len(family.wheels.variants)} | {view.size(size)} "
         f"| {'{:.2f}x ({}, `{}`)'.format(*max(gains))} |\n"
     )
+
+
+@pytest.mark.parametrize("name", sdists.TUNED)
+def test_tune_keeps_levels_only_where_they_pay(name):
+    verdict = user.wheelset("tune", sdists.adopt(name, FOLDER), timeout=3600).stdout
+    pays = name in ("argon2-cffi-bindings", "annoy")
+    assert verdict.startswith("Variants are worth" if pays else "Variants are not worth")
+    assert verdict.endswith('cpu = ["x86-64"]\n') != pays
 
 
 def test_hard_coded_flags_give_way_to_each_level():

@@ -36,5 +36,5 @@ def test_a_new_user_follows_the_tutorial(tmp_path):
     assert output.endswith("14\n")
     release = release_json.read(folder / "dist")
     assert not release.failures + release.blockers
-    assert "total" in release.families[0].timings["x86-64"]
+    assert "total" in release.families[0].samples["x86-64"]
     run("wheelset", "ci", "--check", cwd=folder, env=variables)

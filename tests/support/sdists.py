@@ -24,6 +24,12 @@ VERSIONS = {
     "msgpack": "1.2.4",
     "bottleneck": "1.6.1",
 }
+TUNED = {
+    "argon2-cffi-bindings": "26.2.0",
+    "annoy": "1.17.3",
+    "scikit-fmm": "2025.6.23",
+    "msgpack": VERSIONS["msgpack"],
+}
 
 
 def download(name, folder):
@@ -33,7 +39,7 @@ def download(name, folder):
         page = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{name}/"
         with urllib.request.urlopen(page) as response:
             links = re.findall(r'href="([^"]+)"', response.read().decode())
-        link = next(link for link in links if f"-{VERSIONS[name]}.tar.gz" in link)
+        link = next(link for link in links if f"-{(VERSIONS | TUNED)[name]}.tar.gz" in link)
         with urllib.request.urlopen(urllib.parse.urljoin(page, html.unescape(link))) as response:
             content = io.BytesIO(response.read())
         with tarfile.open(fileobj=content) as archive:
@@ -44,6 +50,7 @@ def download(name, folder):
 
 def adopt(name, folder, more=""):
     root = download(name, folder)
+    (root / "pyproject.toml").touch()
     own = (root / "pyproject.toml").read_text().partition("\n[tool.wheelset]")[0]
     config = (ADOPTION / name / "config.toml").read_text()
     (root / "pyproject.toml").write_text(f"{own}\n{config}{more}")

@@ -89,12 +89,12 @@ def test_a_level_that_does_not_pay_is_pointed_out_or_refused(released):
 
     def time(cell):
         timed = seconds.get(cell.variant, ()) if cell.target == "native" else ()
-        return replace(cell, timings=dict(zip("ab", timed, strict=False)))
+        return replace(cell, timings=dict(zip("ab", timed, strict=False)), samples={})
 
     (family,) = with_cells(released, time).families
     assert list(speed.slow_levels(family, catalogue.builtin(), None)) == [
-        "linux-x86_64: x86-64-v2 is no faster than x86-64 (1.00 times)",
-        "linux-x86_64: x86-64-v3 is slower than x86-64-v2-avx on b (0.67 times)",
+        "linux-x86_64: x86-64-v2 is not clearly faster than x86-64: 1.00x",
+        "linux-x86_64: x86-64-v3 is slower than x86-64-v2-avx on b: 0.67x",
     ]
     refused = speed.slow_levels(family, catalogue.builtin(), 1.7)
     assert [line.split()[1] for line in refused] == ["x86-64-v2", "x86-64-v3"]

@@ -12,6 +12,7 @@ from wheelset.system.errors import UsageError, WheelsetError
 COMMANDS = {
     "init": "add wheelset to a project",
     "plan": "show what a release would build and test",
+    "tune": "time the CPU levels, and keep only those that pay",
     "release": "build, merge, audit, verify and gate; write dist/",
     "build": "stand in for cibuildwheel in a job: its wheels, with variants where they apply",
     "merge": "make one wheel from ordinary wheels that were built for several CPU levels",

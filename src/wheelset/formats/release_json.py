@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 from wheelset.formats.results.audit import WheelAudit
 from wheelset.formats.results.build import WheelFamily
 from wheelset.formats.results.verify import NO_TARGET, Cell, Settings, describe_failures
+from wheelset.formats.timings import Samples
 from wheelset.planning.runners import allows_untested
 from wheelset.system.errors import GateError, UsageError
 
@@ -80,14 +81,13 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
         ]
 
     @property
-    def timings(self) -> dict[str, dict[str, float]]:
-        """Seconds per benchmark of each variant. Only one machine's times can be compared."""
-        return {cell.variant: cell.timings for cell in self.cells if cell.timings}
-
-    def speedups(self, variant: str, other: str) -> dict[str, float]:
-        """How many times as fast as `other` a variant ran each benchmark."""
-        ours, theirs = (self.timings.get(name, {}) for name in (variant, other))
-        return {name: theirs[name] / ours[name] for name in ours if ours[name] and theirs.get(name)}
+    def samples(self) -> dict[str, Samples]:
+        """Those of each variant that was timed. Only one machine's times can be compared."""
+        return {
+            cell.variant: cell.samples or {name: [each] for name, each in cell.timings.items()}
+            for cell in self.cells
+            if cell.timings
+        }
 
     @property
     def untested(self) -> list[str]:

@@ -117,6 +117,7 @@ def _execute(
     (workspace.folder(step.name) / RECORD).unlink(missing_ok=True)
     out = files.empty_folder(workspace.folder(step.name))
     scratch = files.empty_folder(workspace.scratch(step.name))
+    started = time.monotonic()
     with console.step(step.name, workspace.log(step.name)):
         try:
             result = action.execute(workspace, step, out)
@@ -133,6 +134,7 @@ def _execute(
         result=result,
         source=workspace.source.build_digest,
         host=host.platform(),
+        seconds=round(time.monotonic() - started, 1),
     )
     files.write(out / RECORD, files.to_json(record))
     if not failures:

@@ -74,7 +74,8 @@ class _BuildSystem(msgspec.Struct, rename="kebab"):
         return build_backends.behind(self.build_backend, self.requires)
 
 
-def load(root: Path) -> Project:
+def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
+    """`overrides` has fields of `Config` to use in place of the file's."""
     root = root.resolve()
     path = root / "pyproject.toml"
     if not path.is_file():
@@ -90,6 +91,7 @@ def load(root: Path) -> Project:
             pyproject.get("build-system", {}), _BuildSystem, "build-system"
         )
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
+        config = replace(config, **overrides)
         entries = catalogue.builtin().extended(config.catalogue)
         config = _canonical(config, entries, root)
     except UsageError as error:

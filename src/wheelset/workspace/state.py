@@ -44,6 +44,7 @@ class Record(msgspec.Struct, frozen=True):
     """The source's `build_digest`."""
     host: str = ""
     """The platform that the step ran on. Checkouts on two systems can differ in line endings."""
+    seconds: float = 0
 
     @property
     def identity(self) -> str:

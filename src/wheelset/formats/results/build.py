@@ -63,6 +63,10 @@ class WheelFamily(msgspec.Struct, frozen=True):
     """In the plan's order."""
     left_out: dict[str, str]
     """The planned variants that are not in the wheels, with the reason."""
+    ordinary_size: int = 0
+    """The bytes of the baseline's own wheel."""
+    build_seconds: dict[str, float] = {}
+    """How long each variant took when it was last built, with the compiler cache as it then was."""
 
 
 class Merged(msgspec.Struct, frozen=True):

@@ -40,7 +40,9 @@ class Cell(msgspec.Struct, frozen=True):
     device: str = ""
     """The CPU or GPU in words."""
     timings: dict[str, float] = {}
-    """Seconds per call of each benchmark. Only hardware is timed."""
+    """Seconds per call of each benchmark: the median of `samples`. Only hardware is timed."""
+    samples: dict[str, list[float]] = {}
+    """The same for each round. Releases of wheelset 0.1.0 have none."""
 
     @property
     def is_blocked_by_dependency(self) -> bool:

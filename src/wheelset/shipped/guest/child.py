@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from .protocol import Action, Answer, Job, Machine
 
-_TIME_PER_BENCHMARK = 0.1
+_TIME_PER_BENCHMARK = 0.04
 _SHORTEST_BATCH = 0.002
 
 

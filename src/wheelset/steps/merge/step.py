@@ -60,20 +60,27 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Merged:
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
         scratch = files.empty_folder(workspace.scratch(step.name) / "family")
         reader = Reader(scratch / "builds")
-        builds = []
+        builds, sizes = [], {}
         for name in (name for name, each in built.items() if each.left_out is None):
             wheel = next((wheel for wheel in built[name].wheels if wheels.abi(wheel) == abi), None)
             if wheel is None:
                 raise BuildError(f"{steps[name]} made no wheel for {abi}, but the baseline did")
-            builds.append(
-                reader.read(platform.variants[name], workspace.folder(steps[name]) / wheel)
-            )
+            path = workspace.folder(steps[name]) / wheel
+            builds.append(reader.read(platform.variants[name], path))
+            sizes[name] = path.stat().st_size
         if reason := baseline.reason_to_drop(
             workspace.project, builds, built[builds[0].variant.name]
         ):
             not_built[builds.pop(0).variant.name] = reason
         merged = family.merge(settings, builds, built, scratch, out)
-        families.append(replace(merged, left_out=not_built | merged.left_out))
+        families.append(
+            replace(
+                merged,
+                left_out=not_built | merged.left_out,
+                ordinary_size=sizes[merged.variants[0].name],
+                build_seconds={name: workspace.record(steps[name]).seconds for name in sizes},
+            )
+        )
         for name, reason in families[-1].left_out.items():
             log.info("%s: dropped %s: %s", step.name, name, reason)
         _warn_of_size(merged, out, settings.backends, workspace.project.config.size_limit)

@@ -73,7 +73,7 @@ class Outcome:
     traces: list[Trace] = field(default_factory=list)
     programs: set[str] = field(default_factory=set)
     done: list[str] = field(default_factory=list)
-    timings: dict[str, float] = field(default_factory=dict)
+    samples: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, case: Case) -> "Outcome":

@@ -1,6 +1,7 @@
 """Deciding what a run proves. Nothing here starts a process; `None` means no objection."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median
 
 from wheelset.formats.results.verify import NO_TARGET, Cell
 from wheelset.planning.catalogue import Catalogue
@@ -129,7 +130,8 @@ def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) 
         ).decode(),  # JSON cannot hold output that is not UTF-8
         hardware=outcome.hardware and not case.skip,
         device=(case.device or "") if case.target.backend else cpu,
-        timings=outcome.timings,
+        timings={name: median(each) for name, each in outcome.samples.items()},
+        samples=outcome.samples,
     )
 
 

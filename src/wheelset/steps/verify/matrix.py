@@ -5,13 +5,23 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from wheelset.formats.results.verify import NO_VARIANT, WheelVerdict
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.guest.protocol import Action
 from wheelset.shipped.loader.gpu.rules import api_of
-from wheelset.steps.verify import cases, crashes, cross_check, foreign, judge, programs, runtimes
+from wheelset.steps.verify import (
+    cases,
+    crashes,
+    cross_check,
+    foreign,
+    judge,
+    programs,
+    runtimes,
+    timing,
+)
 from wheelset.steps.verify.cases import Case, Outcome, Probe, Verdict
 from wheelset.steps.verify.install import Installation
 from wheelset.steps.verify.options import Options
@@ -62,10 +72,10 @@ class _Matrix:
 
         with programs.on_target(self._launcher.runtime, wheels) as self._programs:
             outcomes = self._judged(planned)
-        for outcome in outcomes:
-            is_timed = outcome.hardware and not outcome.case.is_reference
-            if wheels.manifest and options.check and is_timed and not outcome.verdict:
-                self._time(outcome)
+        if wheels.manifest and options.check:
+            self._time(
+                [o for o in outcomes if o.hardware and not o.case.is_reference and not o.verdict]
+            )
         return outcomes
 
     def _judged(self, planned: Sequence[Case]) -> list[Outcome]:
@@ -193,12 +203,25 @@ class _Matrix:
         outcome.settle(judge.tests(run))
         self._record(outcome, "test", run)
 
-    def _time(self, outcome: Outcome) -> None:
-        run = self._launcher.child(outcome.case, "benchmark")
-        if run.succeeded:
-            outcome.timings = run.answer["timings"]
-        else:
-            outcome.settle(crashes.explain(self._launcher, outcome.case, run, "benchmark"))
+    def _time(self, outcomes: Sequence[Outcome]) -> None:
+        def once(outcome: Outcome) -> dict[str, float] | None:
+            run = self._launcher.child(outcome.case, "benchmark")
+            if not run.succeeded:
+                outcome.settle(crashes.explain(self._launcher, outcome.case, run, "benchmark"))
+            return run.answer["timings"] if run.succeeded else None
+
+        # A CPU level must keep its plain name. A backend may run on several targets.
+        named: dict[str, Outcome] = {}
+        for each in outcomes:
+            name = str(each.variant)
+            named[f"{name} on {each.case.target_name}" if name in named else name] = each
+        wanted = self._options.min_speedup
+        rounds = timing.TO_DECIDE if wanted else timing.TO_REPORT
+        timers = {name: partial(once, outcome) for name, outcome in named.items()}
+        for name, samples in timing.measure(
+            timers, rounds, self._options.catalogue, wanted
+        ).items():
+            named[name].samples = samples
 
 
 def _in_parallel(stage: Callable[[Outcome], None], outcomes: Sequence[Outcome]) -> None:

@@ -51,6 +51,17 @@ def _gpus(workspace: Workspace, step: Step) -> object:
     return apis and ascii([drivers.find(apis), drivers.hardware(), drivers.variables()])
 
 
+def private_check(workspace: Workspace, scratch: Path) -> Path | None:
+    """Keep the check and the tests away from the real project. Returns the check to run."""
+    # pytest looks upwards for its settings, and would take the real project for its rootdir.
+    files.write(workspace.work / "pytest.ini", b"[pytest]\n")
+    if not (name := workspace.project.config.check):
+        return None
+    check = workspace.source.copy_to(scratch / "source") / name
+    # git may ignore it, or it may lie outside the source.
+    return check if check.is_file() else workspace.project.root / name
+
+
 def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
     from wheelset.steps.verify import matrix, standalone, targets
     from wheelset.steps.verify.options import Options
@@ -59,13 +70,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
     config, platform = workspace.project.config, workspace.plan.platforms[step.platform]
     catalogue, scratch = workspace.project.catalogue, workspace.scratch(step.name)
     targets.refuse_unknown_models(catalogue, platform.targets, platform.arch)
-    # pytest looks upwards for its settings, and would take the real project for its rootdir.
-    files.write(workspace.work / "pytest.ini", b"[pytest]\n")
-    check = None
-    if config.check:
-        check = workspace.source.copy_to(scratch / "source") / config.check
-        if not check.is_file():  # git ignores it, or it lies outside the source
-            check = workspace.project.root / config.check
+    check = private_check(workspace, scratch)
     (merge,) = step.needs
     verdicts = []
     built_in = [workspace.source_copy, workspace.work / "objects", workspace.work / "requirements"]
@@ -83,6 +88,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
             test=config.test,
             copy_project=workspace.source.copy_to,
             requires=config.test_requires,
+            min_speedup=config.min_speedup,
             hidden=hidden,
         )
         for family in workspace.result(merge, Merged).families:

@@ -12,17 +12,18 @@ from wheelset.steps.gate.report import view
 
 
 def text(release: Release) -> str:
-    lines = []
-    for family in map(view.FamilyView, release.families):
+    families = view.families(release)
+    lines = view.summary(families)
+    for family in families:
         rows = [["variant", "size", "speed", *view.STATUSES]]
         for row in family.rows:
             targets = (" ".join(row.targets(status)) or "-" for status in view.STATUSES)
             rows.append([row.name, row.size, row.speed or "-", *targets])
-        lines += ["", family.title, *_table(rows), "", *family.remarks]
+        lines += ["", family.title, *table(rows), "", *family.remarks]
     return "\n".join([*lines, *release.notes, view.verdict(release)])
 
 
-def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Aligned columns. The widest are wrapped, between words, until the table fits the terminal."""
     columns = list(zip(*rows, strict=True))
     widths = [max(map(len, column)) for column in columns]
@@ -60,10 +61,12 @@ def _render(template: str, release: Release, is_html: bool) -> str:
         lstrip_blocks=True,
     )
     environment.filters["size"] = view.size
+    families = view.families(release)
     return environment.get_template(template).render(
         release=release,
         verdict=view.verdict(release),
-        families=[view.FamilyView(family) for family in release.families],
+        summary=view.summary(families),
+        families=families,
         statuses=view.STATUSES,
     )
 

@@ -1,13 +1,16 @@
 """The figures and sentences that every form of the report shows."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
 from typing import get_args
 
+from wheelset.formats import timings
 from wheelset.formats.release_json import UNTESTED_ADVICE, FamilyRecord, Release
 from wheelset.formats.results.audit import lines
-from wheelset.formats.results.build import ShippedVariant
+from wheelset.formats.results.build import ShippedVariant, WheelFamily
 from wheelset.formats.results.verify import Cell, Status
+from wheelset.formats.timings import Estimate
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 
@@ -34,8 +37,10 @@ def verdict(release: Release) -> str:
 class Row:
     variant: ShippedVariant
     cells: dict[str, Cell]
-    speedups: dict[str, float]
+    times: dict[str, Estimate]
+    speedups: dict[str, Estimate]
     """Per benchmark, against the baseline."""
+    speedup: Estimate | None
     untested: bool
 
     @property
@@ -48,28 +53,33 @@ class Row:
 
     @property
     def speed(self) -> str:
-        return f"{geometric_mean(self.speedups.values()):.2f}x" if self.speedups else ""
+        return self.speedup.as_ratio() if self.speedup else ""
 
     def targets(self, status: Status) -> list[str]:
         return [target for target, cell in self.cells.items() if cell.status == status]
 
 
 class FamilyView:
-    def __init__(self, family: FamilyRecord) -> None:
-        self.title = family.wheels.core
+    def __init__(self, family: FamilyRecord, release: Release) -> None:
+        self.title, self.platform = family.wheels.core, family.platform
         self.cells = family.all_cells
         self.targets = list(dict.fromkeys(cell.target for cell in self.cells))
         baseline, untested = family.wheels.variants[0].name, family.untested
+        samples = defaultdict(dict, family.samples)
         self.rows = [
             Row(
                 variant,
                 {cell.target: cell for cell in self.cells if cell.variant == variant.name},
-                family.speedups(variant.name, baseline),
+                {name: Estimate.of(each) for name, each in samples[variant.name].items()},
+                timings.speedups(samples[variant.name], samples[baseline]),
+                timings.speedup(samples[variant.name], samples[baseline]),
                 variant.name in untested,
             )
             for variant in family.wheels.variants
         ]
         self.benchmarks = list(dict.fromkeys(name for row in self.rows for name in row.speedups))
+        core_size = next((a.size for a in release.artifacts if a.filename == self.title), 0)
+        self.worth = " ".join([*_gains(self.rows), *_costs(family.wheels, core_size)])
 
         self.remarks = [
             f"{name} is left out: {why}" for name, why in family.wheels.left_out.items()
@@ -89,5 +99,49 @@ class FamilyView:
                 by_reason.setdefault(cell.reason.partition("\n")[0], {})[cell.target] = None
         self.remarks += [f"untested on {' '.join(at)}: {why}" for why, at in by_reason.items()]
 
-    def timed(self, benchmark: str) -> dict[str, float]:
-        return {r.variant.name: r.speedups[benchmark] for r in self.rows if benchmark in r.speedups}
+    def timed(self, benchmark: str) -> list[Row]:
+        return [row for row in self.rows if benchmark in row.speedups]
+
+    def best_speedup(self, benchmark: str) -> float:
+        return max(row.speedups[benchmark].value for row in self.timed(benchmark))
+
+
+def families(release: Release) -> list[FamilyView]:
+    return [FamilyView(family, release) for family in release.families]
+
+
+def summary(views: Sequence[FamilyView]) -> list[str]:
+    """Whether the variants are worth shipping, once for each platform."""
+    first = {each.platform: each for each in reversed(views)}
+    return [f"{name}: {each.worth}" for name, each in reversed(first.items()) if each.worth]
+
+
+def _gains(rows: Sequence[Row]) -> Iterator[str]:
+    baseline, *others = rows
+    gains = {row.variant.name: row.speedup for row in others if row.speedup}
+    levels = [row.variant.name for row in others if not row.variant.backend]
+    if timed := [name for name in levels if name in gains]:
+        best = max(timed, key=lambda name: gains[name].value)
+        if timings.Comparison(baseline.variant.name, gains[best], timings.NOISE).pays:
+            yield f"{best} runs at {gains[best].as_ratio()} of the baseline's speed."
+        elif list(baseline.times) == ["check"]:
+            yield "No level runs check() faster; add a benchmark() to see what the levels gain."
+        else:
+            yield (
+                f"No level that was timed is worth shipping: the best, {best}, runs at "
+                f"{gains[best].as_ratio()} of the baseline's speed. See `wheelset tune`."
+            )
+    elif levels:
+        yield "No level was timed, so what they gain is not known."
+    yield from (f"{name} runs at {gains[name].as_ratio()}." for name in gains if name not in levels)
+
+
+def _costs(wheels: WheelFamily, core_size: int) -> Iterator[str]:
+    if wheels.ordinary_size and core_size:
+        yield (
+            f"The core wheel is {size(core_size)}, {core_size / wheels.ordinary_size:.1f} times "
+            f"the baseline's own wheel."
+        )
+    if own := wheels.build_seconds.get(wheels.variants[0].name):
+        total = timings.duration(sum(wheels.build_seconds.values()))
+        yield f"The builds took {total}, of which the baseline took {timings.duration(own)}."

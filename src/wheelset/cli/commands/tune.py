@@ -1,0 +1,63 @@
+"""`wheelset tune`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from wheelset.cli.commands import add_project
+from wheelset.system.errors import UsageError
+
+EXAMPLES = """\
+It times the check file's benchmark() or, without one, the project's tests. A level is kept if it
+beats the best kept level below it by more than the noise, or by `min-speedup` if that is set.
+
+examples:
+  wheelset tune
+  wheelset tune --write
+  wheelset tune --cpu default --cpu x86-64-v4-vnni
+  wheelset tune --against dist/old-1.0-cp312-cp312-manylinux_2_28_x86_64.whl"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_project(parser)
+    parser.add_argument("--write", action="store_true", help="set `cpu` in pyproject.toml")
+    parser.add_argument(
+        "--cpu",
+        action="append",
+        default=[],
+        metavar="LEVEL",
+        help="a level to try, or `default`, in place of the config's; may be repeated",
+    )
+    parser.add_argument(
+        "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
+    )
+    parser.add_argument(
+        "--rounds", type=int, metavar="N", help="default: 7, and up to 41 while a level is in doubt"
+    )
+    compared = parser.add_mutually_exclusive_group()
+    compared.add_argument(
+        "--against", type=Path, metavar="WHEEL", help="default: the project's wheel on pip's index"
+    )
+    compared.add_argument("--no-compare", action="store_true", help="fetch no published wheel")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from wheelset.pipeline import tune
+    from wheelset.pipeline.tune import result
+    from wheelset.steps.verify.wheel_set import Wheel
+    from wheelset.system import console
+
+    if arguments.rounds is not None and arguments.rounds < 3:
+        raise UsageError("--rounds must be at least 3, or no spread can be seen")
+    # A bad file is refused before the builds.
+    against = Wheel.read(arguments.against).path if arguments.against else not arguments.no_compare
+    console.start()
+    tuning = tune.run(
+        arguments.project, arguments.cpu, arguments.builder, against, arguments.rounds
+    )
+    levels = result.cpu(tuning)
+    print(result.text(tuning), end="\n\n")
+    if arguments.write:
+        result.write(tuning.project, levels)
+    lead = "Wrote to pyproject.toml" if arguments.write else "`--write` would set"
+    print(f"{lead}: cpu = {json.dumps(levels)}")
