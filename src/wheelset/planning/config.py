@@ -155,9 +155,7 @@ class Config(BuildOptions, frozen=True, kw_only=True):
     ] = ()
     min_speedup: Annotated[
         Annotated[float, Meta(gt=0)] | None,
-        doc(
-            "Fail if a level's `benchmark()` is not this many times as fast as the best kept level below."
-        ),
+        doc("Fail if a level's `benchmark()` gains less than this on the best level below."),
     ] = None
     exempt: Annotated[tuple[Exemption, ...], doc("Exemptions from the audit.")] = ()
     variants: Annotated[dict[str, BuildOptions], doc("Build options per CPU level.")] = {}
