@@ -16,6 +16,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
+from wheelset.formats import deflate
 from wheelset.system.errors import BadWheelError
 
 MAX_UNPACKED_BYTES = 16 << 30
@@ -150,8 +151,15 @@ def _add(archive: zipfile.ZipFile, name: str, content: Content) -> tuple[str, st
     member.file_size = content.stat().st_size if isinstance(content, Path) else len(content)
     digest = hashlib.sha256()
     source = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
-    with source, archive.open(member, "w") as out:
-        while chunk := source.read(_CHUNK):
-            digest.update(chunk)
-            out.write(chunk)
+
+    def blocks() -> Iterator[bytes]:
+        while block := source.read(deflate.BLOCK):
+            digest.update(block)
+            yield block
+
+    with source:
+        if member.file_size > 2 * deflate.BLOCK:
+            deflate.write(archive, member, blocks())
+        else:
+            archive.writestr(member, b"".join(blocks()))
     return name, record_hash(digest.digest()), member.file_size
