@@ -2,18 +2,21 @@
 
 import random
 import struct
+from typing import get_args
 
 import pytest
 
 from wheelset.formats import binaries
 from wheelset.formats.binaries import Code, Linkage
 from wheelset.formats.binaries.model import Section, Symbol
-from wheelset.formats.decoders import explain, isa
+from wheelset.formats.decoders import explain
 from wheelset.planning import catalogue
 from wheelset.planning.config import Exemption
 from wheelset.steps.audit import instructions
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.scan import Scanner
+from wheelset.system import resources
+from wheelset.system.architectures import ARCHITECTURES, Arch
 
 BASE = 0x1000
 RET, AVX, SHLX = "c3", "c5fc58c0", "c4e271f7c0"
@@ -209,8 +212,15 @@ def test_the_catalogue_names_only_sets_that_the_decoders_know():
         "x86_64": {*x86_64._SET_NAMES.values(), "SAHF"},
         "aarch64": {name for patterns in aarch64._TABLE for *_, name in patterns},
     }
-    for arch in isa.ARCHES:
+    for arch in ARCHITECTURES:
         features = catalogue.builtin().features[arch]
         for name, feature in features.items():
             assert feature.decoder and set(feature.decoder) <= known[arch], name
             assert set(explain.feature_names(feature.decoder, features).values()) == {name}
+
+
+def test_each_architecture_has_levels_and_a_decoder():
+    assert set(ARCHITECTURES) == set(get_args(Arch)) == set(catalogue.builtin().features)
+    for arch in ARCHITECTURES:
+        assert catalogue.builtin().levels_of(arch)
+        assert (resources.PACKAGE / "formats" / "decoders" / f"{arch}.py").is_file()

@@ -8,9 +8,10 @@ import struct
 from collections.abc import Iterable, Sequence
 
 from wheelset.formats.manifest import Manifest
-from wheelset.formats.stubs import HEADER, LARGEST_PAGE, MACHINES, SEGMENT
+from wheelset.formats.stubs import HEADER, LARGEST_PAGE, SEGMENT
 from wheelset.shipped.loader.choice import TOO_OLD
 from wheelset.system import resources
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BuildError
 
 # A segment's address and its offset in the file must be equal within a page.
@@ -30,7 +31,7 @@ def make(manifest: Manifest, program: str, variants: Sequence[tuple[str, str]]) 
     table += bytes(-(_TABLE_OFFSET + len(table)) % 16)
     at = _TABLE_OFFSET + len(table)
     entry = _CODE_ADDRESS + at
-    executable = (b"\x7fELF", 2, 1, 1, 0, 0, 2, MACHINES[manifest.arch], 1, entry)
+    executable = (b"\x7fELF", 2, 1, 1, 0, 0, 2, ARCHITECTURES[manifest.arch].elf_number, 1, entry)
     return b"".join(
         [
             HEADER.pack(*executable, HEADER.size, 0, 0, HEADER.size, SEGMENT.size, 3, 64, 0, 0),

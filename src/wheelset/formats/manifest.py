@@ -13,8 +13,9 @@ from pprint import pformat
 import msgspec
 
 from wheelset.planning.catalogue import Catalogue
-from wheelset.planning.catalogue.cpu import Arch, Feature
+from wheelset.planning.catalogue.cpu import Feature
 from wheelset.planning.catalogue.gpu import Install, Requirements
+from wheelset.system.architectures import Arch
 from wheelset.system.errors import BadWheelError
 
 FORMAT = 1

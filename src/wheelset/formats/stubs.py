@@ -3,7 +3,8 @@
 import struct
 from collections.abc import Sequence
 
-MACHINES = {"x86_64": 62, "aarch64": 183}
+from wheelset.system.architectures import ARCHITECTURES
+
 HEADER, SEGMENT = struct.Struct("<4s5B7x2HI3QI6H"), struct.Struct("<2I6Q")
 _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK, _READ_WRITE = 1, 2, 0x6474E551, 6
 _NEEDED, _HASH, _STRTAB, _SYMTAB, _STRSZ, _SYMENT, _RPATH, _RUNPATH = 1, 4, 5, 6, 10, 11, 15, 29
@@ -28,7 +29,7 @@ def make(arch: str, needed: Sequence[str], search_paths: Sequence[str], uses_rpa
     tags += [(_HASH, hashes), (_STRTAB, start), (_SYMTAB, symbols), (_STRSZ, len(strings))]
     tags += [(_SYMENT, _SYMBOL_SIZE), (0, 0)]
     size, table = start + len(strings), symbols - dynamic
-    shared_object = (b"\x7fELF", 2, 1, 1, 0, 0, 3, MACHINES[arch], 1)
+    shared_object = (b"\x7fELF", 2, 1, 1, 0, 0, 3, ARCHITECTURES[arch].elf_number, 1)
     return b"".join(
         [
             HEADER.pack(

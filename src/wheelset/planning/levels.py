@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from wheelset.planning.catalogue.cpu import Arch
 from wheelset.planning.catalogue.platforms import Platform
 from wheelset.planning.project import Project
+from wheelset.system.architectures import Arch
 
 
 def wanted(project: Project, arch: Arch) -> list[str]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Set
 
-from wheelset.planning.catalogue.cpu import Arch
 from wheelset.planning.catalogue.platforms import System, machine
+from wheelset.system.architectures import Arch
 
 Place = tuple[System, Arch]
 

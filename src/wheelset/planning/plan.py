@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from wheelset.planning import gpu_wheels, identifiers, markers, runners, validation, variants
 from wheelset.planning import levels as cpu_levels
-from wheelset.planning.catalogue.cpu import Arch, Compiler
+from wheelset.planning.catalogue.cpu import Compiler
 from wheelset.planning.catalogue.gpu import Install
 from wheelset.planning.catalogue.platforms import System
 from wheelset.planning.config import BackendOptions, Builder
@@ -20,6 +20,7 @@ from wheelset.planning.gpu_wheels import BackendPlan as BackendPlan
 from wheelset.planning.project import Project
 from wheelset.planning.variants import Variant as Variant
 from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.system.architectures import Arch
 from wheelset.system.errors import UsageError
 
 Kind = Literal[

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wheelset.system import files, on_demand
-from wheelset.system.errors import BuildError
+from wheelset.system.architectures import ARCHITECTURES
+from wheelset.system.errors import BuildError, UsageError
 
 # The oldest systems that the packages must run on.
 _SYSTEMS = {
@@ -19,12 +20,10 @@ _SYSTEMS = {
 
 
 def subdir(system: str, arch: str) -> str:
-    """Where a system's programs are. Windows on Arm runs the many more for x64."""
-    if system == "windows":
-        return "win-64"
-    if system == "macos":
-        return "osx-64" if arch == "x86_64" else "osx-arm64"
-    return "linux-64" if arch == "x86_64" else "linux-aarch64"
+    """Where a system's programs are."""
+    if arch not in ARCHITECTURES:
+        raise UsageError(f"wheelset fetches no programs for {arch}; install them yourself")
+    return ARCHITECTURES[arch].conda[system]
 
 
 def fetch(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str] = ("*",)) -> None:

@@ -18,9 +18,11 @@ from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
 from wheelset.formats.binaries.model import Binary, Code, Section, Symbol, module_names
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
-_ARCHES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_CUDA": "cuda", "EM_AMDGPU": "amdgpu"}
+_ARCHES = {each.elf_name: name for name, each in ARCHITECTURES.items()}
+_ARCHES |= {"EM_CUDA": "cuda", "EM_AMDGPU": "amdgpu"}
 _DF_1_PIE = 0x08000000
 _SHF_EXECINSTR, _PF_X = 4, 1
 _OBJECT, _FUNCTIONS, _GLOBAL_LABEL = 1, (2, 10), 0x10

@@ -6,11 +6,12 @@ from pathlib import Path
 import lief
 
 from wheelset.formats.binaries.model import Binary, Code, Section, Symbol, module_names
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
 lief.logging.disable()
 
-_ARCHES = {"X86_64": "x86_64", "ARM64": "aarch64"}
+_ARCHES = {each.macos.upper(): name for name, each in ARCHITECTURES.items()}
 _TYPE = lief.MachO.Header.FILE_TYPE
 _FLAGS = lief.MachO.Section.FLAGS
 DEBUG_SYMBOL = 0xE0

@@ -6,11 +6,12 @@ from pathlib import Path
 import lief
 
 from wheelset.formats.binaries.model import Binary, Code, Section, Symbol, module_names
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
 lief.logging.disable()
 
-_ARCHES = {"AMD64": "x86_64", "ARM64": "aarch64"}
+_ARCHES = {each.windows: name for name, each in ARCHITECTURES.items()}
 
 
 def parse(path: Path, relocations: bool = False) -> lief.PE.Binary:

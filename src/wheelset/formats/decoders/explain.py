@@ -11,6 +11,7 @@ from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import isa
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.cpu import Feature
+from wheelset.system.architectures import ARCHITECTURES
 
 _LONGEST_INSTRUCTION = 16
 
@@ -28,7 +29,7 @@ def instruction_at(path: Path, file_offset: int) -> Instruction | None:
     """The instruction that starts at an offset in a binary; None if no code is there."""
     binary = binaries.read(path)
     for code in binaries.code(path, binary) if binary else ():
-        for section in code.sections if code.arch in isa.ARCHES else ():
+        for section in code.sections if code.arch in ARCHITECTURES else ():
             if 0 <= file_offset - section.offset < section.size:
                 address = section.address + file_offset - section.offset
                 with path.open("rb") as file:

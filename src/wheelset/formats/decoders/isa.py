@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Protocol, cast
 
-ARCHES = ("x86_64", "aarch64")
-
 
 class Flow(Enum):
     """Where execution goes after an instruction."""
@@ -33,7 +31,7 @@ Step = tuple[int, int, Flow, int | None, Sets]
 
 
 class Isa(Protocol):
-    """What the module of each of `ARCHES` provides."""
+    """What the module of each architecture provides."""
 
     def sweep(self, code: bytes) -> tuple[Counter[str], bool] | None:
         """Quickly: the uses of each set, if any, and whether all the bytes look like code."""

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Annotated, Any
 
 from wheelset.planning import validation
-from wheelset.planning.catalogue.cpu import Arch, Feature, Level
+from wheelset.planning.catalogue.cpu import Feature, Level
 from wheelset.planning.catalogue.gpu import Backend
 from wheelset.planning.catalogue.platforms import Platform
 from wheelset.planning.catalogue.presets import Preset
@@ -15,6 +15,7 @@ from wheelset.planning.catalogue.tools import Tool
 from wheelset.planning.validation import Model, doc, unknown
 from wheelset.shipped.loader.gpu.rules import APIS, api_of
 from wheelset.system import resources
+from wheelset.system.architectures import Arch
 from wheelset.system.errors import UsageError
 
 

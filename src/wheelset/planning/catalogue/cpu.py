@@ -3,8 +3,8 @@
 from typing import Annotated, Literal
 
 from wheelset.planning.validation import Model, doc
+from wheelset.system.architectures import Arch
 
-Arch = Literal["x86_64", "aarch64"]
 Compiler = Literal["gnu", "apple", "msvc"]
 
 

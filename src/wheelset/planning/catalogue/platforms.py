@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
-from wheelset.planning.catalogue.cpu import Arch
 from wheelset.planning.validation import Model, doc
+from wheelset.system.architectures import ARCHITECTURES, Arch
 
 System = Literal["linux", "windows", "macos"]
 
@@ -42,9 +42,5 @@ class Platform(Model, frozen=True, kw_only=True):
 
 def machine(system: System, arch: Arch) -> str:
     """An architecture as that system spells it, in `platform.machine()` and to build tools."""
-    spellings = {
-        ("windows", "x86_64"): "AMD64",
-        ("windows", "aarch64"): "ARM64",
-        ("macos", "aarch64"): "arm64",
-    }
-    return spellings.get((system, arch), arch)
+    known = ARCHITECTURES[arch]
+    return {"windows": known.windows, "macos": known.macos}.get(system, arch)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from wheelset.planning.catalogue.cpu import Arch
 from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.planning.validation import Model, doc
+from wheelset.system.architectures import Arch
 
 Defines = dict[str, str | bool | int]
 Names = tuple[str, ...]

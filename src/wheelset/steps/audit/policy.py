@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from wheelset.formats.decoders.isa import ARCHES
 from wheelset.formats.manifest import Manifest, Variant
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.cpu import Feature
 from wheelset.planning.config import Exemption
+from wheelset.system.architectures import ARCHITECTURES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Policy:
         entries = catalogue.builtin()
         found = {
             arch: {n: frozenset(entries.level_features(n)) for n in entries.levels_of(arch)}
-            for arch in ARCHES
+            for arch in ARCHITECTURES
         }
         if self.manifest:
             found[self.manifest.arch] = {n: frozenset(f) for n, f in self.manifest.levels.items()}

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
-from wheelset.formats.decoders import isa
 from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import contents, instructions
 from wheelset.steps.audit.instructions import Verdict
@@ -21,6 +20,7 @@ from wheelset.steps.audit.python_abi import C_API
 from wheelset.steps.audit.scan import Hit, Scanner
 from wheelset.steps.audit.tags import STATIC_LIBSTDCXX, Promise
 from wheelset.system import files
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
 _CHUNK = 1 << 20
@@ -139,7 +139,9 @@ class _Reader:
     def _codes(self, copy: Path, binary: Binary) -> list[Code]:
         """The code that the wheel's platform can run."""
         promise = self.reading.promise
-        arches = set(binary.arches).intersection(promise.arches if promise.format else isa.ARCHES)
+        arches = set(binary.arches).intersection(
+            promise.arches if promise.format else ARCHITECTURES
+        )
         if not arches or not promise.fits(binary):
             return []
         return [code for code in binaries.code(copy, binary) if code.arch in arches]

@@ -21,13 +21,12 @@ from typing import BinaryIO, NamedTuple, TypeVar
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import isa
 from wheelset.steps.audit.trace import Region, Uses, trace
+from wheelset.system.architectures import ARCHITECTURES
 
 _JOB_BYTES = 256 << 10
 _WORTH_A_POOL = 1 << 20
 _MAX_WORKERS = 8
 _TABLE_REACH = 32 << 10
-_PADDING = {"x86_64": 15, "aarch64": 0}
-"""How many bytes after a function are too few to be worth a region of their own."""
 
 T = TypeVar("T")
 
@@ -98,7 +97,8 @@ def regions(path: Path, code: Code) -> Iterator[Region]:
     cuts = sorted({*code.entries, *(s.address for s in code.symbols), *data_ends})
     # Nameless code may follow a function, and must not pass under that function's name.
     ends = {*code.ends, *(symbol.address + symbol.size for symbol in code.symbols)} - code.entries
-    gaps = [e for e in ends if bisect_left(cuts, e) == bisect_right(cuts, e + _PADDING[code.arch])]
+    padding = ARCHITECTURES[code.arch].padding
+    gaps = [e for e in ends if bisect_left(cuts, e) == bisect_right(cuts, e + padding)]
     cuts = sorted({*cuts, *gaps, *data_ends.values()})
     for section in code.sections:
         first, last = section.address, section.address + section.size

@@ -12,6 +12,7 @@ from packaging.tags import Tag, parse_tag
 
 from wheelset.formats.binaries import Binary, Format, Interface
 from wheelset.steps.audit.rules import RULES, Problem, matches
+from wheelset.system.architectures import ARCHITECTURES, of_tag
 from wheelset.system.errors import BadWheelError
 
 _FORMATS: dict[str, Format] = {
@@ -20,14 +21,6 @@ _FORMATS: dict[str, Format] = {
     "macosx": "macho",
     "ios": "macho",
     "win": "pe",
-}
-_ARCHES = {
-    "x86_64": ["x86_64"],
-    "amd64": ["x86_64"],
-    "intel": ["x86_64"],
-    "aarch64": ["aarch64"],
-    "arm64": ["aarch64"],
-    "universal2": ["aarch64", "x86_64"],
 }
 _LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_(\d+)_(\d+)_(\w+)")
@@ -72,15 +65,13 @@ class Promise:
     @property
     def arches(self) -> list[str]:
         """Those of its architectures that can be decoded."""
-        return sorted(
-            {a for word, names in _ARCHES.items() if word in self.platform for a in names}
-        )
+        return sorted(of_tag(self.platform))
 
     def fits(self, binary: Binary) -> bool:
         """Whether the wheel's platform can load a binary."""
         if self.format is None:
             return True
-        decodable = {"x86_64", "aarch64"}.intersection(binary.arches)
+        decodable = set(ARCHITECTURES).intersection(binary.arches)
         same = (
             not decodable.isdisjoint(self.arches)
             if self.arches

@@ -94,9 +94,9 @@ def _require_portable_check(workspace: Workspace) -> None:
     imported = [name.name for s in statements if isinstance(s, ast.Import) for name in s.names]
     imported += [s.module or "" for s in statements if isinstance(s, ast.ImportFrom)]
     only_here = _names(config.test_requires) - _names(described.get("dependencies", []))
-    if strays := _names(name.partition(".")[0] for name in imported) & only_here:
+    if missing := _names(name.partition(".")[0] for name in imported) & only_here:
         raise UsageError(
-            f"{path} imports {min(strays)}, which users do not have, and it must run on their "
+            f"{path} imports {min(missing)}, which users do not have, and it must run on their "
             "GPUs. Let it import only the package and the package's dependencies."
         )
 

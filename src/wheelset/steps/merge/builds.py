@@ -14,6 +14,7 @@ from wheelset.planning.plan import Variant
 from wheelset.steps.merge import contents
 from wheelset.steps.merge.contents import Habits
 from wheelset.system import files
+from wheelset.system.architectures import ARCHITECTURES
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Reader:
     def _binary(self, path: Path, sha256: str) -> tuple[Binary, str, Habits] | None:
         if sha256 not in self._known:
             binary, self._known[sha256] = binaries.read(path), None
-            if binary and not {"x86_64", "aarch64"}.isdisjoint(binary.arches):
+            if binary and not ARCHITECTURES.keys().isdisjoint(binary.arches):
                 identity = contents.identity(path, binary) or sha256
                 self._known[sha256] = binary, identity, contents.habits(path, binary)
         return self._known[sha256]

@@ -19,6 +19,7 @@ from wheelset.steps.merge import contents, differences
 from wheelset.steps.merge.builds import Build, is_importable, module_name
 from wheelset.steps.merge.differences import Rules
 from wheelset.system import files, host, process
+from wheelset.system.architectures import ARCHITECTURES
 
 _BINDING = re.compile(r"binding file (.+?) \[\d+\] to (.+?) \[\d+\]: \w+ symbol `([^']+)'")
 _MAPPED = re.compile(r"^\s*(?:.+? => )?(/.+) \(0x[0-9a-f]+\)$", re.MULTILINE)
@@ -80,7 +81,7 @@ class Merged:
         binary = binaries.read(path)
         if binary and binary.format == "macho":
             return None
-        is_ours = binary and not {"x86_64", "aarch64"}.isdisjoint(binary.arches)
+        is_ours = binary and not ARCHITECTURES.keys().isdisjoint(binary.arches)
         return (binary and is_ours and contents.identity(path, binary)) or files.sha256(path)
 
     def _linking(

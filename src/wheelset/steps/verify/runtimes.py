@@ -15,6 +15,7 @@ from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host
+from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.environments import Environment, clean_variables, find_python, other_python
 
 
@@ -166,7 +167,7 @@ def qemu(arch: str) -> str:
 def survey() -> object:
     """What decides which wheels and targets this machine can run, found without a process."""
     names = [
-        *(f"qemu-{arch}{kind}" for arch in ("x86_64", "aarch64") for kind in ("", "-static")),
+        *(f"qemu-{arch}{kind}" for arch in ARCHITECTURES for kind in ("", "-static")),
         *(f"python3.{minor}{kind}" for minor in range(9, 20) for kind in ("", "t")),
     ]
     programs = filter(None, map(host.which, names))

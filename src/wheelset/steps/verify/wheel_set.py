@@ -15,9 +15,9 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import AS_BUILT
-from wheelset.planning.catalogue.cpu import Arch
 from wheelset.shipped.loader.gpu.rules import api_of
 from wheelset.system import files
+from wheelset.system.architectures import Arch, of_tag
 from wheelset.system.errors import BadWheelError
 
 _BINARY = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll|dylib)$", re.IGNORECASE)
@@ -163,9 +163,8 @@ class WheelSet:
     def arch(self) -> Arch | None:
         """None for a wheel that is not tied to one."""
         platforms = " ".join(tag.platform for tag in self.core.tags)
-        if re.search("x86_64|amd64", platforms):
-            return "x86_64"
-        return "aarch64" if re.search("aarch64|arm64", platforms) else None
+        found = of_tag(platforms)
+        return found[0] if len(found) == 1 else None
 
     @property
     def cpu_variants(self) -> list[str]:
