@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from support import projects, user
+from support import containers, projects, user
 from support.user import needs_linux, needs_qemu, needs_x86, release, run
 from wheelset.formats import release_json
 from wheelset.planning import catalogue
@@ -151,9 +151,19 @@ RUNS_NOWHERE = '#ifdef __AMX_TILE__\n__asm__("ud2");\n#endif'
 
 
 def test_a_build_that_runs_its_output_needs_no_cpu_with_the_level(tmp_path):
+    runs_its_output(tmp_path, {})
+
+
+@containers.needed
+def test_the_wrappers_do_the_same_in_a_container(tmp_path):
+    variables = {"WHEELSET_BUILDER": "cibuildwheel", "CIBW_BUILD": "cp311-manylinux*"}
+    runs_its_output(tmp_path, containers.variables() | variables | {"CIBW_AUDIT_COMMAND": ""})
+
+
+def runs_its_output(folder, variables):
     generator = "double total(int); int main(void) { return total(0); }"
     commands = [
-        "COMPILE -c generate.c kernel.c",
+        "COMPILE -march=native -c generate.c kernel.c",
         "COMPILE generate.o kernel.o -o generate",
         "exec ./generate",
         "PYTHONPATH=src python -Bc 'import NAME_; print(NAME_.total(3))' > src/NAME_/stub.txt",
@@ -161,7 +171,10 @@ def test_a_build_that_runs_its_output_needs_no_cpu_with_the_level(tmp_path):
     ]
     config = 'cpu = ["x86-64-v4-amx"]'
     options = {"commands": commands, "files": {"generate.c": generator}, "plant": RUNS_NOWHERE}
-    merged = user.merge(projects.make(tmp_path, config=config, **options))
+    project = projects.make(folder, config=config, **options)
+    steps = [f"--step={name}" for name in steps_for("x86-64-v4-amx")]
+    assert "overrode the project's -march=native" in release(project, *steps, env=variables).stderr
+    merged = project / ".nox/wheelset/steps/merge-linux-x86_64"
     with zipfile.ZipFile(user.core_wheel(merged)) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("amx"))
         variant = archive.read(name)
@@ -182,8 +195,9 @@ def test_a_dropped_level_has_its_true_cause(tmp_path, compiler, cause):
     project = projects.make(tmp_path, "ctypes", files={"kernel.c": "int one(void) { return 1; }"})
     config = project / "pyproject.toml"
     config.write_text(config.read_text().replace("COMPILE", compiler))
-    steps = [f"--step={name}-linux-x86_64{level}" for name, level in STEPS]
+    steps = [f"--step={name}" for name in steps_for("x86-64-v3")]
     assert f"its code is the same as x86-64's: {cause}" in release(project, *steps).stderr
 
 
-STEPS = [("build", "-x86-64"), ("build", "-x86-64-v3"), ("merge", "")]
+def steps_for(level):
+    return [*(f"build-linux-x86_64-{name}" for name in ("x86-64", level)), "merge-linux-x86_64"]

@@ -148,7 +148,7 @@ def test_requirements_files_are_followed(tmp_path):
 @pytest.mark.parametrize("module", ["scipy", "helper"])
 def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
     own = PYPROJECT.partition("[tool.cibuildwheel]")[0]
-    test = f"import os, wb, numpy, {module}"
+    test = f"import os, wb, numpy, {module}\npytestmark = pytest.mark.asyncio"
     text, table = adopted(
         tmp_path,
         **{
@@ -158,7 +158,13 @@ def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
         },
     )
     if module == "scipy":
-        assert table["test-requires"] == ["numpy>=2", "pytest", "scipy", "pytest-cov"]
+        assert table["test-requires"] == [
+            "numpy>=2",
+            "pytest",
+            "scipy",
+            "pytest-cov",
+            "pytest-asyncio",
+        ]
     else:
         assert "test" not in table
         assert '# The tests import helper, which nothing provides.\n# test = "pytest' in text

@@ -28,8 +28,8 @@ _PLUGINS = {
     "pytest-cov": r"--(no-)?cov\b",
     "pytest-xdist": r"[\s'=]-n\b|--numprocesses|--dist\b",
     "pytest-timeout": r"(?<!\w)timeout\b",
-    "pytest-asyncio": r"asyncio[-_]mode",
-    "pytest-benchmark": r"--benchmark-",
+    "pytest-asyncio": r"asyncio[-_]mode|mark\.asyncio",
+    "pytest-benchmark": r"--benchmark-|mark\.benchmark",
 }
 
 
@@ -86,19 +86,21 @@ def find(project: Project, paths: list[str], package: str | None) -> Tests:
             ]
             if "pytest" not in {*_names(requires)}:
                 requires.append("pytest")
-            requires += [each for each in _plugins(project) if each not in {*_names(requires)}]
+            requires += [each for each in _plugins(project, own) if each not in {*_names(requires)}]
             unknown = ", ".join(name for name in missing if name not in known)
             obstacle = f"The tests import {unknown}, which nothing provides." if unknown else None
             return Tests(f"pytest {{project}}/{folder}", tuple(requires), obstacle)
     return Tests()
 
 
-def _plugins(project: Project) -> list[str]:
-    """pytest stops at an option in the project's settings that belongs to a missing plug-in."""
+def _plugins(project: Project, tests: list[str]) -> list[str]:
+    """pytest stops at an option or a mark that belongs to a missing plug-in."""
     paths = (project.root / name for name in ("pytest.ini", "tox.ini", "setup.cfg"))
     texts = [path.read_text("utf-8", "replace") for path in paths if path.is_file()]
     settings = re.findall(r"(?ms)^\[(?:tool:)?pytest\](.*?)(?=^\[|\Z)", "\n".join(texts))
     settings.append(repr(project.pyproject.get("tool", {}).get("pytest", {})))
+    sources = [(project.root / path).read_text("utf-8", "replace") for path in tests]
+    settings += re.findall(r"pytest\.mark\.\w+", " ".join(sources))
     return [name for name, sign in _PLUGINS.items() if re.search(sign, " ".join(settings))]
 
 
