@@ -133,7 +133,7 @@ def machine(tmp_path, released, compiled_drivers):
     return Machine(tmp_path, released, compiled_drivers)
 
 
-def test_best_backend_is_proven_once_and_never_touched_in_the_importing_process(machine):
+def test_best_backend_is_self_tested_once_and_never_touched_in_the_importing_process(machine):
     assert machine.choice()["passed_over"]["vulkan"] == "cuda is better"
     assert machine.checks() == ["cpu", "cuda"]
     starts = machine.drivers.starts()
@@ -148,6 +148,13 @@ def test_best_backend_is_proven_once_and_never_touched_in_the_importing_process(
     assert "libcuda" not in seen and "libvulkan" not in seen
     assert machine.choice()["chosen"] == "cuda"
     assert machine.checks() == machine.drivers.starts() == []
+
+
+def test_another_choice_of_the_same_card_needs_no_second_self_test(machine):
+    assert machine.choice()["chosen"] == "cuda"
+    assert machine.checks() == ["cpu", "cuda"]
+    assert machine.choice(CUDA_VISIBLE_DEVICES="0")["chosen"] == "cuda"
+    assert machine.checks() == []
 
 
 def test_without_a_driver_no_child_starts_and_nothing_is_written(machine):
@@ -403,7 +410,7 @@ def test_cache_notices_a_driver_a_variable_a_file_and_a_release(machine):
     assert "libsample.so" in machine.choice()["passed_over"]["cuda"]
 
 
-def test_32_imports_at_once_probe_prove_and_tell_once(machine):
+def test_32_imports_at_once_probe_self_test_and_tell_once(machine):
     shutil.rmtree(machine.site / "_wheelset_sample_cuda")
     command = [sys.executable, "-c", "import sample; print(sample.level())"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -493,7 +500,7 @@ def test_a_frozen_app_is_never_run_twice(machine, first_line):
 
 
 @pytest.mark.slow
-def test_a_one_file_pyinstaller_app_proves_its_gpu_once(machine):
+def test_a_one_file_pyinstaller_app_self_tests_its_gpu_once(machine):
     (machine.folder / "app.py").write_text("import sample; print(sample.level())")
     config = str(machine.folder / "config")
     freeze = ["-m", "PyInstaller", "--onefile", "app.py"]
