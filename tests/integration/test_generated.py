@@ -38,7 +38,7 @@ def shared(tmp_path_factory):
     [
         *seeds(GCC, range(8), range(200)),
         *seeds(CLANG, range(200, 203), range(200, 230)),
-        *seeds(MUSL, range(300, 304), range(300, 350)),
+        *seeds(MUSL, [300, 301, 328, 349], range(300, 350)),
         *seeds(MINGW, [400], range(400, 410)),
     ],
 )

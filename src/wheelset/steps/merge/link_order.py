@@ -64,7 +64,9 @@ def stub(view: View, entry: str, folder: str) -> bytes | None:
 
     if build.musl:  # it expands $ORIGIN in search paths alone
         first = [name for name in (*view.replaced, entry) if name in own]
-        folders[:0] = [posixpath.dirname(view.stored.get(name, name)) for name in first]
+        homes = [(posixpath.dirname(view.stored.get(name, name)), name) for name in first]
+        # A copy that lies beside its original has the baseline's libraries for neighbours.
+        folders[:0] = [home for home, name in homes if home != posixpath.dirname(name)]
         names = [
             posixpath.basename(view.stored.get(name, name)) if name else n for n, name in listed
         ]
