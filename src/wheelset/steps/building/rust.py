@@ -30,6 +30,8 @@ def request(project: Project, platform: PlatformPlan, variant: Variant) -> prepa
     # LLVM knows x86's levels by GCC's names, and tunes for them. For Arm it has only features.
     named = catalogue.levels[variant.level].flags_for("gnu") or ()
     flags = [f"-Ctarget-cpu={f.partition('=')[2]}" for f in named if f.startswith("-march=x86-64")]
+    # Its tuning for v4 keeps vectors to 256 bits. GCC's does not, and the features are all listed.
+    flags = [flag.replace("x86-64-v4", "x86-64-v3") for flag in flags]
     if not present and platform.os != "linux":  # these systems assume more than the baseline
         flags = []
     if features := catalogue.rust_features(arch, present):
