@@ -18,7 +18,6 @@
 # x86-64-v4 is left out on linux-x86_64, musllinux-x86_64, windows-x86_64, macos-x86_64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
 # x86-64-v4-vnni is left out on windows-x86_64: msvc has no flags for this level
 # x86-64-v4-vnni is left out on linux-x86_64, musllinux-x86_64, macos-x86_64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
-# win32: ordinary wheels for cp39 cp310 cp311 cp312 cp313 cp314 cp314t cp315 cp315t: the catalogue has no such platform
 name: Release
 
 on:
@@ -92,8 +91,6 @@ jobs:
             runner: macos-15-intel
           - job: build-macos-aarch64-cpu
             runner: macos-15
-          - job: ordinary-win32
-            runner: windows-2022
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 360
     permissions:
@@ -392,7 +389,7 @@ jobs:
         working-directory: .
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
-          pattern: "result-{merge-linux-x86_64,merge-linux-aarch64,merge-musllinux-x86_64,merge-musllinux-aarch64,merge-windows-x86_64,merge-windows-aarch64,merge-macos-x86_64,merge-macos-aarch64,sdist,verify-linux-x86_64,verify-linux-aarch64,verify-musllinux-x86_64,verify-musllinux-aarch64,verify-windows-x86_64,verify-windows-aarch64,verify-macos-x86_64,verify-macos-aarch64,ordinary-win32}"
+          pattern: "result-{merge-linux-x86_64,merge-linux-aarch64,merge-musllinux-x86_64,merge-musllinux-aarch64,merge-windows-x86_64,merge-windows-aarch64,merge-macos-x86_64,merge-macos-aarch64,sdist,verify-linux-x86_64,verify-linux-aarch64,verify-musllinux-x86_64,verify-musllinux-aarch64,verify-windows-x86_64,verify-windows-aarch64,verify-macos-x86_64,verify-macos-aarch64}"
           merge-multiple: true
           path: ".nox/wheelset/steps"
       - run: nox --session job -- gate

@@ -127,7 +127,7 @@ def test_a_failed_build_is_explained_and_leaves_the_last_release(project):
     assert snapshot(project / "dist") == before
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, getattr(signal, "SIGKILL", None)])
 def test_an_interrupted_release_leaves_the_last_one_and_resumes(project, ending):
     (project / "dist" / "mine.txt").write_text("not wheelset's")
     before = snapshot(project / "dist")

@@ -38,7 +38,9 @@ def test_any_damage_to_an_entry_is_a_miss(store, tmp_path):
     damage()
 
 
-@pytest.mark.parametrize("replace", [os.mkfifo, os.mkdir, lambda path: os.symlink("other", path)])
+@pytest.mark.parametrize(
+    "replace", [lambda path: os.mkfifo(path), os.mkdir, lambda path: os.symlink("other", path)]
+)
 def test_an_entry_that_is_no_plain_file_is_neither_followed_nor_waited_for(
     store, tmp_path, replace
 ):

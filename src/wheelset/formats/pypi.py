@@ -45,6 +45,10 @@ _MAIL_DOMAIN = re.compile(
 )
 
 
+class _Ambiguous(Exception):
+    """An sdist has more than one copy of its metadata."""
+
+
 def upload_url(location: str) -> str:
     """`location` is `pypi`, `testpypi` or an upload URL."""
     return _UPLOAD_URLS.get(location.lower(), location)
@@ -78,6 +82,9 @@ def _of_file(path: Path, size_limit: int, is_pypi: bool) -> Iterator[str]:
                 if not _PORTABLE.fullmatch(platform):
                     yield f"has the tag {platform}, which is not portable and which PyPI refuses"
         content, members, licences = (_read_wheel if path.suffix == ".whl" else _read_sdist)(path)
+    except _Ambiguous:
+        yield "holds PKG-INFO twice, which uv refuses to upload"
+        return
     except InvalidWheelFilename:
         yield "is not the name of a wheel"
         return
@@ -114,6 +121,8 @@ def _read_sdist(path: Path) -> tuple[bytes, set[str], str]:
     with tarfile.open(path) as archive:
         names = archive.getnames()
         root = "".join(names[:1]).partition("/")[0]
+        if names.count(f"{root}/PKG-INFO") > 1:
+            raise _Ambiguous
         file = archive.extractfile(f"{root}/PKG-INFO")
         return file.read() if file else b"", set(names), root
 

@@ -25,14 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--exempt",
         action="append",
         default=[],
-        type=_exemption,
+        type=exemption,
         metavar="FILE[:SYMBOL]",
         help="globs of code whose CPU test the audit cannot follow; may be repeated",
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def _exemption(text: str) -> Exemption:
+def exemption(text: str) -> Exemption:
     file, _, symbol = text.partition(":")
     return Exemption(file=file, symbols=(symbol,) if symbol else (), reason=f"--exempt {text}")
 

@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--exempt",
         action="append",
         default=[],
-        type=audit_command._exemption,
+        type=audit_command.exemption,
         metavar="FILE[:SYMBOL]",
         help="as for `wheelset audit`; may be repeated",
     )

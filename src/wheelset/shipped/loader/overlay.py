@@ -92,7 +92,8 @@ class Overlay:
             return self.locate(original)
 
         for name in replaced:
-            if reason := self._superseded(name):
+            # A file that only a backend has cannot give way to the baseline's.
+            if (reason := self._superseded(name)) and os.path.exists(self.baseline(name)):
                 if self._fall_back(reason):
                     return self.locate(original)
                 del self.files[name]  # two copies would each have their own state

@@ -66,7 +66,9 @@ class Backend:
     def requirement_versions(self) -> dict[str, str]:
         sites = [str(path) for path in self.environment.root.glob("[lL]ib/**/site-packages")]
         found = {each.name: each.version for each in metadata.distributions(path=sites)}
-        return {"python": sys.version.split()[0], **dict(sorted(found.items()))}
+        settings = (self.environment.root / "pyvenv.cfg").read_text(encoding="utf-8")
+        python = re.findall(r"(?m)^version = (.+)", settings)[0]
+        return {"python": python, **dict(sorted(found.items()))}
 
     def _install_requirements(self, kind: Distribution, settings: Settings) -> None:
         """Once for all variants, and again only when the project may ask for something else."""

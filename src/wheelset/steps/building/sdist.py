@@ -1,11 +1,14 @@
 """The sdist step: the project's ordinary source distribution, with reproducible bytes."""
 
+import io
 import logging
 import os
 import tarfile
 from pathlib import Path
 
-from wheelset.formats import wheels
+from packaging.metadata import parse_email
+
+from wheelset.formats import metadata, wheels
 from wheelset.formats.results.build import Sdist
 from wheelset.planning import build_backends
 from wheelset.planning.plan import Step
@@ -81,8 +84,25 @@ def _normalise(source: Path, target: Path) -> None:
     """Copy an archive without its times and owners, which not every backend leaves out."""
     date = wheels.source_date()
     with tarfile.open(source) as original, wheels.write_sdist(target) as copy:
-        for member in original:
+        # A source that came from an sdist has a PKG-INFO, and the backend adds its own after it.
+        for member in {member.name: member for member in original}.values():
             mode = 0o755 if member.mode & 0o100 else 0o644
             member.mtime, member.mode, member.pax_headers = date, mode, {}
             member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-            copy.addfile(member, original.extractfile(member) if member.isfile() else None)
+            content = original.extractfile(member) if member.isfile() else None
+            if content and member.name.partition("/")[2] == "PKG-INFO":
+                content = io.BytesIO(data := _with_dynamic_fields(content.read()))
+                member.size = len(data)
+            copy.addfile(member, content)
+
+
+def _with_dynamic_fields(content: bytes) -> bytes:
+    """From version 2.2, a field that is not `Dynamic` must be the same in every wheel (PEP 643)."""
+    fields = parse_email(content)[0]
+    if fields.get("metadata_version", "") < "2.2":
+        return content
+    declared = {name.lower() for name in fields.get("dynamic", [])}
+    changed = ("Provides-Extra", "Requires-Dist", "Requires-Python")
+    return metadata.extended(
+        content, [f"Dynamic: {n}" for n in changed if n.lower() not in declared]
+    )

@@ -101,6 +101,8 @@ class QemuRuntime(_ForeignRuntime):
             Path(python).with_name(alias).symlink_to("python")
 
     def emulator(self, target: Target) -> list[str]:
+        if target.emulator:
+            raise Unavailable("a cross-built wheel runs only under QEMU")
         if target.qemu is None:
             raise Unavailable(f"this machine ({host.platform()}) is not {self._platform}")
         return ["/usr/bin/env", f"QEMU_CPU={target.qemu}"]

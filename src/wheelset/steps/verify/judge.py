@@ -120,7 +120,8 @@ def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) 
             f"\n{named[0]} is hidden, since the wheel was built there and users do not have it. "
             "Ship the file in the wheel, and find it from the package's own location."
         )
-    cpu = f"QEMU {case.target.qemu}" if case.emulated else processor
+    emulator = " ".join(case.target.emulator) or f"QEMU {case.target.qemu}"
+    cpu = emulator if case.emulated else processor
     return Cell(
         variant=variant,
         target=case.target_name,
