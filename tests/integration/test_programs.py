@@ -83,7 +83,6 @@ def test_a_program_that_breaks_only_on_an_old_cpu_fails_verify(tmp_path):
     assert "x86-64 on qemu:core2duo: wrong numbers" in error
 
 
-@pytest.mark.xfail(strict=True, reason="the audit does not know a library by its stored name")
 def test_a_program_gets_the_libraries_of_its_level(tmp_path):
     commands = [
         "COMPILE -shared -xc /dev/null -Lsrc/NAME_/lib -Wl,--no-as-needed -lNAME_"

@@ -15,6 +15,7 @@ from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.steps.building import rust
 from wheelset.system import conda, host, on_demand, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
@@ -38,6 +39,9 @@ def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify"
         uses = {use for platform in platforms for use in _uses(platform, stage)}
         if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
             uses.add("emulation")
+        builds_here = stage == "build" and f"on:{cpu.system()}" in uses  # and not in an image
+        if builds_here and rust.is_required(workspace.project):
+            uses.add("rust")
         for name, tool in workspace.project.catalogue.tools.items():
             if stage in tool.steps and uses.intersection(tool.used_by):
                 wanted[name] = tool

@@ -60,12 +60,14 @@ def _views(
     for backend, variant in sorted(policy.variants, key=lambda pair: pair[0] is not None):
         view = {file: file for file in found if policy.original(file) == file}
         view |= _overlay(policy.manifest, variant)
+        if variant.layer.programs:  # they need the variant's libraries by their stored names
+            view |= {file: file for file in variant.layer.files.values()}
         yield backend, {name: file for name, file in view.items() if file in found}
 
 
 def _overlay(manifest: Manifest, variant: Variant) -> dict[str, str]:
     below = next((v.layer.files for v in manifest.variants if v.level == variant.level), {})
-    return manifest.common.files | below | variant.layer.files
+    return manifest.common.files | below | variant.layer.files | variant.layer.programs
 
 
 def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) -> str | None:

@@ -75,7 +75,7 @@ class Policy:
         layers = [variant.layer for _, variant in self.variants]
         if self.manifest:
             layers.append(self.manifest.common)
-        pairs = [pair for layer in layers for pair in layer.files.items()]
+        pairs = [pair for layer in layers for pair in (layer.files | layer.programs).items()]
         # Copies of one library share a stored file.
         links = {name for layer in layers for name in layer.links}
         pairs.sort(key=lambda pair: (pair[0] not in links, pair[1].endswith(f"/{pair[0]}")))
