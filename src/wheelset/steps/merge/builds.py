@@ -60,7 +60,7 @@ class Build:
         """
         groups: dict[tuple[str, str], list[str]] = {}
         for name, binary in self.binaries.items():
-            soname = posixpath.basename(binary.soname or "")
+            soname = posixpath.basename(binary.soname or name)
             is_named_so = _unversioned(soname) == _unversioned(posixpath.basename(name))
             if is_named_so and binary.format != "pe" and not self.module_name(name):
                 groups.setdefault((soname, self.hashes[name]), []).append(name)
