@@ -31,7 +31,9 @@ __asm__(".section .rodata\\n.incbin \\"ballast\\"\\n.text");
 """
 
 
-def cost(variants: int = 1, files: int = 0, megabytes: int = 0, backend: bool = False) -> Usage:
+def cost(
+    variants: int = 1, files: int = 0, megabytes: int = 0, modules: int = 0, backend: bool = False
+) -> Usage:
     """The merge and the audit of a generated project."""
     names = [f"level{n}" for n in range(variants)]
     config = f"cpu = {['x86-64', *names]}\n{BACKEND if backend else ''}"
@@ -45,6 +47,9 @@ def cost(variants: int = 1, files: int = 0, megabytes: int = 0, backend: bool = 
             commands=[
                 f"head -c {megabytes * 10**6} /dev/urandom > ballast",
                 "COMPILE -shared ballast.c -o src/sample/lib/libballast.so && rm ballast",
+                "COMPILE -c kernel.c",
+                f"for n in $(seq {modules}); do ld -shared kernel.o --defsym PyInit_e$n=level"
+                " -o src/sample/e$n.abi3.so; done",
             ],
             files={"ballast.c": BALLAST}
             | {f"src/sample/part{n // 100}/m{n}.py": f"x = {n}\n" for n in range(files)},
@@ -62,6 +67,9 @@ def main() -> None:
         one, ten = cost(**{what: small}), cost(**{what: 10 * small})
         work, peer = f"Merge and audit, {10 * small:,} {what}", f"ten times {small:,}"
         row(work, peer, ten.wall, 10 * one.wall, "s", 1, f"{ten}; small job {one}")
+    one, ten = (cost(files=1000 * n, megabytes=20 * n, modules=30 * n) for n in (1, 10))
+    work = "Merge and audit, 300 modules, 10,000 files and 200 megabytes"
+    row(work, "ten times a tenth", ten.wall, 10 * one.wall, "s", 1, f"{ten}; small job {one}")
     used = cost(variants=0, megabytes=1000, backend=True)
     row("Peak memory to merge a 1 GB backend", "the limit", used.memory, 500, "MB", 1, str(used))
 

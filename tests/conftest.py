@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import subprocess
 
 import pytest
@@ -10,10 +11,13 @@ from wheelset.system import host
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A shell starts a background job with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 # In CI a skipped test fails, unless its reason is one of these: no setup can cure them.
 _EXPECTED_SKIPS = [
     r"needs (a CPU with )?AVX|needs a device with|and no GPU|this machine has",
-    r"needs (nvcc|hipcc|pypy3|user namespaces|Linux 6|Python 3\.)",
+    r"needs (nvcc|\S+/cuda\.h|hipcc|pypy3|user namespaces|Linux 6|Python 3\.)",
     r"cpufeature has no wheel|the wheels are for Python",
 ]
 if (

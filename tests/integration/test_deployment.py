@@ -57,7 +57,7 @@ def test_namespace_packages_and_executables(tmp_path):
         assert run(python, "-c", f"import {name}; print({name}.level())").stdout == "x86-64-v2\n"
     assert "CPU: x86-64-v2" in run(python, "-m", "space.sample._wheelset").stdout
     (tool,) = (tmp_path / "env").rglob("space/sample/tool")
-    assert run(tool).stdout == "x86-64\n"  # a program runs without the loader, so on every CPU
+    assert run(tool).stdout == "x86-64-v2\n"
     assert not (tool.parents[1] / "__init__.py").exists()
 
 
