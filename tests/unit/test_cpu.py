@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from wheelset.planning import catalogue
 from wheelset.shipped.loader import cpu
-from wheelset.shipped.loader.choice import choose_cpu
+from wheelset.shipped.loader.cpu import choose_cpu
 
 ENTRIES = catalogue.builtin()
 RULES = {n: r for n, r in msgspec.to_builtins(ENTRIES.features["x86_64"]).items() if "cpuid" in r}

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from wheelset.formats.manifest import Manifest
 from wheelset.formats.stubs import HEADER, LARGEST_PAGE, SEGMENT
-from wheelset.shipped.loader.choice import TOO_OLD
+from wheelset.shipped.loader.cpu import TOO_OLD
 from wheelset.system import resources
 from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BuildError

@@ -7,7 +7,7 @@ import os
 import sys
 
 from . import cpu, imports
-from .choice import choose_cpu, level_named
+from .cpu import choose_cpu, level_named
 from .manifest import MANIFEST
 from .overlay import Overlay, join
 

@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from . import active
-from .choice import choose_cpu
+from .cpu import choose_cpu
 from .manifest import MANIFEST
 from .report import describe
 

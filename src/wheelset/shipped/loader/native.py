@@ -31,8 +31,8 @@ def _private() -> "tuple[Call, Open]":
         _flags_ = ffi.FUNCFLAG_CDECL | ffi.FUNCFLAG_PYTHONAPI
         _restype_ = Word
 
-    class System:
-        _handle = opener(_SYSTEM)
+    namespace: Any = type(sys.implementation)  # types.SimpleNamespace, without its import
+    system = namespace(_handle=opener(_SYSTEM))
 
     def argument(value: "int | bytes | bytearray") -> object:
         if isinstance(value, bytearray):
@@ -40,7 +40,7 @@ def _private() -> "tuple[Call, Open]":
         return Word(value) if isinstance(value, int) else value
 
     def call(function: "str | int", *arguments: "int | bytes | bytearray") -> int:
-        target = Function((function, System) if isinstance(function, str) else function)
+        target = Function((function, system) if isinstance(function, str) else function)
         return int(target(*map(argument, arguments)))
 
     call("GetCurrentProcessId" if _WINDOWS else "getpid")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .choice import level_named
+from .cpu import level_named
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from wheelset.formats.results.verify import NO_TARGET, Cell
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
-from wheelset.shipped.loader.choice import TOO_OLD
+from wheelset.shipped.loader.cpu import TOO_OLD
 from wheelset.steps.verify import copies
 from wheelset.steps.verify.cases import Case, Outcome, Verdict
 from wheelset.steps.verify.options import Options

@@ -5,7 +5,7 @@ A *report* is one API's part of a machine profile: `{"devices": [...]}` or `{"er
 
 from __future__ import annotations
 
-from ..choice import unmet
+from ..cpu import unmet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..choice import unmet
+from ..cpu import unmet
 from . import CHECK_SECONDS, PROBE_SECONDS, drivers, interpreter, rules, time_limit
 from .cache import DAY, Cache
 
