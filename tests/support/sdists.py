@@ -55,5 +55,6 @@ def adopt(name, folder, more=""):
     config = (ADOPTION / name / "config.toml").read_text()
     (root / "pyproject.toml").write_text(f"{own}\n{config}{more}")
     (root / "noxfile.py").write_text("import wheelset.nox\n\nwheelset.nox.register()\n")
-    shutil.copyfile(ADOPTION / name / "check.py", root / "check.py")
+    if (check := ADOPTION / name / "check.py").exists():
+        shutil.copyfile(check, root / "check.py")
     return root
