@@ -239,6 +239,18 @@ def test_an_sdist_that_does_not_build_is_withheld_and_blocks_publishing(tmp_path
     assert (project / "dist/sample-1.0.tar.gz").exists()
 
 
+def test_an_sdist_without_its_backend_path_is_withheld_too(tmp_path):
+    project = with_setuptools(tmp_path, "1")
+    (project / "_build").mkdir()
+    (project / "backend.py").rename(project / "_build/backend.py")
+    (project / "MANIFEST.in").write_text("")
+    settings = project / "pyproject.toml"
+    settings.write_text(settings.read_text().replace('["."]', '["_build"]'))
+    report = user.release(project).stdout
+    assert "cannot be published: the sdist sample-1.0.tar.gz does not build" in report
+    assert user.core_wheel(project / "dist")
+
+
 def test_a_compiler_that_is_older_than_the_names_of_levels(tmp_path):
     old = tmp_path / "old-gcc"
     old.write_text(

@@ -9,7 +9,7 @@ from wheelset.planning import plan
 from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.steps.building.step import build, variant_inputs
 from wheelset.system import host
-from wheelset.system.errors import BuildError
+from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
     (scratch / "wheel").mkdir()
     try:
         build(workspace, platform, baseline, step.name, scratch / "wheel", unpacked)
-    except BuildError as error:
+    except (BuildError, UsageError) as error:  # the sdist may lack its own build backend
         if workspace.project.source_root != workspace.project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")
         log.warning("%s: %s does not build: %s", step.name, name, error)
