@@ -23,6 +23,12 @@ def add_project(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_builder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
+    )
+
+
 def add_plan_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--platform",
@@ -31,9 +37,7 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a platform to release for, in place of the config's; may be repeated",
     )
-    parser.add_argument(
-        "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
-    )
+    add_builder(parser)
     parser.add_argument(
         "--python",
         action="append",

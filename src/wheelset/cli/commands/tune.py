@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from wheelset.cli.commands import add_project
+from wheelset.cli.commands import add_builder, add_project
 from wheelset.system.errors import UsageError
 
 EXAMPLES = """\
@@ -28,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LEVEL",
         help="a level to try, or `default`, in place of the config's; may be repeated",
     )
-    parser.add_argument(
-        "--builder", choices=("host", "cibuildwheel"), help="in place of the config's builder"
-    )
+    add_builder(parser)
     parser.add_argument(
         "--rounds", type=int, metavar="N", help="default: 7, and up to 41 while a level is in doubt"
     )

@@ -20,7 +20,7 @@ from wheelset.pipeline.tune.result import PUBLISHED, Published, Tuning
 from wheelset.planning import levels as cpu_levels
 from wheelset.planning import project as projects
 from wheelset.planning.config import Builder
-from wheelset.planning.plan import Scope
+from wheelset.planning.plan import Kind, Scope
 from wheelset.planning.project import Project
 from wheelset.steps.verify import standalone, timing
 from wheelset.steps.verify import step as verify_step
@@ -56,11 +56,11 @@ def run(
     wanted = cpu_levels.wanted(project, platform.arch)
     if len(wanted) == 1:
         raise UsageError(f"`cpu` has only {wanted[0]}; name others to try, as in `--cpu default`")
-    family = _build(workspace)
+    release.preflight(workspace)
+    family, core = _merged(workspace, ("build", "merge"))
 
     with workspace.locked(_STEP), console.step(_STEP, workspace.log(_STEP)):
         scratch = files.empty_folder(workspace.scratch(_STEP))
-        core = workspace.folder(f"merge-{platform.name}") / family.core
         options = _options(workspace, scratch, core)
         if not (by_tests or options.check):
             raise UsageError(_NOTHING)
@@ -120,15 +120,14 @@ def _workspace(project: Project, builder: Builder) -> Workspace:
     return workspace
 
 
-def _build(workspace: Workspace) -> WheelFamily:
-    """These are a release's own steps, so a release finds the builds up to date."""
-    steps = [s.name for s in workspace.plan.steps.values() if s.kind in ("build", "merge")]
-    release.preflight(workspace)
+def _merged(workspace: Workspace, kinds: Sequence[Kind]) -> tuple[WheelFamily, Path]:
+    """Run a release's own steps, so that it finds them up to date. The path is the core wheel."""
+    steps = [s.name for s in workspace.plan.steps.values() if s.kind in kinds]
     release.run(workspace, steps)
     families = workspace.result(steps[-1], Merged).families
     if not families:
         raise GateError("the project builds nothing for this machine")
-    return families[0]
+    return families[0], workspace.folder(steps[-1]) / families[0].core
 
 
 def _options(workspace: Workspace, scratch: Path, core: Path) -> Options:
@@ -151,8 +150,5 @@ def _size_with(workspace: Workspace, tuning: Tuning) -> int:
         return tuning.size_before
     project, (platform,) = workspace.project, workspace.plan.platforms.values()
     kept = structs.replace(project, config=structs.replace(project.config, cpu=tuple(tuning.kept)))
-    narrowed = _workspace(kept, platform.builder)
-    merge = f"merge-{platform.name}"
-    release.run(narrowed, [merge])
-    core = narrowed.result(merge, Merged).families[0].core
-    return (narrowed.folder(merge) / core).stat().st_size
+    _, core = _merged(_workspace(kept, platform.builder), ("merge",))
+    return core.stat().st_size

@@ -23,7 +23,7 @@ def inputs(workspace: Workspace, step: Step) -> object:
 
 
 def execute(workspace: Workspace, step: Step, out: Path) -> Audited:
-    platform, merge = workspace.plan.platforms[step.platform], f"merge-{step.platform}"
+    platform, (merge,) = workspace.plan.platforms[step.platform], step.needs
     folder, audits = workspace.folder(merge), []
     for merged in workspace.result(merge, Merged).families:
         with wheels.open_wheel(folder / merged.core) as archive:
