@@ -43,6 +43,13 @@ def check():
         raise MemoryError
     if os.environ.get("HANG") in names:
         time.sleep(600)
+    if "DRIVER" in os.environ and names == ["cuda"]:
+        if os.environ["DRIVER"] == "in a fork" and os.fork():
+            assert os.wait()[1] == 0
+        else:
+            status = __import__("ctypes").CDLL("libcuda.so.1").cuInit(0)
+            if os.environ["DRIVER"] == "in a fork":
+                os._exit(status)
     if "NEEDS" in os.environ:
         __import__(os.environ["NEEDS"])
     return {"total": [sample.total(width) for width in (0, 1, 5, 10, 97)]}
@@ -148,6 +155,16 @@ def test_best_backend_is_self_tested_once_and_never_touched_in_the_importing_pro
     assert "libcuda" not in seen and "libvulkan" not in seen
     assert machine.choice()["chosen"] == "cuda"
     assert machine.checks() == machine.drivers.starts() == []
+
+
+def test_the_child_that_probed_a_driver_also_tests_it(machine):
+    assert machine.choice(DRIVER="here")["chosen"] == "cuda"
+    probe, test = (pid for api, pid in machine.drivers.starts() if api == "cuda")
+    assert probe == test
+
+
+def test_a_check_that_forks_gets_a_child_without_the_driver(machine):
+    assert machine.choice(DRIVER="in a fork")["chosen"] == "cuda"
 
 
 def test_another_choice_of_the_same_card_needs_no_second_self_test(machine):

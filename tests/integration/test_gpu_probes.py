@@ -11,7 +11,7 @@ import pytest
 
 from support import user
 from support.drivers import CUDA_HEADER, GIB, Drivers
-from wheelset.shipped.loader.gpu import probe, trial
+from wheelset.shipped.loader.gpu import probe, self_test_child
 from wheelset.shipped.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
 from wheelset.steps.verify import cross_check
 
@@ -147,7 +147,9 @@ def test_the_dlls_that_a_windows_library_needs_are_read(tmp_path):
     for name, *more in (["cudart64_13"], ["user", "cudart64_13.dll"]):
         command = ["x86_64-w64-mingw32-gcc", "-shared", f"{name}.c", *more, "-o", f"{name}.dll"]
         user.run(*command, cwd=tmp_path)
-    assert {"cudart64_13.dll", "KERNEL32.dll"} <= set(trial.imported_dlls(tmp_path / "user.dll"))
+    assert {"cudart64_13.dll", "KERNEL32.dll"} <= set(
+        self_test_child.imported_dlls(tmp_path / "user.dll")
+    )
 
 
 @pytest.mark.gpu

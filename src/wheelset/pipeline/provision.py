@@ -14,7 +14,7 @@ from wheelset.planning.catalogue.tools import Stage, Tool
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import rust
 from wheelset.system import conda, host, on_demand, process
 from wheelset.system.environments import Environment

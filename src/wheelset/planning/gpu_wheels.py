@@ -11,7 +11,7 @@ from wheelset.planning.catalogue.gpu import Install, Requirements
 from wheelset.planning.catalogue.presets import PresetBackend
 from wheelset.planning.config import BackendOptions
 from wheelset.planning.project import Project
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system.errors import UsageError
 
 

@@ -19,7 +19,7 @@ from wheelset.planning.config import BackendOptions, Builder
 from wheelset.planning.gpu_wheels import BackendPlan as BackendPlan
 from wheelset.planning.project import Project
 from wheelset.planning.variants import Variant as Variant
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system.architectures import Arch
 from wheelset.system.errors import UsageError
 

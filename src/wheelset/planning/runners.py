@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from wheelset.planning import levels
 from wheelset.planning.catalogue.platforms import Platform
 from wheelset.planning.project import Project
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 
 HUB = "linux-x86_64"
 """The platform of the jobs that only read wheels, and of the GPU runners."""

@@ -8,7 +8,7 @@ from wheelset.planning.catalogue.presets import Defines, PresetPlatform
 from wheelset.planning.config import BackendOptions, BuildOptions
 from wheelset.planning.gpu_wheels import BackendPlan
 from wheelset.planning.project import Project
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 
 NO_CONTRACTION = "-ffp-contract=off"
 

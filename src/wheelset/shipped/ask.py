@@ -114,8 +114,7 @@ def answer(api: str, library: str) -> dict[str, Any]:
         module = importlib.import_module(library)
         if library == "cupy" and module.cuda.runtime.is_hip != (api == "rocm"):
             return {"skipped": f"is not built for {api}"}
-        ask = {"cuda": cuda, "rocm": rocm, "vulkan": vulkan, "opencl": opencl}[api]
-        return {"devices": list(ask(module))}
+        return {"devices": list(globals()[api](module))}
     except Exception as error:  # each library has errors of its own
         return {"skipped": f"failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"}
 

@@ -32,7 +32,7 @@ def build_wheel(
 
 def _pick() -> str:
     from .loader import cpu
-    from .loader.gpu import probe, rules
+    from .loader.gpu import api_table, probe, rules
 
     machines = json.loads((_HERE / "backends.json").read_bytes())
     backends = machines.get(f"{cpu.system()}-{cpu.architecture()}", [])
@@ -42,7 +42,7 @@ def _pick() -> str:
         return forced if forced in names else "none"
 
     wanted = [backend for backend in backends if backend["install"] == "auto"]
-    reports = probe.machine(sorted({rules.api_of(backend["name"]) for backend in wanted}))
+    reports = probe.machine(sorted({api_table.api_of(backend["name"]) for backend in wanted}))
     usable, reasons = rules.rank(wanted, reports)
     for name, reason in reasons.items():
         print(f"passed over {name}: {reason}", file=sys.stderr)

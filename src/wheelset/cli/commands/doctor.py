@@ -12,7 +12,7 @@ import msgspec
 from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe
-from wheelset.shipped.loader.gpu.rules import APIS
+from wheelset.shipped.loader.gpu.api_table import APIS
 from wheelset.shipped.loader.report import describe_device
 from wheelset.steps.verify import cross_check
 

@@ -13,7 +13,7 @@ from wheelset.planning.catalogue.targets import Target
 from wheelset.planning.catalogue.toolkits import Runtime, Toolkit
 from wheelset.planning.catalogue.tools import Tool
 from wheelset.planning.validation import Model, doc, unknown
-from wheelset.shipped.loader.gpu.rules import APIS, api_of
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.system import resources
 from wheelset.system.architectures import Arch
 from wheelset.system.errors import UsageError
@@ -130,6 +130,9 @@ class Catalogue(Model, frozen=True, kw_only=True):
                     yield f"features.{arch}.{name}: nothing says how the loader detects it"
         for name, backend in self.backends.items():
             yield from (f"backends.{name}: {each}" for each in backend.requires.problems(name))
+            api = APIS.get(api_of(name))
+            for system in (each for each in backend.systems if api and each not in api.libraries):
+                yield f"backends.{name}.systems: the loader knows no {api_of(name)} on {system}"
         switches = [*APIS, *self.backends, *(f for each in self.features.values() for f in each)]
         for name, preset in self.presets.items():
             for option, cause in preset.switches.items():

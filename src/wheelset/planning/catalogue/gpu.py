@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from wheelset.planning.catalogue.platforms import System
 from wheelset.planning.validation import Model, doc, unknown
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 
 Install = Literal["always", "auto", "extra"]
 Version = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+){0,2}$")]
@@ -43,21 +44,19 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
 
     def problems(self, backend: str) -> Iterator[str]:
         """What the backend's probe never reports, and so no device could ever offer."""
-        from wheelset.shipped.loader.gpu import rules
-
-        api = rules.api_of(backend)
-        if api not in rules.APIS:
-            yield f"a backend's name must be one of {', '.join(rules.APIS)}, alone or before a '-'"
+        api = api_of(backend)
+        if api not in APIS:
+            yield f"a backend's name must be one of {', '.join(APIS)}, alone or before a '-'"
             return
         vendor_keys = ("driver", "toolkit", "architectures")
-        for key in ("api", "extensions") if api in ("cuda", "rocm") else vendor_keys:
+        for key in ("api", "extensions") if APIS[api].has_architectures else vendor_keys:
             if getattr(self, key):
                 yield f"`{key}` has no meaning for {api}"
         if not (self.features or self.limits):
             return
         from wheelset.shipped.loader.gpu import apis  # slow to import, and seldom needed
 
-        features, limits = apis.vocabulary(api)
+        features, limits = apis.probe_of(api).vocabulary()
         for name in self.features:
             if features is not None and name not in features:
                 yield unknown("feature", name, features)

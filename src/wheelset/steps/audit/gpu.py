@@ -11,7 +11,8 @@ from wheelset.formats.binaries import Binary
 from wheelset.formats.manifest import Variant
 from wheelset.formats.results.audit import Finding
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader.gpu.rules import api_of, runs
+from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.shipped.loader.gpu.rules import runs, version
 from wheelset.steps.audit import device_code
 from wheelset.steps.audit.device_code import DeviceCode
 from wheelset.steps.audit.policy import Policy
@@ -123,17 +124,17 @@ class Kernels:
                     yield name, gap, self._optional(name)
 
     def _shaders(self, own: Mapping[str, DeviceCode], requires: Requirements) -> Iterator[_Problem]:
-        declared, api = {*requires.features, *requires.extensions}, _version(requires.api or "1.0")
+        declared, api = {*requires.features, *requires.extensions}, version(requires.api or "1.0")
         for name, each in own.items():
             rules = [_capabilities().get(str(number)) for number in sorted(each.capabilities)]
             needs = [
                 " or ".join(rule["feature"].split())
                 for rule in filter(None, rules)
                 if declared.isdisjoint(rule["feature"].split())
-                and api < _version(rule.get("core", "99"))
+                and api < version(rule.get("core", "99"))
             ]
             vulkan = _VULKAN_FOR_SPIRV[min(each.spirv[1], len(_VULKAN_FOR_SPIRV) - 1)]
-            if api < _version(vulkan):
+            if api < version(vulkan):
                 needs.append(f"Vulkan {vulkan}")
             if needs:
                 message = (
@@ -181,7 +182,7 @@ def _ptx_versions(own: Mapping[str, DeviceCode], requires: Requirements) -> Iter
     name, each = max(own.items(), key=lambda item: item[1].ptx, default=("", DeviceCode()))
     if any(each.ptx) and any(arch.startswith("compute_") for arch in requires.architectures):
         toolkit = f"{each.ptx[0] + _CUDA_MINUS_PTX}.{each.ptx[1] + (each.ptx in _SKIPPED_PTX)}"
-        if max(_version(requires.driver), _version(requires.toolkit)) < _version(toolkit):
+        if max(version(requires.driver), version(requires.toolkit)) < version(toolkit):
             yield name, f'has PTX of CUDA {toolkit}; set `requires.toolkit = "{toolkit}"`', None
 
 
@@ -194,7 +195,7 @@ def _runtime_version(
     found = [*map(_RUNTIMES[api].match, linked), *map(_NVCC_RELEASE.search, toolchain)]
     major = max((int(match[1]) for match in found if match), default=0)
     # HIP's runtime is the user's own, and the dynamic linker refuses another major version.
-    if (requires.driver or api == "cuda") and _version(requires.driver) < (major, 0):
+    if (requires.driver or api == "cuda") and version(requires.driver) < [major, 0, 0]:
         given = requires.driver or "not set"
         yield "", f"was built with version {major} of {api}, but `requires.driver` is {given}", None
 
@@ -210,7 +211,3 @@ def _labels(code: DeviceCode) -> Iterator[str]:
 @cache
 def _capabilities() -> dict[str, dict[str, str]]:
     return tomllib.loads(Path(__file__).with_name("spirv.toml").read_text())
-
-
-def _version(text: str | None) -> tuple[int, ...]:
-    return tuple(int(part) for part in f"{text or 0}.0".split(".")[:2])

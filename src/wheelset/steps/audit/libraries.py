@@ -8,7 +8,7 @@ from wheelset.formats.binaries.linking import is_relative, search_folders
 from wheelset.formats.manifest import Manifest, Variant
 from wheelset.formats.results.audit import Finding, Kind
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import RULES, exempting, matches
+from wheelset.steps.audit.rules import DRIVERS, RULES, exempting, matches
 from wheelset.steps.audit.tags import Promise
 
 _PROTECTED = ("/opt/", "/usr/", "/home/", "/Users/")
@@ -76,7 +76,7 @@ def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) 
         return "the loader finds it in the vendor's wheel or toolkit"
     if backend and matches(library, policy.system_libraries.get(backend, ())):
         return "the GPU's driver provides it"
-    if (backend or not policy.manifest) and matches(library.lower(), RULES.outside.drivers):
+    if (backend or not policy.manifest) and matches(library.lower(), DRIVERS):
         return "the GPU's driver provides it"
     if matches(library.lower(), RULES.outside.redistributable):
         return "it comes with the Visual C++ redistributable, which most machines have"

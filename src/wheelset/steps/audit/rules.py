@@ -1,6 +1,7 @@
 """The facts in `rules.toml`, and matching names against them and against exemptions."""
 
 import posixpath
+import re
 import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -11,6 +12,7 @@ import msgspec
 
 from wheelset.planning.config import Exemption
 from wheelset.planning.validation import Model
+from wheelset.shipped.loader.gpu.api_table import APIS
 
 Names = tuple[str, ...]
 
@@ -48,6 +50,9 @@ class Rules(Model, frozen=True, kw_only=True):
 
 
 RULES = msgspec.convert(tomllib.loads(Path(__file__).with_suffix(".toml").read_text()), Rules)
+_OF_APIS = [name for api in APIS.values() for names in api.libraries.values() for name in names]
+DRIVERS = (*RULES.outside.drivers, *(re.sub(r"(?<=[._])\d+", "*", n.lower()) for n in _OF_APIS))
+"""Globs, in lower case, of the libraries that only a GPU's driver can bring, in any version."""
 
 
 def matches(name: str, globs: Iterable[str]) -> bool:

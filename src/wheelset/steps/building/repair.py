@@ -12,8 +12,7 @@ from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.planning.project import Project
 from wheelset.shipped.builder import rpaths
-from wheelset.shipped.loader.gpu.drivers import LIBRARIES
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.steps.building.cross_compile import retarget
 from wheelset.system import files, host, process
 from wheelset.workspace import cross
@@ -25,7 +24,9 @@ def excluded(project: Project, platform: PlatformPlan, variant: Variant) -> list
     """Globs of the libraries that are not bundled: the driver's, and the vendor's runtimes."""
     names = []
     if platform.os == "windows":
-        names += [name.lower() for each in LIBRARIES["windows"].values() for name in each]
+        names += [
+            name.lower() for api in APIS.values() for name in api.libraries.get("windows", ())
+        ]
     if variant.backend:
         names += platform.backends[variant.backend].system_libraries
         for runtime in project.catalogue.runtimes.values():

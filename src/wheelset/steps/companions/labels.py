@@ -17,7 +17,7 @@ from wheelset.formats import metadata, requirements, wheels
 from wheelset.formats.names import Distribution
 from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.planning.plan import Plan
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system import files
 
 FOLDER = "variants"

@@ -17,7 +17,7 @@ from wheelset.formats.results.build import Built, Merged, Rebuilt, Sdist, WheelF
 from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Kind, Plan, PlatformPlan, Step
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.gate import dependencies, joining, speed
 from wheelset.system.errors import GateError
 from wheelset.workspace.state import Workspace

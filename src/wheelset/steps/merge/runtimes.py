@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from wheelset.formats import manifest
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.plan import BackendPlan
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.merge.builds import Build
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import msgspec
 
+from wheelset.shipped.loader.gpu.api_table import APIS
 from wheelset.system import process, resources
 
-LIBRARIES = {"cuda": "cupy", "rocm": "cupy", "vulkan": "vulkan", "opencl": "pyopencl"}
+LIBRARIES = {name: api.binding for name, api in APIS.items() if api.binding}
 TIME_LIMIT = 120
 
 _SCRIPT = resources.SHIPPED / "ask.py"

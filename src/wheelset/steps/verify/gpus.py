@@ -8,6 +8,7 @@ import msgspec
 from wheelset.formats.manifest import Backend
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader.gpu import rules
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify.runtimes import Unavailable
 
 
@@ -17,7 +18,7 @@ def device(target: Target, backend: Backend, report: Mapping[str, Any]) -> str:
     Raises `Unavailable` otherwise.
     """
     wanted = {"name": backend.name, "requires": msgspec.to_builtins(backend.requires)}
-    usable, reasons = rules.rank([wanted], {rules.api_of(backend.name): report}, backend.name)
+    usable, reasons = rules.rank([wanted], {api_of(backend.name): report}, backend.name)
     if not usable:
         raise Unavailable(reasons[backend.name])
     best = usable[backend.name][0]

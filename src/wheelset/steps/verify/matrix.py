@@ -11,7 +11,7 @@ from pathlib import Path
 from wheelset.formats.results.verify import NO_VARIANT, WheelVerdict
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.guest.protocol import Action
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import (
     cases,
     crashes,

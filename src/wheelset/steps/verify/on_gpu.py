@@ -8,7 +8,7 @@ from msgspec import structs
 
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import step as verify
 from wheelset.system.errors import GateError
 from wheelset.workspace.state import Workspace

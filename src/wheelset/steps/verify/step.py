@@ -12,6 +12,7 @@ from wheelset.formats.results.build import Merged
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
 from wheelset.shipped.loader import cpu
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import build_dirs, foreign, runtimes
 from wheelset.system import files
 from wheelset.workspace.state import Workspace
@@ -45,9 +46,9 @@ def inputs(workspace: Workspace, step: Step) -> object:
 
 def _gpus(workspace: Workspace, step: Step) -> object:
     """What changes when a GPU target may have come or gone."""
-    from wheelset.shipped.loader.gpu import drivers, rules
+    from wheelset.shipped.loader.gpu import drivers
 
-    apis = sorted(set(map(rules.api_of, workspace.plan.platforms[step.platform].backends)))
+    apis = sorted(set(map(api_of, workspace.plan.platforms[step.platform].backends)))
     return apis and ascii([drivers.find(apis), drivers.hardware(), drivers.variables()])
 
 

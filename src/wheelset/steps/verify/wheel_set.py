@@ -15,7 +15,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import AS_BUILT
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system import files
 from wheelset.system.architectures import Arch, of_tag
 from wheelset.system.errors import BadWheelError

@@ -1,7 +1,8 @@
 """Choosing a GPU backend.
 
-`drivers` sees what is installed, `probe` asks it through `children`, and `rules` ranks the answers.
-None of these needs a manifest. `selection` joins them with `self_test` and `cache` for one release.
+For the APIs in `api_table`, `drivers` sees what is installed, `probe` asks it through `children`,
+and `rules` ranks the answers. None of these needs a manifest. `selection` joins them with
+`self_test` and `cache` for one release.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import os
 import sys
 
 PROBE_SECONDS, CHECK_SECONDS = 15, 60
+MARK = b"\0wheelset answer\0"
+"""What comes before each answer of a child."""
 
 
 def time_limit(default: float) -> float:

@@ -1,4 +1,4 @@
-"""The child's side of `children`: do one job, answer, and leave without any clean-up."""
+"""The child's side of `children`: do a job or two, answer, and leave without any clean-up."""
 
 from __future__ import annotations
 
@@ -6,36 +6,64 @@ import marshal
 import os
 import sys
 
-from .children import MARK
+from . import MARK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any, NoReturn
+    from collections.abc import Callable
+    from typing import IO, NoReturn
+
+    from .protocol import Job, Outcome
 
 
 def serve() -> NoReturn:
-    with open(0, "rb", closefd=False) as request:
-        job = marshal.load(request)
-    with open(os.dup(1), "wb") as answers:
+    with open(0, "rb", closefd=False) as requests, open(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # whatever a driver prints stays out of the answer
-        _contain(job["limit"])
-        try:
-            answer = marshal.dumps({"value": _work(job)})
-        except BaseException as error:
-            answer = marshal.dumps({"error": _describe(error)})
-        answers.write(MARK + len(answer).to_bytes(4, "big") + answer)
+        job: Job = marshal.load(requests)
+        _answer(answers, job["limit"], lambda: _work(job))
+        if job.get("keep") and requests.peek(1):
+            test: Job = marshal.load(requests)
+            _answer(answers, test["limit"], lambda: _work_after(job, test, answers))
     os._exit(0)
 
 
-def _work(job: Mapping[str, Any]) -> object:
-    if "api" in job:
+def _answer(answers: IO[bytes], limit: float, work: Callable[[], object]) -> None:
+    _contain(limit)
+    try:
+        _send(answers, {"value": work()})
+    except BaseException as error:
+        _send(answers, {"error": _describe(error)})
+
+
+def _send(answers: IO[bytes], outcome: Outcome) -> None:
+    data = marshal.dumps(dict(outcome))
+    answers.write(MARK + len(data).to_bytes(4, "big") + data)
+    answers.flush()
+
+
+def _work(job: Job) -> object:
+    if "library" in job:
         from . import apis
 
         return apis.ask(job["api"], job["library"])
-    from . import trial
+    from . import self_test_child
 
-    return trial.run(job)
+    return self_test_child.run(job)
+
+
+def _work_after(probe: Job, test: Job, answers: IO[bytes]) -> object:
+    """A self-test, with the driver that the probe has started."""
+    from . import apis
+
+    def give_up() -> None:
+        _send(answers, {"error": "a driver does not survive a fork", "needs_new_child": True})
+        os._exit(0)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=give_up)
+    os.environ.update(test["variables"])
+    apis.warm_up(probe["api"], probe["library"], test["device"])
+    return _work(test)
 
 
 def _contain(limit: float) -> None:
@@ -48,9 +76,8 @@ def _contain(limit: float) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal = __import__(
-            "_signal" if "_signal" in sys.builtin_module_names else "signal"
-        )  # no enum
+        # `signal` imports enum, which is slow.
+        signal = __import__("_signal" if "_signal" in sys.builtin_module_names else "signal")
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.alarm(int(limit) + 5)

@@ -1,34 +1,27 @@
 """Running jobs side by side in child processes, which may crash, hang or print anything.
 
-An *outcome* is `{"value": ...}`, or `{"error": reason}` with `"transient": True` if the fault may
-go away by itself. `child` is the other end.
+`child` is the other end.
 """
 
 from __future__ import annotations
 
 import marshal
 import os
-import sys
 import time
 
-from . import interpreter
+from . import MARK, interpreter, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Sequence
     from threading import Thread
-    from typing import IO, Any
 
-MARK = b"\0wheelset answer\0"
-RELAUNCHED = "_WHEELSET_CHILD"
+    from .protocol import Job, Outcome
 
-may_relaunch = False
-"""Set by `frozen`, through which an app promises to act as the child when it is started as one."""
-
-_BOOT = (
-    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
-    "child = __import__(sys.argv[2], fromlist=['serve']); sys.path.pop(); child.serve()"
-)
+# A driver is slow to let go of a process, and one that is stuck in it cannot even be killed, so
+# after these seconds a child is collected in the background. A probe holds nothing on the device.
+# A self-test does, and a GPU in exclusive mode would refuse this process until it has gone.
+_GRACE_OF_PROBE, _GRACE_OF_TEST = 0.005, 2
 _NOISE_KEPT = 4096
 # In lower case and without separators, as each runtime has its own spelling.
 _TRANSIENT_SIGNS = (
@@ -39,75 +32,98 @@ _TRANSIENT_SIGNS = (
 )
 
 
-def by_fork() -> bool:
-    """Whether children are copies of this process. macOS's frameworks do not survive that."""
-    return sys.platform == "linux" and not may_relaunch and not interpreter()
+class Pool:
+    """Runs jobs. A probe's child may be kept, so that a self-test finds its driver started."""
+
+    def __init__(self) -> None:
+        self._kept: dict[str, _Child] = {}
+
+    def run(self, jobs: Sequence[Job], limit: float) -> list[Outcome]:
+        """The outcome of each job, within `limit` seconds."""
+        if not (interpreter() or spawn.may_relaunch or spawn.by_fork()):
+            reason = f"has no Python to run in; this program must first import {__package__}.frozen"
+            return [{"error": reason} for _ in jobs]
+        # A fork must not see the threads that listen to a child.
+        may_keep, deadline = not spawn.by_fork(), time.monotonic() + limit
+        children: list[_Child] = []
+        try:
+            for job in jobs:
+                kept = self._kept.pop(job.get("api", ""), None)
+                children.append(kept if kept and not kept.is_gone else _Child(job))
+            for child, job in zip(children, jobs):
+                child.send({**job, "limit": limit, "keep": may_keep and job.get("keep", False)})
+            for child in children:
+                child.wait(deadline)
+            self._kept.update({job["api"]: c for c, job in zip(children, jobs) if c.is_waiting})
+        except (OSError, RuntimeError) as error:  # out of processes, files or threads
+            return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
+        finally:
+            grace = _GRACE_OF_TEST if any("path" in job for job in jobs) else _GRACE_OF_PROBE
+            _end([child for child in children if child not in self._kept.values()], grace)
+        return [child.outcome(limit) for child in children]
+
+    def close(self) -> None:
+        _end(list(self._kept.values()), _GRACE_OF_PROBE)
+        self._kept.clear()
 
 
-def run(jobs: Sequence[Mapping[str, Any]], limit: float, grace: float = 2) -> list[dict[str, Any]]:
-    """The outcome of each job, within `limit` seconds. A job's `variables` join its environment.
-
-    A driver is slow to let go of a process, and one that is stuck in it cannot even be killed.
-    Children that have not gone `grace` seconds after the end are collected in the background.
-    """
-    if not (interpreter() or may_relaunch or by_fork()):
-        reason = f"has no Python to run in; this program must first import {__package__}.frozen"
-        return [{"error": reason} for _ in jobs]
-    deadline = time.monotonic() + limit
-    children: list[_Child] = []
-    try:
-        for job in jobs:
-            children.append(_Child({**job, "limit": limit}))
-        for child in children:  # only now, so that no fork sees these threads
-            child.listen()
-        for child in children:
-            child.wait(deadline)
-    except (OSError, RuntimeError) as error:  # out of processes, files or threads
-        return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
-    finally:
-        for child in children:
-            child.kill()
-        deadline = time.monotonic() + grace
-        for child in children:
-            child.collect(deadline)
-    return [child.outcome(limit) for child in children]
+def _end(children: Sequence[_Child], grace: float) -> None:
+    for child in children:
+        child.end()
+    deadline = time.monotonic() + grace
+    for child in children:
+        child.collect(deadline)
 
 
 class _Child:
-    """One process. It reads its job from standard input, and answers on standard output."""
+    """One process. It reads each job from standard input, and answers on standard output."""
 
-    def __init__(self, job: dict[str, Any]) -> None:
-        self._job = job
-        self._process = _start(job)
-        self._answer: dict[str, Any] | None = None
+    def __init__(self, job: Job) -> None:
+        self._process = spawn.start(job)
+        self._answer: Outcome = {}
         self._noise = b""
-        self._late = self._gone = False
+        self._late = self.is_gone = self.is_waiting = False
         self._status: int | None = None
         self._threads: list[Thread] = []
 
-    def listen(self) -> None:
+    def send(self, job: Job) -> None:
+        if not self._threads:
+            self._in_thread(self._reap)
+            self._in_thread(self._drain)
+        self._answer, self._noise, self.is_waiting = {}, b"", False
+        self._in_thread(lambda: self._talk(job))
+
+    def _in_thread(self, work: Callable[[], None]) -> None:
         from threading import Thread
 
-        for work in (self._talk, self._reap, self._drain):
-            thread = Thread(target=work, daemon=True)
-            thread.start()
-            self._threads.append(thread)
+        thread = Thread(target=work, daemon=True)
+        thread.start()
+        self._threads.append(thread)
 
-    def _talk(self) -> None:
+    def _talk(self, job: Job) -> None:
         """Stops at the answer's end, since a driver's own helper may hold the pipe open."""
+        requests, answers, seen = self._process.stdin, self._process.stdout, b""
         try:
-            with self._process.stdout as stream:
-                with self._process.stdin as request:
-                    request.write(marshal.dumps(self._job))
-                seen = b""
-                while seen != MARK:  # a wrapper script may have printed first
-                    byte = stream.read(1)
-                    if not byte:
-                        return
-                    seen = (seen + byte)[-len(MARK) :]
-                self._answer = marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+            requests.write(marshal.dumps(dict(job)))
+            requests.flush() if job["keep"] else requests.close()
+            while seen != MARK:  # a wrapper script may have printed first
+                byte = answers.read(1)
+                if not byte:
+                    raise EOFError
+                seen = (seen + byte)[-len(MARK) :]
+            self._answer = marshal.loads(answers.read(int.from_bytes(answers.read(4), "big")))
         except (OSError, EOFError, ValueError):
             pass
+        self.is_waiting = job["keep"] and "devices" in self._answer.get("value", ())
+        if not self.is_waiting:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        for stream in (self._process.stdin, self._process.stdout):
+            try:
+                stream.close()
+            except OSError:  # it died before it had read its job
+                pass
 
     def _drain(self) -> None:
         with self._process.stderr as stream:
@@ -116,19 +132,24 @@ class _Child:
 
     def _reap(self) -> None:
         self._status = self._process.wait()
-        self.kill()  # whatever it left behind
-        self._gone = True
+        self._kill()  # whatever it left behind
+        self.is_gone = True
 
     def wait(self, deadline: float) -> None:
-        talker = self._threads[0]
+        talker = self._threads[-1]
         talker.join(max(0, deadline - time.monotonic()))
         self._late = talker.is_alive()
-        if not self._late and "value" not in (self._answer or ()):
+        if not self._late and "value" not in self._answer:
             self.collect(time.monotonic() + 2)  # to learn how it died, and its last words
 
-    def kill(self) -> None:
+    def end(self) -> None:
+        self._kill()
+        if self.is_waiting:
+            self._hang_up()
+
+    def _kill(self) -> None:
         try:
-            if not self._gone:  # or its number may be another's by now
+            if not self.is_gone:  # or its number may be another's by now
                 self._process.kill()
         except OSError:
             pass
@@ -137,8 +158,8 @@ class _Child:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def outcome(self, limit: float) -> dict[str, Any]:
-        if self._answer and "value" in self._answer:
+    def outcome(self, limit: float) -> Outcome:
+        if "value" in self._answer or "needs_new_child" in self._answer:
             return self._answer
         noise = self._noise.decode(errors="replace").strip()
         if self._answer:
@@ -161,84 +182,3 @@ def _death(status: int | None) -> str:
         return f"exited with {status}" if status < 256 else f"crashed with {status:#x}"
     names = {number.value: number.name for number in signal.Signals}
     return f"crashed with {names.get(-status, f'signal {-status}')}"
-
-
-def _start(job: Mapping[str, Any]) -> Any:
-    """A Popen, or something like one."""
-    if by_fork():
-        return _Process(lambda files: _fork(job, files))
-    kept = ("PYTHONPYCACHEPREFIX", "PYTHONHOME", "PYTHONUTF8", "PYTHONUSERBASE")
-    variables = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("PYTHON") or (name in kept and not sys.flags.ignore_environment)
-    }
-    variables.update(job.get("variables", {}), PYTHONSAFEPATH="1")
-    python = interpreter()
-    if python:
-        root = os.path.abspath(__file__)
-        for _ in __name__.split("."):
-            root = os.path.dirname(root)
-        flags = "-S" + "B" * sys.dont_write_bytecode + "s" * bool(sys.flags.no_user_site)
-        command = [python, flags, "-c", _BOOT, root, f"{__package__}.child"]
-    else:
-        command, variables[RELAUNCHED] = [sys.executable], __name__
-    if sys.platform == "win32":
-        from subprocess import CREATE_NO_WINDOW, PIPE, Popen
-
-        pipes = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
-        return Popen(command, env=variables, creationflags=CREATE_NO_WINDOW, **pipes)
-    return _Process(lambda files: _spawn(command, variables, files))
-
-
-def _spawn(command: list[str], variables: dict[str, str], files: Sequence[int]) -> int:
-    if files[0] == 0:  # this process has no standard input, and a dup2 onto itself does nothing
-        os.set_inheritable(0, True)
-    actions = [(os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(files)]
-    return os.posix_spawn(command[0], command, variables, file_actions=actions, setpgroup=0)
-
-
-def _fork(job: Mapping[str, Any], files: Sequence[int]) -> int:
-    """Make a copy of this process, which does the job and never returns to the program."""
-    from . import child
-
-    pid = os.fork()
-    if pid:
-        return pid
-    try:
-        os.setpgid(0, 0)
-        for number, file in enumerate(files):
-            os.dup2(file, number)
-        os.environ.update(job.get("variables", {}))
-        # Half-done imports, the package's among them, must start afresh.
-        for name, module in list(sys.modules.items()):
-            if getattr(getattr(module, "__spec__", None), "_initializing", False):
-                del sys.modules[name]
-        child.serve()
-    finally:
-        os._exit(1)
-
-
-class _Process:
-    """A child and its three pipes. Importing subprocess would take as long as starting it."""
-
-    def __init__(self, start: Callable[[Sequence[int]], int]) -> None:
-        request, answer, noise = os.pipe(), os.pipe(), os.pipe()
-        self.stdin: IO[bytes] = os.fdopen(request[1], "wb")
-        self.stdout, self.stderr = os.fdopen(answer[0], "rb"), os.fdopen(noise[0], "rb")
-        theirs = (request[0], answer[1], noise[1])
-        try:
-            self.pid = start(theirs)
-        finally:
-            for file in theirs:
-                os.close(file)
-
-    def kill(self) -> None:
-        """End it with all that it started."""
-        os.killpg(self.pid, 9)
-
-    def wait(self) -> int:
-        try:
-            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        except ChildProcessError:  # SIGCHLD is ignored
-            return 0

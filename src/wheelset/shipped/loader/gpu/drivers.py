@@ -9,43 +9,26 @@ import os
 import sys
 
 from ..cpu import architecture, system
+from .api_table import APIS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
-# `libcuda.so` is left out on purpose: that name is often the toolkit's stub.
-LIBRARIES = {
-    "linux": {
-        "cuda": ("libcuda.so.1",),
-        "rocm": ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"),
-        "vulkan": ("libvulkan.so.1",),
-        "opencl": ("libOpenCL.so.1", "libOpenCL.so"),
-    },
-    "windows": {
-        "cuda": ("nvcuda.dll",),
-        "rocm": ("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll"),
-        "vulkan": ("vulkan-1.dll",),
-        "opencl": ("OpenCL.dll",),
-    },
-}
-_METAL = "/System/Library/Frameworks/Metal.framework"
 _ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 LINKER_CACHE = "/etc/ld.so.cache"
 
 # One list serves all APIs, as a vendor's variables reach each API that it implements.
 _VARIABLES = (
-    *("CUDA_", "NVIDIA_", "__NV_", "__VK_", "HIP_", "ROCR_", "ROCM_", "HSA_", "GPU_", "AMD_"),
-    *("VK_", "MESA_", "DRI_PRIME", "RADV_", "ANV_", "LP_", "GALLIUM_", "ZE_", "MTL_", "METAL_"),
-    *("OCL_", "OPENCL_", "POCL_", "RUSTICL_", "OCLGRIND_", "LD_PRELOAD", "WHEELSET_TIMEOUT"),
+    "LD_PRELOAD",
+    "WHEELSET_TIMEOUT",
+    *(prefix for api in APIS.values() for prefix in api.variables),
 )
 
 
 def find(apis: Iterable[str]) -> dict[str, dict[str, Any]]:
     """For each API, the `library` to open and the `files` that identify it, or an `error`."""
-    if system() == "macos":
-        return {api: _metal() if api == "metal" else _absent(api) for api in apis}
     search = Search()
     return {api: _driver(api, search) for api in apis}
 
@@ -85,7 +68,7 @@ def library_path() -> str:
     return os.fsdecode(values[-1]) if values else ""
 
 
-def stamp(path: str) -> tuple[str, int, int] | None:
+def fingerprint(path: str) -> tuple[str, int, int] | None:
     """What tells one version of a file from the next; None if there is no such file."""
     try:
         status = os.stat(path)
@@ -111,44 +94,40 @@ def listing(folder: str) -> list[str]:
         return []
 
 
-def _absent(api: str) -> dict[str, Any]:
-    return {"error": f"there is no probe for {api} on {system()}"}
+def expanded(roots: Iterable[str]) -> list[str]:
+    """Paths, in which `$NAME` stands for a variable that may not be set."""
+    values = (os.environ.get(root[1:], "") if root[:1] == "$" else root for root in roots)
+    return [value for value in values if value]
 
 
-def _metal() -> dict[str, Any]:
-    # The library itself is in the system's shared cache, not on the disk.
-    if not os.path.isdir(_METAL):
-        return {"error": "no driver is installed"}
-    return {"library": f"{_METAL}/Metal", "files": [os.uname().version]}
+def _driver(name: str, search: Search) -> dict[str, Any]:
+    api = APIS[name]
+    libraries = api.libraries.get(system() if system() in ("macos", "windows") else "linux")
+    if not libraries:
+        return {"error": f"there is no probe for {name} on {system()}"}
+    if system() == "macos":  # A framework's library is in the shared cache, not on the disk.
+        if not os.path.isdir(os.path.dirname(libraries[0])):
+            return {"error": "no driver is installed"}
+        return {"library": libraries[0], "files": [os.uname().version]}
 
-
-def _driver(api: str, search: Search) -> dict[str, Any]:
-    names = LIBRARIES.get(system(), LIBRARIES["linux"]).get(api)
-    if not names:
-        return _absent(api)
-    for name in names:
-        files = search.locate(name)
-        if not files and api == "rocm":  # AMD's packages do not tell the dynamic linker about it
-            for root in filter(None, (os.environ.get("ROCM_PATH"), "/opt/rocm")):
-                if files := _in([f"{root}/lib"], name):
-                    name = f"{root}/lib/{name}"
-                    break
-        if files:
+    installed = [f"{root}/lib/" for root in expanded(api.roots)]
+    for library in (prefix + each for each in libraries for prefix in ("", *installed)):
+        if any(files := search.locate(library)):
             break
     else:
-        return {"error": f"no driver is installed ({names[0]} was not found)"}
+        return {"error": f"no driver is installed ({libraries[0]} was not found)"}
     # Except for CUDA, the system's library only leads to drivers, and is often there without any.
     # One that the user points at may be a driver itself, as on phones. So may Windows's.
-    trusted = system() == "windows" or _in(search.own, name)
-    if api == "rocm" and not (trusted or _in(["/dev"], "kfd") or _in(["/dev"], "dxg")):
-        return {"error": "no driver is installed (there is no /dev/kfd)"}
-    if api in ("vulkan", "opencl"):
-        vendors = _vulkan_drivers() if api == "vulkan" else _opencl_drivers()
+    trusted = system() == "windows" or _in(search.own, library)
+    if api.nodes and not (trusted or any(map(os.path.exists, api.nodes))):
+        return {"error": f"no driver is installed (there is no {api.nodes[0]})"}
+    if api.has_icds:
+        vendors = {"vulkan": _vulkan_drivers, "opencl": _opencl_drivers}[name]()
         if not (trusted or vendors):
-            return {"error": f"no driver is installed ({name} has no ICD file to load)"}
+            return {"error": f"no driver is installed ({library} has no ICD file to load)"}
         for vendor in vendors:
-            files += [stamp(vendor), *search.locate(_vendor_library(vendor))]
-    return {"library": name, "files": files}
+            files += [fingerprint(vendor), *search.locate(_vendor_library(vendor))]
+    return {"library": library, "files": files}
 
 
 class Search:
@@ -169,9 +148,9 @@ class Search:
         self._default = _default_folders()
 
     def locate(self, name: str) -> list[object]:
-        """The stamps of the files that may be loaded for a library's name or path."""
+        """The fingerprints of the files that may be loaded for a library's name or path."""
         if not name or os.path.isabs(name):
-            return [stamp(name)]
+            return [fingerprint(name)]
         return _in(self.own, name) or _in(self._cached(name), name) or _in(self._default, name)
 
     def _cached(self, name: str) -> Iterator[str]:
@@ -185,7 +164,7 @@ class Search:
 def _in(folders: Iterable[str], name: str) -> list[object]:
     # Most are missing, and `access` says so without the cost of an exception.
     paths = [f"{folder}/{name}" for folder in folders]
-    return [stamp(path) for path in paths if os.access(path, os.F_OK)]
+    return [fingerprint(path) for path in paths if os.access(path, os.F_OK)]
 
 
 def _default_folders() -> list[str]:

@@ -5,7 +5,7 @@ It is to the loader what `multiprocessing.freeze_support()` is to multiprocessin
 
 import os
 
-from . import child, children
+from . import child, spawn
 
 
 def _bundle_the_check() -> None:
@@ -13,8 +13,8 @@ def _bundle_the_check() -> None:
     from ..project import check  # type: ignore[import-untyped, import-not-found, unused-ignore]  # noqa: F401
 
 
-children.may_relaunch = True
+spawn.may_relaunch = True
 
-if os.environ.get(children.RELAUNCHED) == children.__name__:
-    del os.environ[children.RELAUNCHED]
+if os.environ.get(spawn.RELAUNCHED) == spawn.__name__:
+    del os.environ[spawn.RELAUNCHED]
     child.serve()

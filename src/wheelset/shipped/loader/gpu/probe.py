@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from . import PROBE_SECONDS, children, drivers, time_limit
-from .rules import APIS
+import os
+
+from . import PROBE_SECONDS, drivers, time_limit
+from .api_table import APIS
+from .children import Pool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import Any
+
+    from .protocol import Job
 
 
 def machine(apis: Iterable[str] = APIS) -> dict[str, dict[str, Any]]:
@@ -16,12 +21,18 @@ def machine(apis: Iterable[str] = APIS) -> dict[str, dict[str, Any]]:
     return ask(drivers.find(apis))
 
 
-def ask(found: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The report for each result of `drivers.find`."""
-    jobs = [{"api": api, "library": d["library"]} for api, d in found.items() if "library" in d]
+def ask(found: Mapping[str, dict[str, Any]], pool: Pool | None = None) -> dict[str, dict[str, Any]]:
+    """The report for each result of `drivers.find`. `pool` keeps the children for a self-test."""
+    # A child that found its driver where this process's linker would not could pass a backend
+    # that cannot be loaded here.
+    keep = pool is not None and os.environ.get("LD_LIBRARY_PATH", "") == drivers.library_path()
+    jobs: list[Job] = [
+        {"api": api, "library": library, "keep": keep and not os.path.isabs(library)}
+        for api, driver in found.items()
+        if (library := driver.get("library"))
+    ]
     reports = dict(found)
-    # A probe holds nothing on the device, so there is no need to see it go.
-    for job, outcome in zip(jobs, children.run(jobs, time_limit(PROBE_SECONDS), grace=0.005)):
+    for job, outcome in zip(jobs, (pool or Pool()).run(jobs, time_limit(PROBE_SECONDS))):
         if "error" in outcome:
             reports[job["api"]] = {**outcome, "error": f"its probe {outcome['error']}"}
         else:

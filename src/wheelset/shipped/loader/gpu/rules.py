@@ -6,6 +6,7 @@ A *report* is one API's part of a machine profile: `{"devices": [...]}` or `{"er
 from __future__ import annotations
 
 from ..cpu import unmet
+from .api_table import APIS, api_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 
     Table = Mapping[str, Any]
 
-APIS = ("cuda", "rocm", "metal", "vulkan", "opencl")
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")
 
 # The chips that run each of LLVM's generic AMD targets, by the start of their names.
@@ -31,11 +31,6 @@ _GENERIC = {
 }
 # Tegra chips run no cubin but their own.
 _TEGRA = (53, 62, 72, 87, 101)
-
-
-def api_of(backend: str) -> str:
-    """The API of a backend. A project's own entry is named after one, as in `cuda-12`."""
-    return backend.partition("-")[0]
 
 
 def requested(value: str, shipped: Sequence[str]) -> str:
@@ -112,7 +107,7 @@ def shortfalls(requires: Table, device: Table) -> Iterator[str]:
     if "error" in device:
         yield device["error"]
     for key, what in (("driver", "a driver for version"), ("api", "API version")):
-        if _version(device.get(key)) < _version(requires.get(key)):
+        if version(device.get(key)) < version(requires.get(key)):
             yield f"has {what} {device.get(key) or 'unknown'}, not {requires[key]} or newer"
     if requires.get("architectures"):
         yield from _code_shortfalls(requires, device)
@@ -141,7 +136,7 @@ def _code_shortfalls(requires: Table, device: Table) -> Iterator[str]:
         yield f"is {chip or 'of unknown architecture'}, but the code is for {', '.join(built)}"
     elif all(code.startswith("compute_") for code in matches):
         toolkit = requires.get("toolkit")
-        if _version(device.get("driver")) < _version(toolkit):
+        if version(device.get("driver")) < version(toolkit):
             yield f"needs PTX of CUDA {toolkit}, which a driver for {device['driver']} cannot read"
 
 
@@ -175,7 +170,8 @@ def _limit(limits: Table, name: str) -> int | None:
     return least
 
 
-def _version(text: str | None) -> list[int]:
+def version(text: str | None) -> list[int]:
+    """A dotted version as three numbers."""
     return [int(part) for part in f"{text or 0}.0.0".split(".")[:3]]
 
 

@@ -26,8 +26,7 @@ def locate(backend: Backend, name: str, site: str) -> str | None:
         return path
     if drivers.Search().locate(name):
         return name
-    roots = [os.environ.get(root[1:], "") if root[:1] == "$" else root for root in backend["roots"]]
-    return _first([root for root in roots if root], name)
+    return _first(drivers.expanded(backend["roots"]), name)
 
 
 def missing(backend: Backend, site: str) -> str | None:

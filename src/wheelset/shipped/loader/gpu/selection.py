@@ -7,6 +7,7 @@ import sys
 
 from ..cpu import unmet
 from . import CHECK_SECONDS, PROBE_SECONDS, drivers, interpreter, rules, time_limit
+from .api_table import api_of
 from .cache import DAY, Cache
 
 TYPE_CHECKING = False
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ..types import Backend, Layer, Manifest
+    from .children import Pool
 
     Table = Mapping[str, Any]
 
@@ -49,10 +51,11 @@ class Selection:
         self._manifest, self._site = manifest, site
         self._backends = {backend["name"]: backend for backend in manifest["backends"]}
         # Set for the self-test's children, and inherited by theirs, so none of them tests again.
-        self._trial_variable = f"_WHEELSET_TRIAL{manifest['folder'].upper()}"
-        self._on_trial = os.environ.get(self._trial_variable, "")
-        self.forced = self._on_trial or forced_backend(manifest)
+        self._test_variable = f"_WHEELSET_SELF_TEST{manifest['folder'].upper()}"
+        self._under_test = os.environ.get(self._test_variable, "")
+        self.forced = self._under_test or forced_backend(manifest)
         self._cache: Cache | None = None
+        self._pool: Pool | None = None
         self._identities: dict[str, object] = {}
         self._verdicts: dict[str, Table] = {}
         self._candidates: list[Candidate] = []
@@ -63,6 +66,9 @@ class Selection:
             self._choose(cpu_features)
         except Exception as error:  # Whatever goes wrong here, the CPU still works.
             self.withdraw(f"the choice failed: {error!r}")
+        finally:
+            if self._pool:
+                self._pool.close()
         if not self.winner:
             _require_forced(manifest, self.forced, self.reasons)
 
@@ -90,7 +96,7 @@ class Selection:
 
     def _choose(self, cpu_features: Iterable[str]) -> None:
         wanted = _meant(self._manifest, self.forced) if self.forced else self._backends
-        reports = self._reports({rules.api_of(name) for name in wanted}) if wanted else {}
+        reports = self._reports({api_of(name) for name in wanted}) if wanted else {}
         ranked, self.reasons = rank(self._manifest, reports, cpu_features, self.forced)
         for name, (variant, devices) in ranked.items():
             backend = self._backends[name]
@@ -113,7 +119,7 @@ class Selection:
             if not self.winner and self._passes(candidate):
                 self.winner = candidate
         if len(self._candidates) > 1 and not interpreter():
-            from .children import by_fork
+            from .spawn import by_fork
 
             if by_fork():
                 self.usable()  # a later fork would already hold the winner's code
@@ -132,7 +138,7 @@ class Selection:
         def ask(missing: Iterable[str]) -> dict[str, dict[str, Any]]:
             from . import probe
 
-            return probe.ask({api: found[api] for api in missing})
+            return probe.ask({api: found[api] for api in missing}, self._children())
 
         self._cache = Cache()
         shared, hardware = (self._manifest["build"], drivers.variables()), drivers.hardware()
@@ -149,6 +155,12 @@ class Selection:
             models = {ascii({**device, "index": 0}) for device in reports[api].get("devices", ())}
             self._identities[api] = (shared[0], steering, found[api], sorted(models))
         return {**found, **{api: _noted(reports[api]) for api in present}}
+
+    def _children(self) -> Pool:
+        from .children import Pool
+
+        self._pool = self._pool or Pool()
+        return self._pool
 
     def _installed(self, backend: Table) -> tuple[str | None, str]:
         """The folder that holds the backend's wheel of this release, or why none does."""
@@ -167,7 +179,7 @@ class Selection:
     def _passes(self, candidate: Candidate) -> bool:
         name = candidate.name
         if name not in self._verdicts:
-            self._verdicts[name] = {} if self._on_trial else _noted(self._verdict(candidate))
+            self._verdicts[name] = {} if self._under_test else _noted(self._verdict(candidate))
         if "error" in self._verdicts[name]:
             self.reasons[name] = self._verdicts[name]["error"]
         return "error" not in self._verdicts[name]
@@ -179,11 +191,12 @@ class Selection:
         def test(_: object) -> dict[str, dict[str, Any]]:
             from .self_test import run
 
-            return {name: run(self._manifest, sites, self._trial_variable, name, limit)}
+            variable, pool = self._test_variable, self._children()
+            return {name: run(self._manifest, self._site, variable, candidate, pool, limit)}
 
         stored = list(candidate.layer["files"].values())[:_FILES_WATCHED]
-        files = [drivers.stamp(os.path.join(candidate.site, path)) for path in stored]
-        key = (self._identities[rules.api_of(name)], candidate.variant, files, _software(sites))
+        files = [drivers.fingerprint(os.path.join(candidate.site, path)) for path in stored]
+        key = (self._identities[api_of(name)], candidate.variant, files, _software(sites))
         assert self._cache is not None
         return self._cache.fetch(
             {name: key}, test, lifetime=float("inf"), patience=limit + 5, retry=bool(self.forced)
@@ -280,7 +293,7 @@ def _software(sites: Iterable[str]) -> object:
     installed = sorted([name for f in folders for name in _names(f) if name.endswith(".dist-info")])
     if sys.platform == "win32":
         return sys.version, installed, os.environ.get("PATH")
-    return sys.version, installed, drivers.library_path(), drivers.stamp(drivers.LINKER_CACHE)
+    return sys.version, installed, drivers.library_path(), drivers.fingerprint(drivers.LINKER_CACHE)
 
 
 def _names(folder: str) -> Iterable[str]:

@@ -6,34 +6,44 @@ import os
 import sys
 
 from ..compare import differences
-from . import children, drivers, interpreter
+from . import drivers, interpreter
+from .api_table import api_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable
     from typing import Any
+
+    from ..types import Manifest
+    from .children import Pool
+    from .protocol import Job, Outcome
+    from .selection import Candidate
 
 
 def run(
-    manifest: Mapping[str, Any], sites: Iterable[str], variable: str, backend: str, limit: float
+    manifest: Manifest, site: str, variable: str, backend: Candidate, pool: Pool, limit: float
 ) -> dict[str, Any]:
     """The verdict: empty, or an `error` that may be `transient`.
 
     `variable` tells the loader in each child which backend to take on trust.
     """
-    job = {
-        "path": _import_path(sites),
-        "site": not sys.flags.no_site and bool(interpreter()),
-    }
-    shared = {"WHEELSET_DEBUG": "0"}
-    if sys.platform == "linux":
-        shared["LD_LIBRARY_PATH"] = drivers.library_path()
-    jobs = [{**job, "variables": {**shared, variable: backend}}]
+    path = _import_path((site, backend.site))
+
+    def job(own: dict[str, str]) -> Job:
+        variables = {"WHEELSET_DEBUG": "0", **own}
+        if sys.platform == "linux":
+            variables["LD_LIBRARY_PATH"] = drivers.library_path()
+        uses_site = not sys.flags.no_site and bool(interpreter())
+        return {"path": path, "site": uses_site, "variables": variables}
+
+    jobs = [job({variable: backend.name})]
+    jobs[0].update({"api": api_of(backend.name), "device": backend.devices[0]["index"]})
     if manifest.get("check"):
         baseline = manifest["variants"][-1]["level"]
-        no_gpu = {variable: "none", "WHEELSET_GPU": "none", "WHEELSET_CPU": baseline}
-        jobs.append({**job, "variables": {**shared, **no_gpu}})
-    on_gpu, *on_cpu = children.run(jobs, limit)
+        jobs.append(job({variable: "none", "WHEELSET_GPU": "none", "WHEELSET_CPU": baseline}))
+    on_gpu, *on_cpu = pool.run(jobs, limit)
+    if "needs_new_child" in on_gpu:
+        (on_gpu,) = pool.run(jobs[:1], limit)
 
     if not on_cpu:
         return _blame("loading it", on_gpu) if "error" in on_gpu else {}
@@ -48,7 +58,7 @@ def run(
     return {"error": f"it computes wrong numbers: {wrong[0]}{more}"}
 
 
-def _blame(subject: str, outcome: Mapping[str, Any]) -> dict[str, Any]:
+def _blame(subject: str, outcome: Outcome) -> dict[str, Any]:
     return {**outcome, "error": f"{subject} {outcome['error']}"}
 
 

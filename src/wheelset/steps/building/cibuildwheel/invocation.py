@@ -12,7 +12,7 @@ import msgspec
 from wheelset.formats import wheels
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import container
-from wheelset.shipped.loader.gpu.rules import api_of
+from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
 from wheelset.system import resources

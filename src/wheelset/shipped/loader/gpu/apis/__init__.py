@@ -1,30 +1,29 @@
 """One probe per API, at the driver's C interface. They run only in children.
 
-Each `devices(library)` lists devices in the API's own order; docs/gpu.md gives their keys.
+In each, `devices(library)` lists devices in the API's own order, with the keys of docs/gpu.md, and
+`vocabulary()` names the features (None if devices name their own) and limits that it can report.
 """
 
 from __future__ import annotations
 
-from . import cuda, metal, opencl, rocm, vulkan, vulkan_features
+import sys
+
 from .library import DriverError, Library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PROBES = {
-    "cuda": cuda.devices,
-    "rocm": rocm.devices,
-    "metal": metal.devices,
-    "vulkan": vulkan.devices,
-    "opencl": opencl.devices,
-}
+
+def probe_of(api: str) -> Any:
+    __import__(f"{__name__}.{api}")
+    return sys.modules[f"{__name__}.{api}"]
 
 
 def ask(api: str, library: str) -> dict[str, Any]:
     """An API's report."""
     try:
-        devices = list(_PROBES[api](Library(library)))
+        devices = list(probe_of(api).devices(Library(library)))
     except DriverError as error:
         return (
             {"error": str(error), "transient": True} if error.transient else {"error": str(error)}
@@ -32,13 +31,14 @@ def ask(api: str, library: str) -> dict[str, Any]:
     return {"devices": [{"index": index, **device} for index, device in enumerate(devices)]}
 
 
-def vocabulary(api: str) -> tuple[list[str] | None, list[str]]:
-    """The features and limits that a probe can report. OpenCL's devices name their own features."""
-    if api == "cuda":
-        return [cuda.PREFIX + f for f in cuda.FEATURES], [cuda.PREFIX + n for n in cuda.LIMITS]
-    if api == "vulkan":
-        names = " ".join([vulkan_features.CORE, *vulkan_features.CHAINED.values()]).split()
-        return names + vulkan_features.SUBGROUP_OPERATIONS, [*vulkan.LIMITS, *vulkan.CHAINED_LIMITS]
-    if api == "metal":
-        return list(metal.FEATURES), list(metal.LIMITS)
-    return ([], list(rocm.LIMITS)) if api == "rocm" else (None, list(opencl.LIMITS))
+def warm_up(api: str, library: str, index: int) -> None:
+    """Begin what a device's first use would wait for, while the caller goes on to its imports."""
+    if start := getattr(probe_of(api), "warm_up", None):
+        import _thread
+
+        _thread.start_new_thread(start, (Library(library), index))
+
+
+def _bundle_the_probes() -> None:
+    """Never called. Freezers follow import statements, and not `probe_of`."""
+    from . import cuda, metal, opencl, rocm, vulkan  # noqa: F401

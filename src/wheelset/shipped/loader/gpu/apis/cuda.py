@@ -47,6 +47,10 @@ _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
 _PROHIBITED = 2
 
 
+def vocabulary() -> tuple[list[str], list[str]]:
+    return [PREFIX + name for name in FEATURES], [PREFIX + name for name in LIMITS]
+
+
 def devices(cuda: Library) -> Iterator[dict[str, Any]]:
     cuda.errors, cuda.transient = _ERRORS, _TRANSIENT
     version, count = Buffer(), Buffer()
@@ -58,6 +62,13 @@ def devices(cuda: Library) -> Iterator[dict[str, Any]]:
         handle = Buffer()
         cuda.require("cuDeviceGet", handle, index)
         yield _device(cuda, handle.number(), driver)
+
+
+def warm_up(cuda: Library, index: int) -> None:
+    """Create the context that every CUDA library in a process shares."""
+    handle = Buffer()
+    if cuda.has("cuDevicePrimaryCtxRetain") and not cuda.call("cuDeviceGet", handle, index):
+        cuda.call("cuDevicePrimaryCtxRetain", Buffer(), handle.number())
 
 
 def _device(cuda: Library, handle: int, driver: str) -> dict[str, Any]:

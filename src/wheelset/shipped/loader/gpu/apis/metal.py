@@ -21,6 +21,10 @@ FEATURES = {
 LIMITS = ("maxBufferLength", "maxThreadgroupMemoryLength")
 
 
+def vocabulary() -> tuple[list[str], list[str]]:
+    return list(FEATURES), list(LIMITS)
+
+
 def devices(metal: Library) -> Iterator[dict[str, Any]]:
     def selector(name: str) -> int:
         return int(metal.call("sel_registerName", name.encode(), result=c_uint64))

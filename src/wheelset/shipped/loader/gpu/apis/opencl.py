@@ -33,6 +33,10 @@ _SUBGROUPS = {
 }
 
 
+def vocabulary() -> tuple[None, list[str]]:
+    return None, list(LIMITS)
+
+
 def devices(cl: Library) -> Iterator[dict[str, Any]]:
     cl.errors, cl.transient = _ERRORS, (-5, -6)
     count = Buffer()

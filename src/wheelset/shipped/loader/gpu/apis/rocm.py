@@ -29,6 +29,10 @@ LIMITS = {
 _MEMORY, _ARCHITECTURE, _INTEGRATED = (256, 288), (396, 1160), (652, 396)
 
 
+def vocabulary() -> tuple[list[str], list[str]]:
+    return [], list(LIMITS)
+
+
 def devices(hip: Library) -> Iterator[dict[str, Any]]:
     hip.errors, hip.transient = _ERRORS, (2, 3, 999)
     version, count = Buffer(), Buffer()

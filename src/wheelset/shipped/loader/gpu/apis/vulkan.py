@@ -18,8 +18,9 @@ _MAINTENANCE_3, _MAINTENANCE_4 = 1000168000, 1000413001
 _HEADER = 16  # sType and pNext
 _COMPUTE_QUEUE, _COMPUTE_STAGE, _DEVICE_LOCAL = 0x2, 0x20, 0x1
 
-# Layouts and offsets in VkPhysicalDeviceProperties.
 _VULKAN_1_1 = 1 << 22 | 1 << 12
+
+# Layouts and offsets in VkPhysicalDeviceProperties.
 LIMITS = {
     "maxUniformBufferRange": ("I", 320),
     "maxStorageBufferRange": ("I", 324),
@@ -47,6 +48,11 @@ _PROPERTIES = (
     *((_SIZE_CONTROL, "1.3"), (_SIZE_CONTROL, "VK_EXT_subgroup_size_control")),
     *((_MAINTENANCE_4, "1.3"), (_MAINTENANCE_4, "VK_KHR_maintenance4")),
 )
+
+
+def vocabulary() -> tuple[list[str], list[str]]:
+    features = " ".join([CORE, *CHAINED.values()]).split() + SUBGROUP_OPERATIONS
+    return features, [*LIMITS, *CHAINED_LIMITS]
 
 
 def devices(vk: Library) -> Iterator[dict[str, Any]]:

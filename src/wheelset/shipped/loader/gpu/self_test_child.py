@@ -13,13 +13,15 @@ from ..compare import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterator
     from typing import Any
+
+    from .protocol import Job
 
 _BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
 
 
-def run(job: Mapping[str, Any]) -> dict[str, list[Any]]:
+def run(job: Job) -> dict[str, list[Any]]:
     sys.path += [entry for entry in job["path"] if entry not in sys.path]
     if job["site"]:
         importlib.import_module("site").main()
