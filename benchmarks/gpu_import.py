@@ -1,9 +1,11 @@
 """What the GPU choice costs an import, beside importing cupy or pyopencl and asking them.
 
-    python benchmarks/gpu_import.py [RUNS]
+    python benchmarks/gpu_import.py [RUNS [OLD]]
 
 Prints one JSON row per comparison: medians of fresh processes, taken in turns, each timed from
 inside. It needs only the standard library, so it runs on a GPU machine without wheelset's tools.
+The first import is that of the installed `wheelset-kernels`. OLD is a directory in which its 0.1.0
+wheels are installed, to compare with.
 """
 
 import compileall
@@ -20,6 +22,7 @@ sys.path.insert(0, str(REPOSITORY / "src"))
 
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe, rules
+from wheelset.shipped.loader.gpu.api_table import APIS
 
 PEERS = {
     "cupy": "import cupy; r = cupy.cuda.runtime\n"
@@ -63,12 +66,31 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     compileall.compile_dir(site / folder, quiet=1)
 
 
-def main(runs: int = 11) -> None:
+def first_import(runs: int, old: str) -> None:
+    """With an empty cache, so the self-test is included. The last run's children have gone."""
+    setup = "import os, tempfile; os.environ['WHEELSET_CACHE'] = tempfile.mkdtemp(dir={!r})"
+    code = "import wheelset_kernels._wheelset as w; assert w.gpu()"
+    with tempfile.TemporaryDirectory() as scratch:
+        setup = f"{setup.format(scratch)}; time.sleep(0.3)"
+        codes = [code, *([f"sys.path.insert(0, {old!r}); {code}"] if old else [])]
+        ours, *theirs = milliseconds_inside(sys.executable, codes, runs, setup)
+        work = "First import of the reference package, self-test included"
+        for before in theirs:
+            row(work, "wheelset 0.1.0", ours, before, "ms", 2)
+
+        earlier = [sys.executable, "-c", code]
+        setup += f"; __import__('subprocess').run({earlier!r}); time.sleep(0.3)"
+        setup += "; os.environ['CUDA_VISIBLE_DEVICES'] = '0'"
+        (again,) = milliseconds_inside(sys.executable, [code], min(runs, 3), setup)
+        row("The same, then another `CUDA_VISIBLE_DEVICES`", "the first", again, ours, "ms", 2)
+
+
+def main(runs: int = 11, old: str = "") -> None:
     reports = probe.machine()
     with_devices = [api for api, report in reports.items() if report.get("devices")]
     if not with_devices:
         sys.exit("no GPU driver here has a device, not even in software")
-    usable, _ = rules.rank([{"name": api} for api in rules.APIS], reports)
+    usable, _ = rules.rank([{"name": api} for api in APIS], reports)
     forced = "" if usable else with_devices[-1]
     note = f" ({forced} in software, forced)" if forced else ""
     serves = {"cupy": "cuda", "pyopencl": "opencl"}
@@ -76,7 +98,7 @@ def main(runs: int = 11) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         site = Path(scratch, "site")
-        install(site, "gpu", rules.APIS)
+        install(site, "gpu", APIS)
         install(site, "cpu", ())
         variables = {"WHEELSET_CACHE": str(Path(scratch, "cache")), "WHEELSET_GPU": forced}
 
@@ -92,7 +114,9 @@ def main(runs: int = 11) -> None:
     for peer, time in zip(peers, theirs, strict=True):
         row(f"Import with a cached GPU choice{note}", peer, cached, time, "ms", 50)
         row("First probe of all GPU APIs", peer, first, time, "ms", 2 if peer == "cupy" else None)
+    if usable and importlib.util.find_spec("wheelset_kernels"):
+        first_import(runs, old)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:2]), *sys.argv[2:])

@@ -25,16 +25,19 @@ from measure import row
 Call = Callable[[], object]
 Shapes = dict[str, list[tuple[int, ...]]]
 
-# linear_i8 shapes are rows x outputs x depth.
+FUSED = "linear_i8, swiglu, residual"
+# linear_i8 shapes are rows x rows of weights x depth.
 CPU_SHAPES: Shapes = {
     "group_norm": [(1, 64, 10, 10), (1, 320, 80, 80), (1, 512, 160, 160), (1, 128, 640, 640)],
     "transpose_copy": [(100, 100), (1000, 1003), (4096, 4096), (8192, 8192), (524273, 64)],
     "linear_i8": [(1, 4096, 4096), (32, 256, 256), (77, 3072, 768), (1024,) * 3, (4096,) * 3],
+    FUSED: [(77, 3072, 768), (1000, 2048, 1280)],
 }
 GPU_SHAPES: Shapes = {
     "group_norm": CPU_SHAPES["group_norm"],
     "transpose_copy": [(1000, 1003), (8192, 8192), (524273, 64)],
     "linear_i8": [(77, 3072, 768), (1024,) * 3, (4096,) * 3],
+    FUSED: [(77, 3072, 768), (4000, 6144, 3072)],
 }
 LARGE = [*GPU_SHAPES["group_norm"][1:], *GPU_SHAPES["transpose_copy"][1:], (4096,) * 3]
 GROUPS = 32
@@ -77,10 +80,11 @@ def inputs(op: str, shape: tuple[int, ...]) -> list[Any]:
     """Return an operation's arrays."""
     rng = np.random.default_rng(0)
     floats = partial(rng.standard_normal, dtype=np.float32)
-    if op == "linear_i8":
+    if op in ("linear_i8", FUSED):
         rows, cols, depth = shape
         weight = rng.integers(-127, 128, (cols, depth), dtype=np.int8)
-        return [floats((rows, depth)), weight, floats(cols), floats(cols)]
+        gated = [floats((rows, cols // 2)), floats(cols // 2)] if op == FUSED else []
+        return [floats((rows, depth)), weight, floats(cols), floats(cols), *gated]
     if op == "group_norm":
         return [floats(shape), floats(shape[1]), floats(shape[1])]
     return [floats(shape)]
@@ -90,15 +94,22 @@ def ours(op: str, arrays: list[Any], backend: str) -> Side:
     """Return the package's call on one backend."""
     with kernels.only(backend):
         x, *rest = map(kernels.to_device, arrays)
+    if op == FUSED:
+        call = partial(kernels.linear_i8, x, *rest[:3], swiglu=True, residual=rest[3], gate=rest[4])
+        return Side(call, kernels.synchronize, backend)
     groups = [GROUPS] if op == "group_norm" else []
     return Side(partial(getattr(kernels, op), x, *groups, *rest), kernels.synchronize, backend)
 
 
-def torch_linear(x: Any, weight: Any, weight_scale: Any, bias: Any) -> Any:
+def torch_linear(x: Any, weight: Any, weight_scale: Any, bias: Any, *gated: Any) -> Any:
     """Do what `linear_i8` does, around `torch._int_mm`."""
     scale = x.abs().amax(1, keepdim=True) / 127
     sums = torch._int_mm((x / scale).round_().to(torch.int8), weight.T)
-    return torch.addcmul(bias, sums * scale, weight_scale)
+    y = torch.addcmul(bias, sums * scale, weight_scale)
+    if not gated:
+        return y
+    first, second = y.chunk(2, 1)
+    return torch.addcmul(*gated, torch.nn.functional.silu(first) * second)
 
 
 def peers(op: str, arrays: list[Any], device: str) -> dict[str, Side]:
@@ -107,7 +118,7 @@ def peers(op: str, arrays: list[Any], device: str) -> dict[str, Side]:
     side = partial(Side, wait=torch.cuda.synchronize) if device == "cuda" else Side
     if op == "group_norm":
         return {"torch": side(partial(torch.nn.functional.group_norm, x, GROUPS, *rest))}
-    if op == "linear_i8":
+    if op in ("linear_i8", FUSED):
         return {"torch._int_mm with scaling": side(partial(torch_linear, x, *rest))}
     library = __import__("cupy" if device == "cuda" else "numpy")
     matrix = library.asarray(arrays[0])
@@ -123,7 +134,9 @@ def target(op: str, shape: tuple[int, ...], backend: str) -> float | None:
         return 2 if op == "transpose_copy" else 1
     if shape not in LARGE or backend not in ("cuda", "vulkan"):
         return None
-    return 0.5 if backend == "vulkan" else {"group_norm": 3, "transpose_copy": 2}.get(op, 0.5)
+    if backend == "vulkan":
+        return 0.9 if op == "linear_i8" else 0.5
+    return {"group_norm": 3, "transpose_copy": 2}.get(op, 0.5)
 
 
 def rows(device: str, shapes: Shapes, operations: list[str]) -> None:

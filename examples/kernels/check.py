@@ -22,7 +22,7 @@ def check() -> dict[str, list[float]]:
     """Compute on ragged shapes with the best backend alone, and compare with plain Python."""
     numbers = {}
     with kernels.only(kernels.backends()[0]):
-        for cases in (_group_norm_cases, _transpose_cases, _linear_cases):
+        for cases in (_group_norm_cases, _transpose_cases, _linear_cases, _fused_cases):
             for name, result, expected in cases():
                 values = list(array.array(result.format, result.tobytes()))
                 _compare(name, values, expected)
@@ -98,6 +98,29 @@ def _linear_cases() -> Iterator[Case]:
         yield _name("linear_i8", (rows, cols, depth)), result, expected
         flat = [value for row in q for value in row]
         yield _name("quantize", (rows, depth)), kernels.quantize(data)[0], flat
+
+
+def _fused_cases() -> Iterator[Case]:
+    """The larger shape fills the largest tile of any kernel. Its rows repeat, to save time here."""
+    for repeats, cols, depth in (1, 5, 7), (43, 132, 65):
+        q = [[127, *row] for row in _chunks(_integers(3 * depth - 3), depth - 1)]
+        weight = _integers(2 * cols * depth, seed=2)
+        gate, residual = [c / cols for c in range(cols)], _integers(3 * cols, seed=3)
+        expected = []
+        for row, earlier in zip(q, _chunks(residual, cols)):
+            y = [sum(map(int.__mul__, row, w)) / 2**15 + 0.5 for w in _chunks(weight, depth)]
+            for first, second, g, r in zip(y, y[cols:], gate, earlier):
+                expected.append(r + g * first / (1 + math.exp(-first)) * second)
+        result = kernels.linear_i8(
+            _shaped([value for row in q for value in row] * repeats, (3 * repeats, depth)),
+            _shaped(weight, (2 * cols, depth), "b"),
+            _shaped([2**-15] * 2 * cols),
+            _shaped([0.5] * 2 * cols),
+            swiglu=True,
+            residual=_shaped(residual * repeats, (3 * repeats, cols)),
+            gate=_shaped(gate),
+        )
+        yield _name("swiglu", (3 * repeats, cols, depth)), result, expected * repeats
 
 
 def _compare(name: str, values: Sequence[float], expected: Sequence[float]) -> None:

@@ -7,10 +7,12 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from wheelset.planning import catalogue, validation
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader.gpu import rules, selection
+from wheelset.shipped.loader.gpu import apis, rules, selection
+from wheelset.shipped.loader.gpu.api_table import APIS
 from wheelset.system.errors import UsageError
 
 DEFAULTS = [
@@ -153,3 +155,17 @@ def test_requirements_that_no_device_could_meet_are_pointed_out():
         found = recorded("h100")[api]["devices"][-1]
         everything = Requirements(features=found["features"], limits=found["limits"])
         assert list(everything.problems(f"{api}-own")) == []
+
+
+@pytest.mark.parametrize("name", APIS)
+def test_each_api_in_the_table_has_a_probe_and_a_backend(name):
+    probe = apis.probe_of(name)
+    assert callable(probe.devices) and probe.vocabulary()[1]
+    assert name in apis._bundle_the_probes.__code__.co_names
+    assert set(catalogue.builtin().backends[name].systems) == set(APIS[name].libraries)
+
+
+def test_a_backend_for_a_system_without_its_driver_is_refused():
+    entry = replace(catalogue.builtin().backends["cuda"], systems=("macos",))
+    with pytest.raises(UsageError, match="the loader knows no cuda on macos"):
+        catalogue.builtin().extended(catalogue.Catalogue(backends={"cuda-9": entry}))

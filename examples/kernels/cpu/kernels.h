@@ -25,6 +25,8 @@ void transpose_block(float *out, i64 out_stride, const float *x, i64 x_stride, i
 /* x and q are (rows, depth), with one scale per row. */
 void quantize(int8_t *q, float *scale, const float *x, i64 rows, i64 depth);
 
-/* x is (rows, depth), weight (cols, depth) and out (rows, cols). False if out of memory. */
+/* x is (rows, depth), weight (parts, outputs, depth), and out and residual (rows, outputs). Two
+   parts mean SwiGLU. gate and residual may both be NULL. False if out of memory. */
 bool linear_i8(float *out, const float *x, const int8_t *weight, const float *weight_scale,
-               const float *bias, i64 rows, i64 cols, i64 depth);
+               const float *bias, const float *gate, const float *residual, i64 rows, i64 outputs,
+               i64 depth, i64 parts);

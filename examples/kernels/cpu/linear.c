@@ -22,9 +22,10 @@ enum {
 
 struct job {
     float *out;
-    const float *x, *weight_scale, *bias;
+    const float *x, *weight_scale, *bias, *gate, *residual;
     const int8_t *weight;
     i64 rows, cols, depth, stride; /* q has `stride` bytes for each row. */
+    i64 outputs, swiglu;           /* With SwiGLU, two columns of the product make one output. */
     int8_t *q, *panels;
     float *scale;
     uint32_t *excess; /* What Q_OFFSET adds to each column's sums. */
@@ -91,10 +92,15 @@ static void pack_task(const void *context, i64 task) {
         for (int r = 0; r < VI; r++) memcpy(panel + k * PANEL + r * STEP, q + r * stride + k, STEP);
 }
 
+/* SwiGLU's two columns are neighbours in the product, and in either half of the weights. */
+INLINE i64 weight_row(const struct job *job, i64 col) {
+    return (col >> job->swiglu) + (col & job->swiglu) * job->outputs;
+}
+
 /* Points at TILE_COLS rows of weights. Past the last row it repeats that row. */
 INLINE void find_weights(const int8_t *w[TILE_COLS], const struct job *job, i64 col) {
     UNROLLED for (int c = 0; c < TILE_COLS; c++)
-        w[c] = job->weight + min_i64(col + c, job->cols - 1) * job->depth;
+        w[c] = job->weight + weight_row(job, min_i64(col + c, job->cols - 1)) * job->depth;
 }
 
 /* Copies the ragged ends of those rows, so that no load passes the end of the array. */
@@ -181,6 +187,28 @@ INLINE float finish(uint32_t sum, float row_scale, float col_scale, float bias) 
     return (float)(int32_t)sum * (row_scale * col_scale) + bias;
 }
 
+/* x / (1 + e^-x). The power is 2^n times a polynomial, since expf would not be vectorised. */
+INLINE float silu(float x) {
+    int32_t magnitude, limit = 0x42ae0000; /* 87.0f, past which the power has no exponent. */
+    float t, power;
+    memcpy(&magnitude, &x, 4);
+    magnitude &= INT32_MAX;
+    magnitude = magnitude < limit ? magnitude : limit;
+    memcpy(&t, &magnitude, 4);
+    t = copysignf(t, -x);
+    int32_t n = (int32_t)(t * 1.44269504f + 127.5f), bits = n << 23;
+    memcpy(&power, &bits, 4);
+    float r = t - (float)(n - 127) * 0.69314718f, high = 1 / 24.f + r * (1 / 120.f + r / 720);
+    return x / (1 + power * (1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * high)))));
+}
+
+/* Gates `count` outputs of a row, which are still in the cache, and adds the residual. */
+INLINE void add_residual(const struct job *job, i64 row, i64 first, i64 count) {
+    float *out = job->out + row * job->outputs;
+    const float *residual = job->residual + row * job->outputs, *gate = job->gate;
+    for (i64 c = first; c < first + count; c++) out[c] = residual[c] + gate[c] * out[c];
+}
+
 static void panel_task(const void *context, i64 task) {
     const struct job *job = context;
     i64 blocks = ceil_div(job->cols, TASK_COLS), row = task / blocks * PANEL;
@@ -197,12 +225,21 @@ static void panel_task(const void *context, i64 task) {
         else multiply_tile(sums, VECTORS, panel, job, col + first);
         for (i64 c = first; c < min_i64(first + TILE_COLS, cols); c++) {
             uint32_t excess = Q_OFFSET ? job->excess[col + c] : 0;
-            float scale = job->weight_scale[col + c], bias = job->bias[col + c];
+            i64 source = weight_row(job, col + c);
+            float scale = job->weight_scale[source], bias = job->bias[source];
             for (i64 r = 0; r < rows; r++)
                 block[c][r] = finish(sums[c - first][r] - excess, job->scale[row + r], scale, bias);
         }
     }
-    transpose_block(job->out + row * job->cols + col, job->cols, block[0], PANEL, cols, rows);
+    if (job->swiglu) {
+        col /= 2, cols /= 2;
+        for (i64 c = 0; c < cols; c++)
+            for (i64 r = 0; r < rows; r++)
+                block[c][r] = silu(block[2 * c][r]) * block[2 * c + 1][r];
+    }
+    i64 width = job->outputs;
+    transpose_block(job->out + row * width + col, width, block[0], PANEL, cols, rows);
+    for (i64 r = 0; job->residual && r < rows; r++) add_residual(job, row + r, col, cols);
 }
 
 /* The excess is the product with a row of zeros, which is kept in front of q. */
@@ -221,15 +258,22 @@ static void few_rows_task(const void *context, i64 task) {
             multiply_row(sums, job->q + row * job->stride, job, col);
             for (i64 c = col; c < min_i64(col + TILE_COLS, end); c++) {
                 uint32_t sum = sums[c - col] - (Q_OFFSET ? job->excess[c] : 0);
-                job->out[row * job->cols + c] =
-                    finish(sum, job->scale[row], job->weight_scale[c], job->bias[c]);
+                i64 at = weight_row(job, c);
+                float value = finish(sum, job->scale[row], job->weight_scale[at], job->bias[at]);
+                float *out = job->out + row * job->outputs + (c >> job->swiglu);
+                *out = c & job->swiglu ? silu(*out) * value : value;
             }
         }
     }
+    i64 first = task * TASK_COLS >> job->swiglu;
+    for (i64 row = 0; job->residual && row < job->rows; row++)
+        add_residual(job, row, first, (end >> job->swiglu) - first);
 }
 
 bool linear_i8(float *out, const float *x, const int8_t *weight, const float *weight_scale,
-               const float *bias, i64 rows, i64 cols, i64 depth) {
+               const float *bias, const float *gate, const float *residual, i64 rows, i64 outputs,
+               i64 depth, i64 parts) {
+    i64 cols = parts * outputs;
     i64 stride = ceil_div(depth, ROW_ALIGN) * ROW_ALIGN, panels = ceil_div(rows, PANEL);
     i64 padded = panels * PANEL, tiles = ceil_div(cols, TILE_COLS);
     i64 blocks = ceil_div(cols, TASK_COLS);
@@ -239,7 +283,9 @@ bool linear_i8(float *out, const float *x, const int8_t *weight, const float *we
     int8_t *zeros = memory + ROW_ALIGN - (uintptr_t)memory % ROW_ALIGN;
     memset(zeros, Q_OFFSET, (size_t)stride);
 
-    struct job job = {out, x, weight_scale, bias, weight, rows, cols, depth, stride};
+    struct job job = {out, x, weight_scale, bias, gate, residual, weight, rows, cols, depth, stride};
+    job.outputs = outputs;
+    job.swiglu = parts - 1;
     job.q = zeros + stride;
     job.panels = job.q + padded * stride;
     job.scale = (float *)(job.panels + padded * stride);

@@ -136,19 +136,22 @@ static PyObject *py_quantize(PyObject *module, PyObject *args) {
 }
 
 static PyObject *py_linear_i8(PyObject *module, PyObject *args) {
-    Py_buffer b[5];
-    long long rows, cols, depth;
-    if (!PyArg_ParseTuple(args, "w*y*y*y*y*LLL", b, b + 1, b + 2, b + 3, b + 4, &rows, &cols,
-                          &depth))
+    Py_buffer b[7] = {{0}};
+    long long rows, cols, depth, parts;
+    bool gated = PyTuple_Size(args) > 9, had_memory = true;
+    if (!(gated ? PyArg_ParseTuple(args, "w*y*y*y*y*y*y*LLLL", b, b + 1, b + 2, b + 3, b + 4, b + 5,
+                                   b + 6, &rows, &cols, &depth, &parts)
+                : PyArg_ParseTuple(args, "w*y*y*y*y*LLLL", b, b + 1, b + 2, b + 3, b + 4, &rows,
+                                   &cols, &depth, &parts)))
         return NULL;
-    bool had_memory = true;
-    bool fits = holds(b, 4, 1, rows, cols) && holds(b + 1, 4, 1, rows, depth) &&
-                holds(b + 2, 1, 1, cols, depth) && holds(b + 3, 4, 1, 1, cols) &&
-                b[4].len == b[3].len;
+    bool fits = holds(b, 4, 1, rows, cols) && holds(b + 1, 4, 1, rows, depth) && parts <= 2 &&
+                holds(b + 2, 1, parts, cols, depth) && holds(b + 3, 4, 1, parts, cols) &&
+                b[4].len == b[3].len &&
+                (!gated || (holds(b + 5, 4, 1, 1, cols) && b[6].len == b[0].len));
     if (fits)
-        WITHOUT_GIL(had_memory = linear_i8(b[0].buf, b[1].buf, b[2].buf, b[3].buf, b[4].buf, rows,
-                                           cols, depth));
-    return conclude(b, 5, fits, had_memory);
+        WITHOUT_GIL(had_memory = linear_i8(b[0].buf, b[1].buf, b[2].buf, b[3].buf, b[4].buf,
+                                           b[5].buf, b[6].buf, rows, cols, depth, parts));
+    return conclude(b, gated ? 7 : 5, fits, had_memory);
 }
 
 static PyObject *py_set_threads(PyObject *module, PyObject *args) {

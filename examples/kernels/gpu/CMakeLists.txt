@@ -18,8 +18,8 @@ endfunction()
 
 # A tier needs a newer glslc than the other shaders, and is left out without one.
 macro(shader_tier name)
-  shader_command(${name} ${ARGN} --target-env=vulkan1.2)
-  execute_process(COMMAND ${command} -o ${CMAKE_CURRENT_BINARY_DIR}/trial.spv
+  shader_command(${name} ${ARGN} --target-env=vulkan1.3)
+  execute_process(COMMAND ${command} -o ${CMAKE_CURRENT_BINARY_DIR}/probe.spv
     RESULT_VARIABLE failed)
   if(failed)
     message(WARNING "${GLSLC} cannot compile ${name}, so that tier is left out")
@@ -61,6 +61,7 @@ elseif(KERNELS_GPU STREQUAL "vulkan")
   endforeach()
   shader_tier(linear_dot kernels/linear.h -DINTEGER_DOT)
   shader_tier(linear_coopmat linear_coopmat.h)
+  shader_tier(linear_coopmat2 linear_coopmat2.h -DTHREADS=256u)
 elseif(KERNELS_GPU STREQUAL "opencl")
   # The user's driver compiles it, from one text.
   set(outputs ${CMAKE_CURRENT_BINARY_DIR}/kernels.cl)

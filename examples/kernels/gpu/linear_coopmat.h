@@ -18,12 +18,13 @@
     UNROLLED for (uint i = 0u; i < 4u; i++) { \
         uint row = THREAD / 4u + 32u * i, piece = 4u * (step) + THREAD % 4u; \
         fetched[i] = q[min(top + row, p.rows - 1u) * pieces + piece]; \
-        fetched[4u + i] = weight[min(left + row, p.cols - 1u) * pieces + piece]; \
+        fetched[4u + i] = weight[WEIGHT_ROW(left + row) * pieces + piece]; \
     }
 
 KERNEL(linear_coopmat, LINEAR_ARRAYS(uvec4), LINEAR_SIZES,
        SHARED(uvec4 stage[256u * PITCH]) SHARED(int finished[4 * 256]))
-    uint across = (p.cols + 127u) / 128u, top = BLOCK / across * 128u, left = BLOCK % across * 128u;
+    uint across = (PRODUCT_COLS + 127u) / 128u;
+    uint top = BLOCK / across * 128u, left = BLOCK % across * 128u;
     uint warp_row = gl_SubgroupID / 2u * 64u, warp_col = gl_SubgroupID % 2u * 64u;
     uint pieces = p.words / 4u, steps = pieces / 4u;
 
@@ -55,16 +56,13 @@ KERNEL(linear_coopmat, LINEAR_ARRAYS(uvec4), LINEAR_SIZES,
     /* Which thread holds which sum is not specified, so they pass through shared memory. */
     uint own = 256u * gl_SubgroupID, lane = gl_SubgroupInvocationID;
     UNROLLED for (uint c = 0u; c < 4u; c++) {
-        uint col = left + warp_col + 16u * c + lane % 16u;
-        float scale = col_scale[min(col, p.cols - 1u)], shift = bias[min(col, p.cols - 1u)];
+        uint col = left + warp_col + 16u * c + lane % 8u * 2u;
         UNROLLED for (uint r = 0u; r < 4u; r++) {
             coopMatStore(sums[r][c], finished, own, 16u, BY_ROW);
             subgroupBarrier();
-            UNROLLED for (uint i = 0u; i < 8u; i++) {
-                uint at = 32u * i + lane, row = top + warp_row + 16u * r + at / 16u;
-                float gain = row_scale[min(row, p.rows - 1u)] * scale;
-                float value = float(finished[own + at]) * gain + shift;
-                if (row < p.rows && col < p.cols) result[row * p.cols + col] = value;
+            UNROLLED for (uint i = 0u; i < 4u; i++) {
+                uint at = 64u * i + 2u * lane, row = top + warp_row + 16u * r + at / 16u;
+                FINISH(row, col, finished[own + at], finished[own + at + 1u])
             }
             subgroupBarrier();
         }

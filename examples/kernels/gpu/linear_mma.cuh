@@ -26,7 +26,8 @@ __device__ inline void multiply(int (&sum)[4], const uint (&a)[4], const uint *b
 
 KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES,
        SHARED(uint4 memory[STAGES * STAGE_BYTES / 16]))
-    Index across = (p.cols + 127) / 128, top = BLOCK / across * 128, left = BLOCK % across * 128;
+    Index across = (PRODUCT_COLS + 127) / 128;
+    Index top = BLOCK / across * 128, left = BLOCK % across * 128;
     uint lane = THREAD % 32, warp_row = THREAD / 64 * 64, warp_col = THREAD / 32 % 2 * 64;
     uint steps = p.words / 16, stages = __cvta_generic_to_shared(memory);
 
@@ -34,7 +35,7 @@ KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES,
     UNROLLED for (uint i = 0; i < 4; i++) {
         uint row = THREAD / 4 + 32 * i;
         sources[i] = q + min(top + row, p.rows - 1) * (p.words / 4) + THREAD % 4;
-        sources[4 + i] = weight + min(left + row, p.cols - 1) * (p.words / 4) + THREAD % 4;
+        sources[4 + i] = weight + WEIGHT_ROW(left + row) * (p.words / 4) + THREAD % 4;
     }
     auto fetch = [&](uint step) {
         uint target = stages + step % STAGES * STAGE_BYTES + piece_offset(THREAD / 4, THREAD % 4);
@@ -66,13 +67,18 @@ KERNEL(linear_mma, LINEAR_ARRAYS(uint4), LINEAR_SIZES,
                     multiply(sums[r][c], a[k][r], b[k][c / 2] + c % 2 * 2);
     }
 
-    UNROLLED for (uint r = 0; r < 4; r++) {
-        UNROLLED for (uint c = 0; c < 8; c++) {
-            UNROLLED for (uint i = 0; i < 4; i++) {
-                Index row = top + warp_row + 16 * r + lane / 4 + i / 2 * 8;
-                Index col = left + warp_col + 8 * c + lane % 4 * 2 + i % 2;
-                FINISH(row, col, sums[r][c][i]);
+    /* Each call is compiled by itself, without the branches that its constants rule out. */
+    auto finish = [&, p](Index swiglu, Index gated) mutable {
+        p.swiglu = swiglu, p.gated = gated;
+        UNROLLED for (uint r = 0; r < 8; r++) {
+            UNROLLED for (uint c = 0; c < 8; c++) {
+                Index row = top + warp_row + 8 * r + lane / 4;
+                Index col = left + warp_col + 8 * c + lane % 4 * 2;
+                FINISH(row, col, sums[r / 2][c][r % 2 * 2], sums[r / 2][c][r % 2 * 2 + 1])
             }
         }
-    }
+    };
+    if (p.swiglu) finish(1, p.gated);
+    else if (p.gated) finish(0, 1);
+    else finish(0, 0);
 END

@@ -2,7 +2,9 @@
 #extension GL_EXT_control_flow_attributes : require
 #define Index uint
 
+#ifndef THREADS
 #define THREADS 128u /* The most that every device allows. */
+#endif
 layout(local_size_x = THREADS) in;
 
 #define KERNEL(name, arrays, sizes, memory) \

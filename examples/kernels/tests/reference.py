@@ -43,12 +43,23 @@ def assert_quantize(rng, rows, depth, *, place=np.asarray):
     np.testing.assert_allclose(host(result_scale), scale, rtol=1e-6)
 
 
-def assert_linear(rng, rows, cols, depth, *, place=np.asarray):
+def assert_linear(rng, rows, cols, depth, *, place=np.asarray, swiglu=False, gated=False):
+    cols *= 1 + swiglu
     x, q, scale = quantisable(rng, rows, depth)
     weight = rng.integers(-128, 128, (cols, depth), dtype=np.int8)
     weight_scale, bias = floats(rng, cols) / 100, floats(rng, cols)
     # Integers keep this off OpenBLAS, which can hang when several threads call it.
     sums = np.einsum("rd,cd->rc", q.astype(np.int32), weight.astype(np.int32))
     expected = sums * scale[:, None] * weight_scale + bias
-    result = host(kernels.linear_i8(*map(place, (x, weight, weight_scale, bias))))
-    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
+    options, noise = {"swiglu": swiglu}, 1e-5
+    if swiglu:
+        first, second = np.split(expected, 2, axis=1)
+        expected = first * (1 + np.tanh(first / 2)) / 2 * second
+        noise *= 1 + abs(first) + abs(second)
+    if gated:
+        residual, gate = floats(rng, *expected.shape), floats(rng, expected.shape[1])
+        options |= {"residual": place(residual), "gate": place(gate)}
+        expected, noise = residual + gate * expected, noise * (1 + abs(gate))
+    result = host(kernels.linear_i8(*map(place, (x, weight, weight_scale, bias)), **options))
+    assert result.shape == expected.shape
+    np.testing.assert_array_less(abs(result - expected), noise + 1e-5 * abs(expected))

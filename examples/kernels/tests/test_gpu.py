@@ -21,6 +21,7 @@ def assert_every_operation(rng, place=np.asarray):
     reference.assert_transpose(rng, (2, 131, 70), place=place)
     reference.assert_quantize(rng, 37, 67, place=place)
     reference.assert_linear(rng, 135, 141, 67, place=place)
+    reference.assert_linear(rng, 35, 41, 67, place=place, swiglu=True, gated=True)
 
 
 def test_calls_go_to_the_best_backend(rng, fallback):
@@ -47,10 +48,13 @@ def test_device_arrays_serve_every_other_backend(rng):
 
 
 def test_every_tier_of_linear_i8(rng, device, monkeypatch):
-    for tier in device.tiers:
-        monkeypatch.setattr(device, "tiers", [tier])
-        for shape in (5, 5, 5), (128, 128, 64), (300, 259, 656):
+    for tiers in [device.tiers[start:] for start in range(len(device.tiers))]:
+        monkeypatch.setattr(device, "tiers", tiers)
+        for shape in (5, 5, 5), (128, 128, 64), (128, 256, 128), (300, 259, 656):
             reference.assert_linear(rng, *shape)
+        for swiglu, gated in (True, False), (False, True), (True, True):
+            for cols in 259, 260:
+                reference.assert_linear(rng, 131, cols, 67, swiglu=swiglu, gated=gated)
 
 
 @pytest.mark.parametrize("limit", [1, 11, 12, 13])  # Two of the operations need 12 blocks.

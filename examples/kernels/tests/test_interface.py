@@ -71,6 +71,20 @@ def test_bad_input(function, arguments, error, message):
         function(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"swiglu": True}, "even number of rows of weight, not 3"),
+        ({"gate": SCALE}, "gate needs a residual"),
+        ({"residual": X}, r"residual must have shape \(2, 3\)"),
+        ({"residual": X[:, :3], "gate": X[0]}, r"gate must have shape \(3,\)"),
+    ],
+)
+def test_bad_options_of_linear_i8(options, message):
+    with pytest.raises(ValueError, match=message):
+        kernels.linear_i8(X, WEIGHT, SCALE, **options)
+
+
 def test_rows_too_long_for_exact_sums_are_refused():
     row = np.ones((1, kernels.MAX_DEPTH + 1), np.float32)
     with pytest.raises(ValueError, match="too long"):

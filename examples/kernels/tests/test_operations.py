@@ -63,6 +63,22 @@ def test_linear_i8(rng, rows, cols, depth):
     reference.assert_linear(rng, rows, cols, depth)
 
 
+@pytest.mark.parametrize(("swiglu", "gated"), [(True, False), (False, True), (True, True)])
+def test_linear_i8_with_swiglu_and_a_gated_residual(rng, swiglu, gated):
+    for shape in (1, 1, 1), (2, 101, 67), (10, 10, 10), (131, 149, 256):
+        reference.assert_linear(rng, *shape, swiglu=swiglu, gated=gated)
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_swiglu_far_from_zero(rows):
+    first = np.array([-1e30, -200, -20, 0, 20, 200, 1e30, np.nan], np.float32)
+    x, weight = np.zeros((rows, 1), np.float32), np.zeros((16, 1), np.int8)
+    bias = np.concatenate([first, np.ones_like(first)])
+    result = kernels.linear_i8(x, weight, bias * 0, bias, swiglu=True)
+    expected = [0, 0, -4.1223e-8, 0, 20, 200, 1e30, np.nan]
+    np.testing.assert_allclose(result[-1], expected, rtol=1e-4, atol=1e-7)
+
+
 @pytest.mark.parametrize("shape", [(256, 512, 1024), (300, 259, 656)])
 def test_linear_i8_over_many_tiles(rng, shape):
     reference.assert_linear(rng, *shape)

@@ -35,12 +35,29 @@
     (sum + BYTE(a, 0) * BYTE(b, 0) + BYTE(a, 1) * BYTE(b, 1) + BYTE(a, 2) * BYTE(b, 2) + \
      BYTE(a, 3) * BYTE(b, 3))
 
-/* The arguments and the last step of the linear layer. `words` is the length of a row of q and of
-   weight, a multiple of 16. */
+/* The arguments of the linear layer. `words` is the length of a row of q and of weight, a multiple
+   of 16. `swiglu` and `gated` are 0 or 1; without `gated`, the last two arrays are not read. */
 #define LINEAR_ARRAYS(Word) \
     WRITE(0, float, result) READ(1, Word, q) READ(2, Word, weight) READ(3, float, row_scale) \
-    READ(4, float, col_scale) READ(5, float, bias)
-#define LINEAR_SIZES Index rows; Index cols; Index words;
-#define FINISH(row, col, sum) \
-    if (row < p.rows && col < p.cols) \
-    result[(row) * p.cols + col] = CAST(float, sum) * (row_scale[row] * col_scale[col]) + bias[col]
+    READ(4, float, col_scale) READ(5, float, bias) READ(6, float, gate) READ(7, float, residual)
+#define LINEAR_SIZES Index rows; Index cols; Index words; Index swiglu; Index gated;
+
+/* SwiGLU makes each result from a row in either half of the weights. The product takes the two as
+   neighbouring columns, so that one thread ends with both. Past the edge, the last row repeats. */
+#define PRODUCT_COLS (p.cols << p.swiglu)
+#define WEIGHT_ROW(col) (min((col) >> p.swiglu, p.cols - 1u) + ((col) & p.swiglu) * p.cols)
+
+#define SCALED(sum, row, source) \
+    (CAST(float, sum) * (row_scale[row] * col_scale[source]) + bias[source])
+#define SWIGLU(first, second) ((first) / (1.0f + exp(-(first))) * (second))
+#define GATED(row, col, value) \
+    (p.gated != 0u ? residual[(row) * p.cols + (col)] + gate[col] * (value) : (value))
+#define STORE(row, col, value) \
+    if (row < p.rows && (col) < p.cols) result[row * p.cols + (col)] = GATED(row, col, value)
+
+/* The last step, for the sums of an even column of the product and of the next. */
+#define FINISH(row, col, even, odd) { \
+    float first = SCALED(even, min(row, p.rows - 1u), WEIGHT_ROW(col)); \
+    float second = SCALED(odd, min(row, p.rows - 1u), WEIGHT_ROW(col + 1u)); \
+    if (p.swiglu != 0u) { STORE(row, col / 2u, SWIGLU(first, second)); } \
+    else { STORE(row, col, first); STORE(row, col + 1u, second); } }

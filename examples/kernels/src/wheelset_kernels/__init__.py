@@ -75,10 +75,21 @@ def quantize(x: Any) -> tuple[Any, Any]:
     return like(x, q), like(x, scale)
 
 
-def linear_i8(x: Any, weight: Any, weight_scale: Any, bias: Any = None) -> Any:
-    """Return `x @ (weight * weight_scale[:, None]).T + bias`, with `x` quantised on the way.
+def linear_i8(
+    x: Any,
+    weight: Any,
+    weight_scale: Any,
+    bias: Any = None,
+    *,
+    swiglu: bool = False,
+    residual: Any = None,
+    gate: Any = None,
+) -> Any:
+    """Return `y = x @ (weight * weight_scale[:, None]).T + bias`, with `x` quantised on the way.
 
     `x` is float32 (..., depth) and `weight` is int8 (outputs, depth), as `quantize` makes it.
+    With `swiglu`, y becomes `silu(a) * b`, where a and b are the halves of its last axis. With
+    `residual`, the result is then `residual + gate * y`; `gate` has one value for each column.
     """
     data, matrix = _with_dimensions("x", x, 1), accept("weight", weight, INT8)
     rows, depth = data.shape[:-1], data.shape[-1]
@@ -86,11 +97,18 @@ def linear_i8(x: Any, weight: Any, weight_scale: Any, bias: Any = None) -> Any:
         raise ValueError(f"weight must have shape (outputs, {depth}), not {matrix.shape}")
     if depth > MAX_DEPTH:
         raise ValueError(f"rows of {depth} values are too long: the limit is {MAX_DEPTH}")
-    cols = matrix.shape[0]
-    scale = _vector("weight_scale", weight_scale, cols, _ONE)
-    inputs = data, matrix, scale, _vector("bias", bias, cols, _ZERO)
-    outputs = [((*rows, cols), FLOAT32)]
-    return like(x, run("linear_i8", outputs, inputs, (prod(rows), cols, depth))[0])
+    products, parts = matrix.shape[0], 2 if swiglu else 1
+    if products % parts:
+        raise ValueError(f"swiglu needs an even number of rows of weight, not {products}")
+    cols = products // parts
+    scale = _vector("weight_scale", weight_scale, products, _ONE)
+    inputs, shape = [data, matrix, scale, _vector("bias", bias, products, _ZERO)], (*rows, cols)
+    if residual is not None:
+        inputs += _vector("gate", gate, cols, _ONE), _with_shape("residual", residual, shape)
+    elif gate is not None:
+        raise ValueError("gate needs a residual")
+    sizes = prod(rows), cols, depth, parts
+    return like(x, run("linear_i8", [(shape, FLOAT32)], inputs, sizes)[0])
 
 
 def to_device(x: Any) -> Any:
@@ -120,9 +138,13 @@ def _with_dimensions(name: str, array: Any, least: int) -> Any:
 def _vector(name: str, array: Any, length: int, default: bytes) -> Any:
     if array is None:
         return from_bytes(default * length, (length,))
+    return _with_shape(name, array, (length,))
+
+
+def _with_shape(name: str, array: Any, shape: tuple[int, ...]) -> Any:
     data = accept(name, array, FLOAT32)
-    if data.shape != (length,):
-        raise ValueError(f"{name} must have shape ({length},), not {data.shape}")
+    if data.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {data.shape}")
     return data
 
 

@@ -17,6 +17,8 @@ Layout = tuple[tuple[int, ...], str]  # A shape and a buffer format.
 
 ROW_BYTES = 64  # The linear kernels step through rows of bytes in pieces of this size.
 MIN_CHUNK, MAX_CHUNKS = 4096, 512  # How group norm cuts a span.
+# The part of the product that a block makes, in the linear kernels that use matrix units.
+TILES = {"linear_mma": (128, 128), "linear_coopmat": (128, 128), "linear_coopmat2": (128, 256)}
 
 
 class Device(ABC):
@@ -124,21 +126,22 @@ class Device(ABC):
         if padded is not q:
             self._resize_rows(q, padded, rows, 4 * words, depth)
 
-    def _linear_i8(self, buffers: list[Any], rows: int, cols: int, depth: int) -> None:
-        result, x, weight, weight_scale, bias = buffers
-        length = ROW_BYTES * ceil_div(depth, ROW_BYTES)
+    def _linear_i8(self, buffers: list[Any], rows: int, cols: int, depth: int, parts: int) -> None:
+        result, x, weight, weight_scale, bias, *gated = buffers
+        length, products = ROW_BYTES * ceil_div(depth, ROW_BYTES), parts * cols
         q, scale = self.allocate(rows * length), self.allocate(4 * rows)
         self._launch("quantize", rows, (q, scale, x), depth, length // 4)
-        padded = weight if length == depth else self.allocate(cols * length)
+        padded = weight if length == depth else self.allocate(products * length)
         if padded is not weight:
-            self._resize_rows(padded, weight, cols, depth, length)
-        kernel = self.tiers[0]
-        height, width = (
-            (self.threads // 2, 64) if kernel in ("linear", "linear_dot") else (128, 128)
-        )
-        blocks = ceil_div(rows, height) * ceil_div(cols, width)
-        arrays = result, q, padded, scale, weight_scale, bias
-        self._launch(kernel, blocks, arrays, rows, cols, length // 4)
+            self._resize_rows(padded, weight, products, depth, length)
+        for kernel in self.tiers:
+            height, width = TILES.get(kernel) or (self.threads // 2, 64)
+            is_regular = rows >= height and products >= width and not (cols % 4 or length % height)
+            if is_regular or kernel != "linear_coopmat2":  # That one checks no edge.
+                break
+        blocks = ceil_div(rows, height) * ceil_div(products, width)
+        arrays = result, q, padded, scale, weight_scale, bias, *(gated or (bias, bias))
+        self._launch(kernel, blocks, arrays, rows, cols, length // 4, parts - 1, len(gated) // 2)
 
     def _resize_rows(self, target: Any, source: Any, rows: int, old: int, new: int) -> None:
         blocks = ceil_div(rows * new, 4 * self.threads)

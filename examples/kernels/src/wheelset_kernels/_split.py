@@ -15,7 +15,7 @@ AXES = {
     "group_norm": ("BGcp", ["BGcp"], ["BGcp", "Gc", "Gc"]),
     "transpose_copy": ("BRC", ["BCR"], ["BRC"]),
     "quantize": ("Rd", ["Rd", "R"], ["Rd"]),
-    "linear_i8": ("RCd", ["RC"], ["Rd", "Cd", "C", "C"]),
+    "linear_i8": ("RCdp", ["RC"], ["Rd", "pCd", "pC", "pC", "C", "RC"]),
 }
 
 

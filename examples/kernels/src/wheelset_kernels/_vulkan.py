@@ -18,7 +18,7 @@ import vulkan as vk
 from ._device import Device, ceil_div
 from ._vulkan_setup import Context
 
-BINDINGS, SIZES_BYTES = 6, 32  # The most that any kernel takes.
+BINDINGS, SIZES_BYTES = 8, 32  # The most that any kernel takes.
 BATCH, BATCHES = 8, 64  # Commands in a submission, and submissions before a wait.
 MAX_SETS = 1024
 STAGING_BYTES = 16 << 20

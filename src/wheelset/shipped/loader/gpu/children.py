@@ -18,10 +18,7 @@ if TYPE_CHECKING:
 
     from .protocol import Job, Outcome
 
-# A driver is slow to let go of a process, and one that is stuck in it cannot even be killed, so
-# after these seconds a child is collected in the background. A probe holds nothing on the device.
-# A self-test does, and a GPU in exclusive mode would refuse this process until it has gone.
-_GRACE_OF_PROBE, _GRACE_OF_TEST = 0.005, 2
+_GRACE, _PATIENCE = 0.005, 2
 _NOISE_KEPT = 4096
 # In lower case and without separators, as each runtime has its own spelling.
 _TRANSIENT_SIGNS = (
@@ -38,8 +35,12 @@ class Pool:
     def __init__(self) -> None:
         self._kept: dict[str, _Child] = {}
 
-    def run(self, jobs: Sequence[Job], limit: float) -> list[Outcome]:
-        """The outcome of each job, within `limit` seconds."""
+    def run(self, jobs: Sequence[Job], limit: float, wait_for_exit: bool = False) -> list[Outcome]:
+        """The outcome of each job, within `limit` seconds.
+
+        A driver is slow to let go of a process, and one that is stuck in it cannot even be killed.
+        So children are collected in the background unless `wait_for_exit` is set.
+        """
         if not (interpreter() or spawn.may_relaunch or spawn.by_fork()):
             reason = f"has no Python to run in; this program must first import {__package__}.frozen"
             return [{"error": reason} for _ in jobs]
@@ -58,12 +59,12 @@ class Pool:
         except (OSError, RuntimeError) as error:  # out of processes, files or threads
             return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
         finally:
-            grace = _GRACE_OF_TEST if any("path" in job for job in jobs) else _GRACE_OF_PROBE
+            grace = _PATIENCE if wait_for_exit else _GRACE
             _end([child for child in children if child not in self._kept.values()], grace)
         return [child.outcome(limit) for child in children]
 
     def close(self) -> None:
-        _end(list(self._kept.values()), _GRACE_OF_PROBE)
+        _end(list(self._kept.values()), _GRACE)
         self._kept.clear()
 
 
@@ -140,7 +141,7 @@ class _Child:
         talker.join(max(0, deadline - time.monotonic()))
         self._late = talker.is_alive()
         if not self._late and "value" not in self._answer:
-            self.collect(time.monotonic() + 2)  # to learn how it died, and its last words
+            self.collect(time.monotonic() + _PATIENCE)  # for how it died, and its last words
 
     def end(self) -> None:
         self._kill()

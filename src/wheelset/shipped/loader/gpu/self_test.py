@@ -41,9 +41,11 @@ def run(
     if manifest.get("check"):
         baseline = manifest["variants"][-1]["level"]
         jobs.append(job({variable: "none", "WHEELSET_GPU": "none", "WHEELSET_CPU": baseline}))
-    on_gpu, *on_cpu = pool.run(jobs, limit)
+    # A GPU in exclusive mode refuses this process until the child has gone.
+    may_be_exclusive = not backend.devices[0].get("shared")
+    on_gpu, *on_cpu = pool.run(jobs, limit, wait_for_exit=may_be_exclusive)
     if "needs_new_child" in on_gpu:
-        (on_gpu,) = pool.run(jobs[:1], limit)
+        (on_gpu,) = pool.run(jobs[:1], limit, wait_for_exit=may_be_exclusive)
 
     if not on_cpu:
         return _blame("loading it", on_gpu) if "error" in on_gpu else {}

@@ -44,7 +44,7 @@ FEATURES = {
     "CLUSTER_LAUNCH": 120,
 }
 _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
-_PROHIBITED = 2
+_DEFAULT, _PROHIBITED = 0, 2
 
 
 def vocabulary() -> tuple[list[str], list[str]]:
@@ -85,6 +85,7 @@ def _device(cuda: Library, handle: int, driver: str) -> dict[str, Any]:
         "memory": memory.number("Q"),
         "driver": driver,
         "architecture": f"sm_{attribute(_MAJOR)}{attribute(_MINOR)}",
+        "shared": attribute(_COMPUTE_MODE) == _DEFAULT,
         "subgroup_sizes": [attribute(LIMITS["WARP_SIZE"])],
         "features": [PREFIX + key for key, number in FEATURES.items() if attribute(number)],
         "limits": {PREFIX + key: attribute(number) for key, number in LIMITS.items()},
