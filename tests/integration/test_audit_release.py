@@ -30,7 +30,7 @@ def stopped(project):
 def audited(project, code=0):
     user.merge(project)
     release(project, "--step=audit-linux-x86_64", code=code)
-    return prepare(project).result("audit-linux-x86_64", Audited).wheels
+    return prepare(project).results.result("audit-linux-x86_64", Audited).wheels
 
 
 def test_fma3_in_the_avx_variant(tmp_path):
@@ -122,7 +122,7 @@ def test_contents_that_differ_from_the_plan(merged):
     from wheelset.steps.audit import contents
 
     root = next(parent for parent in merged.parents if (parent / "pyproject.toml").exists())
-    (family,) = prepare(root).result("merge-linux-x86_64", Merged).families
+    (family,) = prepare(root).results.result("merge-linux-x86_64", Merged).families
     config = root / "pyproject.toml"
     config.write_text(config.read_text().replace('["x86-64-v2-avx"]', '["x86-64-v3"]'))
     (platform,) = plan.make(project.load(root), "linux-x86_64").platforms.values()

@@ -131,12 +131,12 @@ def test_a_file_that_is_edited_after_it_was_hashed_is_not_copied(tmp_path):
     workspace = prepare(projects.make(tmp_path, files={"progress.txt": "one"}))
     assert workspace.source.digest
     (tmp_path / "progress.txt").write_text("one, two")
-    copy = workspace.source.copy_to(workspace.source_copy)
+    copy = workspace.source.copy_to(workspace.work.source_copy)
     assert (copy / "progress.txt").read_text() == "one"
     (copy / "kernel.c").touch()
     (tmp_path / "kernel.c").write_text("edited")
     with pytest.raises(GateError, match=r"kernel\.c changed during the release"):
-        workspace.source.copy_to(workspace.source_copy)
+        workspace.source.copy_to(workspace.work.source_copy)
 
 
 def test_the_config_and_the_check_are_no_input_of_a_build(tmp_path):

@@ -11,7 +11,7 @@ from support import offered, user
 from wheelset.formats import release_json
 from wheelset.pipeline.release import prepare
 from wheelset.system import files
-from wheelset.workspace.state import RECORD
+from wheelset.workspace.results import STEP_RECORD
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -61,7 +61,9 @@ def test_two_clean_releases_of_the_reference_package_are_equal(tmp_path):
     def archives(project):
         found = files.listing(project / ".nox/wheelset/steps").items()
         return {
-            n: files.sha256(p) for n, p in found if not n.startswith("build-") and p.name != RECORD
+            n: files.sha256(p)
+            for n, p in found
+            if not n.startswith("build-") and p.name != STEP_RECORD
         }
 
     assert any(name.startswith("merge-") for name in archives(first))

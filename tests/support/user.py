@@ -53,7 +53,7 @@ def merge(project, **options):
     workspace = prepare(Path(project))
     steps = [s.name for s in workspace.plan.steps.values() if s.kind in ("build", "merge")]
     release(project, *(f"--step={name}" for name in steps), **options)
-    return workspace.folder(steps[-1])
+    return workspace.results.path(steps[-1])
 
 
 def core_wheel(folder, name="sample"):

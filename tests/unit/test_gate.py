@@ -175,7 +175,7 @@ def join(released, tmp_path):
         cells = [Cell("cuda", "cuda", status, "why")]
         verdict = WheelVerdict(wheel, {wheel: sha256 or hashes[wheel]}, cells, settings)
         (tmp_path / name).write_text(files.to_json(Verified([verdict])).decode(), "utf-16")
-        gate.join(workspace, [tmp_path / name])
+        gate.join(gate.Inputs.of(workspace), [tmp_path / name])
         return release_json.read(workspace.dist)
 
     run.dist = workspace.dist

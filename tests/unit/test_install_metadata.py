@@ -1,7 +1,6 @@
 """What the core's metadata asks installers for."""
 
 import itertools
-from types import SimpleNamespace
 
 import pytest
 from packaging.metadata import Metadata
@@ -90,6 +89,6 @@ def test_the_gate_refuses_cores_that_were_merged_under_different_plans(loaded):
         name = metadata.write_empty_wheel(folder, own, next(cores(loaded, [platform])))
         sources[f"{platform}/{name}"] = folder / name
     artifacts = [Artifact(path, "core", "", 0) for path in sources]
-    workspace = SimpleNamespace(plan=plan.make(loaded, "linux-x86_64", PLATFORMS, "cibuildwheel"))
-    found = list(dependencies.problems(workspace, artifacts, sources))
+    made = plan.make(loaded, "linux-x86_64", PLATFORMS, "cibuildwheel")
+    found = list(dependencies.problems(made, artifacts, sources))
     assert "require different backends" in found[-1]

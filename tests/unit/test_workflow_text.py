@@ -38,7 +38,7 @@ def test_the_most_specific_of_the_projects_settings_wins(tmp_path, monkeypatch):
 container-engine = "docker"
 linux.container-engine = { name = "podman", create-args = ["--gpus", "a b"] }
 overrides = [{ select = "cp3{9,10}-*", container-engine = "docker; create_args: -x" }]"""
-    settings = own.OwnSettings(project.load(projects.make(tmp_path, config=config)))
+    settings = own.OwnSettings.read(project.load(projects.make(tmp_path, config=config)).root)
 
     def engine(identifier):
         return settings.choice("container-engine", "linux", identifier)

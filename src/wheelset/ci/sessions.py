@@ -52,7 +52,7 @@ def _set_up(workspace: Workspace, steps: Sequence[Step]) -> None:
     """Install only what these steps use. A GPU runner is the project's own, and gets nothing."""
     kinds, part = {step.kind for step in steps}, release.narrowed(workspace, steps)
     for name in steps[0].needs:
-        workspace.record(name)  # if an earlier job has failed, say so before installing
+        workspace.results.record(name)  # if an earlier job has failed, say so before installing
     if kinds & {"build", "ordinary"}:
         provision.install(part, ["build"])
         release.preflight(part)
@@ -87,12 +87,12 @@ def _close(workspace: Workspace, steps: Sequence[Step]) -> None:
 
 
 def _collect(workspace: Workspace, steps: Sequence[Step]) -> None:
-    outgoing = files.empty_folder(workspace.work / OUTGOING)
+    outgoing = files.empty_folder(workspace.work.own / OUTGOING)
     for step in steps:
         with contextlib.suppress(GateError):  # a step that left no result
-            workspace.record(step.name)
+            workspace.results.record(step.name)
             shutil.copytree(
-                workspace.folder(step.name), outgoing / step.name, copy_function=os.link
+                workspace.results.path(step.name), outgoing / step.name, copy_function=os.link
             )
 
 
@@ -103,7 +103,7 @@ def pushed_tag() -> str | None:
 
 def show_report(workspace: Workspace) -> None:
     """Make the latest report, of a pass or of a failure, the job's summary."""
-    pages = [folder / "summary.md" for folder in (workspace.dist, workspace.work / "failed")]
+    pages = [folder / "summary.md" for folder in (workspace.dist, workspace.work.own / "failed")]
     if written := [page for page in pages if page.is_file()]:
         report = max(written, key=lambda page: page.stat().st_mtime_ns).read_text(encoding="utf-8")
         if not _add_to_summary(report):

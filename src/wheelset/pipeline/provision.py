@@ -11,7 +11,7 @@ from glob import glob
 from wheelset.pipeline import pythons
 from wheelset.planning import identifiers
 from wheelset.planning.catalogue.tools import Stage, Tool
-from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu.api_table import api_of
@@ -20,6 +20,7 @@ from wheelset.system import conda, host, on_demand, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import cross, toolkits, wine
+from wheelset.workspace.recipe import Buildable, Recipe
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify"
         if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
             uses.add("emulation")
         builds_here = stage == "build" and f"on:{cpu.system()}" in uses  # and not in an image
-        if builds_here and rust.is_required(workspace.project):
+        if builds_here and rust.is_required(Buildable.of(workspace.project)):
             uses.add("rust")
         for name, tool in workspace.project.catalogue.tools.items():
             if stage in tool.steps and uses.intersection(tool.used_by):
@@ -50,7 +51,7 @@ def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify"
         # cibuildwheel's image may have its own toolkit, so there the build decides.
         if platform.builder == "host" and "build" in stages:
             for variant in platform.variants.values():
-                _install_toolkit(workspace, platform, variant)
+                _install_toolkit(Recipe.of(workspace, platform, variant))
         if platform.cross:
             _install_python(platform.name, cross.target(platform.name))
             if platform.os == "windows" and _can_run_wine() and not wine.is_ready():
@@ -75,13 +76,15 @@ def _uses(platform: PlatformPlan, stage: Stage) -> set[str]:
     return uses | own | {platform.os, f"on:{cpu.system()}"}
 
 
-def _install_toolkit(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> None:
-    need = toolkits.needed(workspace, platform, variant)
+def _install_toolkit(recipe: Recipe) -> None:
+    need = toolkits.needed(recipe)
     if need is None:
         return
     try:
         log.info(
-            "setup: %s: ready in %s", need.name, need.find(toolkits.host_environment(variant)).root
+            "setup: %s: ready in %s",
+            need.name,
+            need.find(toolkits.host_environment(recipe.variant)).root,
         )
     except LookupError as reason:
         if not need.can_be_fetched:

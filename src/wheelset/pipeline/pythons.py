@@ -44,10 +44,10 @@ def fetch_for_wheels(workspace: Workspace) -> None:
     for step in workspace.plan.steps.values():
         if step.kind != "merge" or step.platform != host.platform():
             continue
-        for family in workspace.result(step.name, Merged).families:
-            wheel = Wheel.read(workspace.folder(step.name) / family.core)
+        for family in workspace.results.result(step.name, Merged).families:
+            wheel = Wheel.read(workspace.results.path(step.name) / family.core)
             try:
-                runtimes.find(wheel, workspace.scratch("pythons"))
+                runtimes.find(wheel, workspace.work.scratch("pythons"))
             except runtimes.Unavailable:
                 tag = min(wheel.tags, key=str)
                 _fetch(f"3.{tag.interpreter[3:]}{'t' * tag.abi.endswith('t')}")

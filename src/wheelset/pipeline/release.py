@@ -32,12 +32,16 @@ def prepare(
 ) -> Workspace:
     """Read and plan a project. Nox has no options of ours, so variables can stand in for them."""
     loaded = project.load(root)
-    if builder is None and (named := os.environ.get("WHEELSET_BUILDER")):
-        builder = validation.convert(validation.fold(named), Builder, "WHEELSET_BUILDER")  # type: ignore[arg-type]
     names = platforms or _listed("WHEELSET_PLATFORMS") or loaded.config.platforms
     scope = Scope(pythons=tuple(pythons or _listed("WHEELSET_PYTHONS")))
     here = host.platform()
-    return planned(loaded, home, here, names or [here], builder or loaded.config.builder, scope)
+    return planned(loaded, home, here, names or [here], chosen_builder(loaded, builder), scope)
+
+
+def chosen_builder(loaded: Project, given: Builder | None) -> Builder:
+    if given is None and (named := os.environ.get("WHEELSET_BUILDER")):
+        given = validation.convert(validation.fold(named), Builder, "WHEELSET_BUILDER")  # type: ignore[arg-type]
+    return given or loaded.config.builder
 
 
 def prepare_workflow(
@@ -123,7 +127,7 @@ def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
     names = [validation.resolve("step", name, steps) for name in only]
     if not names:
         preflight(workspace)
-    with workspace.locked("release"):
+    with workspace.work.locked("release"):
         for each in each_python(workspace):
             for name in names or steps:
                 runner.run_step(each, steps[name])

@@ -1,70 +1,107 @@
 """Running one step of the plan, unless its inputs are the same as when it last succeeded."""
 
-import importlib
 import logging
 import shlex
 import time
-from functools import cache
-from pathlib import Path
-from typing import Protocol, cast
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from wheelset.pipeline import pythons
 from wheelset.planning.ci import ExtraSteps
-from wheelset.planning.plan import Step
+from wheelset.planning.plan import Kind, Step
 from wheelset.system import console, environments, files, host, resources
 from wheelset.system.errors import GateError, WheelsetError
-from wheelset.workspace.state import RECORD, Record, Workspace
+from wheelset.workspace import context as contexts
+from wheelset.workspace.context import Context
+from wheelset.workspace.results import STEP_RECORD, Finished, StepRecord
+from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
-_MODULES = {
-    "sdist": "wheelset.steps.building.sdist",
-    "rebuild": "wheelset.steps.building.rebuild",
-    "build": "wheelset.steps.building.step",
-    "ordinary": "wheelset.steps.building.cibuildwheel.ordinary",
-    "merge": "wheelset.steps.merge.step",
-    "audit": "wheelset.steps.audit.step",
-    "verify": "wheelset.steps.verify.step",
-    "gpu": "wheelset.steps.verify.on_gpu",
-    "companions": "wheelset.steps.companions.step",
-}
+Inputs = TypeVar("Inputs")
 
 
-class Action(Protocol):
-    """What a module in `_MODULES` provides."""
+class Action(Protocol[Inputs]):
+    """A step's module. `workspace.context` has the rules."""
 
-    def inputs(self, workspace: Workspace, step: Step) -> object:
-        """All that the result depends on, but for the needed steps and wheelset itself."""
+    def inputs(self, workspace: Workspace, step: Step) -> Inputs: ...
 
-    def execute(self, workspace: Workspace, step: Step, out: Path) -> msgspec.Struct:
-        """Write the step's files into `out`. A result with `failures` fails the step."""
+    def execute(self, inputs: Inputs, context: Context) -> msgspec.Struct:
+        """A result with `failures` fails the step."""
+
+
+def _action(kind: Kind) -> Action[Any]:
+    """Each is imported only when it is due: together they take longer than a step that is done."""
+    match kind:
+        case "sdist":
+            from wheelset.steps.building import sdist
+
+            return sdist
+        case "rebuild":
+            from wheelset.steps.building import rebuild
+
+            return rebuild
+        case "build":
+            from wheelset.steps.building import step as build
+
+            return build
+        case "ordinary":
+            from wheelset.steps.building.cibuildwheel import ordinary
+
+            return ordinary
+        case "merge":
+            from wheelset.steps.merge import step as merge
+
+            return merge
+        case "audit":
+            from wheelset.steps.audit import step as audit
+
+            return audit
+        case "verify":
+            from wheelset.steps.verify import step as verify
+
+            return verify
+        case "gpu":
+            from wheelset.steps.verify import on_gpu
+
+            return on_gpu
+        case _:
+            from wheelset.steps.companions import step as companions
+
+            return companions
 
 
 def run_step(workspace: Workspace, step: Step) -> None:
     python = pythons.of(workspace)
-    with workspace.locked(step.name), environments.building_for(python):
+    with workspace.work.locked(step.name), environments.building_for(python):
         if step.kind == "gate":
             _close(workspace, step)
             return
-        records = [_needed(workspace, name) for name in step.needs]
-        if len({record.source for record in records if step.kind == "merge"}) > 1:
+        needs = [_needed(workspace, name) for name in step.needs]
+        if len({each.record.source for each in needs if step.kind == "merge"}) > 1:
             raise GateError(f"the builds of {step.platform} are not all from the same source")
-        needs = {record.step: record.identity for record in records}
-        action = cast(Action, importlib.import_module(_MODULES[step.kind]))
-        key = files.digest([_tool_digest(), action.inputs(workspace, step), needs, python])
+        action = _action(step.kind)
+        inputs = action.inputs(workspace, step)
+        key = contexts.key([_tool_digest(), inputs, _identities(needs), python])
         if _reuse(workspace, step, key):
             log.info("%s: up to date", step.name)
             return
         started = time.monotonic()
-        failures = _execute(workspace, step, action, key, needs)
+        context = Context(step, needs, workspace.results.path(step.name), workspace.work)
+        failures = _execute(workspace, context, partial(action.execute, inputs), key)
         if failures:
             from wheelset.steps import gate
 
-            page = gate.explain(workspace)
+            page = gate.explain(gate.Inputs.of(workspace))
             raise GateError("\n  ".join([f"{step.name} failed:", *failures]) + f"\nReport: {page}")
         log.info("%s: done in %.1f s", step.name, time.monotonic() - started)
+
+
+def _identities(needs: Sequence[Finished]) -> dict[str, str]:
+    return {each.step.name: each.record.identity for each in needs}
 
 
 def _close(workspace: Workspace, step: Step) -> None:
@@ -77,11 +114,11 @@ def _close(workspace: Workspace, step: Step) -> None:
             _needed(workspace, name)
         except GateError as error:
             unusable[name] = str(error)
-    gate.close(workspace, unusable)
+    gate.close(gate.Inputs.of(workspace), unusable)
 
 
-def _needed(workspace: Workspace, name: str) -> Record:
-    record = workspace.intact(name)
+def _needed(workspace: Workspace, name: str) -> Finished:
+    record = workspace.results.intact(name)
     if record.commit != workspace.source.commit:
         raise GateError(
             f"the result of {name} is from commit {record.commit}, not {workspace.source.commit}"
@@ -93,50 +130,51 @@ def _needed(workspace: Workspace, name: str) -> Record:
     is_comparable = record.host == host.platform() and not may_differ
     if is_comparable and record.source != workspace.source.build_digest:
         raise GateError(f"the source has changed since {name} ran; run the whole release again")
-    return record
+    return Finished(workspace.plan.steps[name], workspace.results.path(name), record)
 
 
 def _reuse(workspace: Workspace, step: Step, key: str) -> bool:
     try:
-        record = workspace.intact(step.name)
+        record = workspace.results.intact(step.name)
     except GateError:
         return False
-    if record.key != key or not workspace.watched_are_unchanged(step.name):
+    if record.key != key or not workspace.work.watched_are_unchanged(step.name):
         return False
     source = workspace.source
     current = msgspec.structs.replace(record, commit=source.commit, source=source.build_digest)
     if current != record:
-        files.write(workspace.folder(step.name) / RECORD, files.to_json(current))
+        files.write(workspace.results.path(step.name) / STEP_RECORD, files.to_json(current))
     return True
 
 
 def _execute(
-    workspace: Workspace, step: Step, action: Action, key: str, needs: dict[str, str]
+    workspace: Workspace, context: Context, execute: Callable[[Context], msgspec.Struct], key: str
 ) -> list[str]:
+    step, out = context.step, context.out
     # The old result goes first and the record comes last, so a killed step leaves no result.
-    (workspace.folder(step.name) / RECORD).unlink(missing_ok=True)
-    out = files.empty_folder(workspace.folder(step.name))
-    scratch = files.empty_folder(workspace.scratch(step.name))
+    (out / STEP_RECORD).unlink(missing_ok=True)
+    files.empty_folder(out)
+    scratch = files.empty_folder(context.scratch)
     started = time.monotonic()
-    with console.step(step.name, workspace.log(step.name)):
+    with console.step(step.name, workspace.work.log(step.name)):
         try:
-            result = action.execute(workspace, step, out)
+            result = execute(context)
         except WheelsetError as error:
             raise type(error)(_explained(workspace, step, error)) from None
     failures: list[str] = getattr(result, "failures", [])
-    record = Record(
+    record = StepRecord(
         project=workspace.plan.project,
         step=step.name,
         commit=workspace.source.commit,
         key="" if failures else key,
-        needs=needs,
+        needs=_identities(context.needs),
         files={name: files.sha256(path) for name, path in files.listing(out).items()},
         result=result,
         source=workspace.source.build_digest,
         host=host.platform(),
         seconds=round(time.monotonic() - started, 1),
     )
-    files.write(out / RECORD, files.to_json(record))
+    files.write(out / STEP_RECORD, files.to_json(record))
     if not failures:
         files.remove(scratch)
     return failures
@@ -146,7 +184,7 @@ def _explained(workspace: Workspace, step: Step, error: WheelsetError) -> str:
     subject = f"{step.name}: variant {step.variant}" if step.variant else step.name
     again = _command(workspace, step)
     repeat = f"\nRepeat: {shlex.join(again)}" if again else ""
-    return f"{subject}: {error}{repeat}\nLog: {workspace.log(step.name)}"
+    return f"{subject}: {error}{repeat}\nLog: {workspace.work.log(step.name)}"
 
 
 def _command(workspace: Workspace, step: Step) -> list[str]:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 from msgspec import structs
 
 from wheelset.formats.release_json import Release
@@ -53,7 +52,7 @@ def prepare(root: Path, top: Path, options: Sequence[str], config: str, out: Pat
     """`options` and `config` are cibuildwheel's, and select the builds as they do there."""
     loaded = project.load(root)
     config_file = Path(config.replace("{package}", str(root))).resolve() if config else None
-    selected = selection.ask(loaded, OwnSettings(loaded, config_file), options)
+    selected = selection.ask(loaded, OwnSettings.read(root, config_file), options)
     source_root = min(top, loaded.source_root, key=lambda path: len(path.parts))
     loaded = structs.replace(
         loaded,
@@ -83,12 +82,12 @@ def run(workspace: Workspace) -> list[Path]:
     if any(p.os == "linux" for p in made.platforms.values()) and not _has_qemu():
         log.warning("no weaker CPU is emulated: that takes QEMU %d.%d or later", *_OLDEST_QEMU)
     release.preflight(workspace)
-    with workspace.locked("release"):
+    with workspace.work.locked("release"):
         for step in made.steps.values():
             if step.kind == "verify" and step.platform == host.platform():
                 pythons.fetch_for_wheels(workspace)
             runner.run_step(workspace, step)
-        whole, sources = gate.judge(workspace)
+        whole, sources = gate.judge(gate.Inputs.of(workspace))
     if whole.untested:
         remedy = "Name what cannot run on this machine in `allow-untested`."
         raise GateError("\n  ".join(["no wheel was written:", *whole.untested]) + f"\n{remedy}")
@@ -113,7 +112,7 @@ def _as_here(loaded: Project) -> Project:
     # GitHub's runners differ from run to run, and a release must not.
     if here in catalogue.platforms and os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
         arch = catalogue.platforms[here].arch
-        has = set(cpu.probe(msgspec.to_builtins(catalogue.features[arch]))["cpu"]["features"])
+        has = host.cpu_features(catalogue.features)
         runs = tuple(n for n in catalogue.levels_of(arch) if has >= {*catalogue.level_features(n)})
         entry = structs.replace(catalogue.platforms[here], runs=runs)
         catalogue = structs.replace(catalogue, platforms=catalogue.platforms | {here: entry})

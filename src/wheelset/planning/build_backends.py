@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 
 @dataclass(frozen=True)
-class BuildBackend:
+class Traits:
     defines: Literal["cmake", "meson"] = "cmake"
     """Whether `defines` go into CMAKE_ARGS or into Meson's `setup-args`."""
     build_directory: str | None = None
@@ -25,10 +25,8 @@ class BuildBackend:
 
 
 _BACKENDS = {
-    "scikit_build_core": BuildBackend(
-        build_directory="build-dir", adds_cflags=True, finds_modules=False
-    ),
-    "mesonpy": BuildBackend(
+    "scikit_build_core": Traits(build_directory="build-dir", adds_cflags=True, finds_modules=False),
+    "mesonpy": Traits(
         defines="meson",
         build_directory="build-dir",
         adds_cflags=True,
@@ -36,8 +34,8 @@ _BACKENDS = {
         crosses_systems=False,
         finds_modules=False,
     ),
-    "maturin": BuildBackend(crosses_systems=False, finds_modules=False),
-    "setuptools": BuildBackend(crosses_systems=False),
+    "maturin": Traits(crosses_systems=False, finds_modules=False),
+    "setuptools": Traits(crosses_systems=False),
 }
 _WRAPPED = {
     "meson-python": "mesonpy",
@@ -46,9 +44,9 @@ _WRAPPED = {
 }
 
 
-def of(build_backend: str) -> BuildBackend:
+def of(build_backend: str) -> Traits:
     """The entry for a value of `build-system.build-backend`."""
-    return _BACKENDS.get(build_backend.partition(".")[0], BuildBackend())
+    return _BACKENDS.get(build_backend.partition(".")[0], Traits())
 
 
 def behind(build_backend: str, requires: Iterable[str]) -> str:

@@ -1,7 +1,9 @@
 """Virtual environments, filled by pip with the user's own index settings."""
 
 import os
+import re
 import sys
+import sysconfig
 import venv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,16 @@ from packaging.specifiers import SpecifierSet
 from wheelset.system import files, host, process
 
 _FOREIGN = ("PYTHONHOME", "PYTHONPATH", "PYTHONSTARTUP", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
+# What changes from one shell, login or CI job to the next, and steers no build or test.
+_NOISE = re.compile(
+    r"_|_\w*[a-z]\w*|__\w+|(OLD)?PWD|SHLVL|SHELL|HOSTNAME|MAIL|PS\d|PROMPT\w*|HIST\w+|COLUMNS|LINES"
+    r"|(\w+_)?(I?TERM(INAL|INFO|CAP)?|(CLI)?COLOR(S|TERM|FGBG)?|(MAN)?PAGER|EDITOR|\w*SESSION"
+    r"|DISPLAY|WINDOW(ID|PATH)?|TTY)(_\w+)?|VISUAL|LESS\w*|STY|TMUX\w*"
+    r"|(SSH|GPG|XDG|DBUS|SUDO|SYSTEMD|VSCODE|KITTY|KONSOLE|VTE|WT|STARSHIP|DIRENV|ATUIN)_\w+"
+    r"|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM|VIRTUAL_ENV\w*|UV|UV_RUN_\w+|PYENV_DIR"
+    r"|PYTEST_(CURRENT_TEST|VERSION|XDIST_\w+)|(NOX|COV|COVERAGE|RUNNER|ACTIONS)_\w+"
+    r"|GITHUB_(?!REF|SHA)\w+"
+)
 
 _default_python = ContextVar("python", default=sys.executable)
 
@@ -91,6 +103,14 @@ def find_python(program: str) -> tuple[str, str] | None:
 def clean_variables() -> dict[str, str]:
     """This process's variables, less those that would leak into another Python."""
     return {key: value for key, value in os.environ.items() if key not in _FOREIGN}
+
+
+def without_noise() -> dict[str, str]:
+    """The environment variables that a cached step depends on. Any script may read any variable."""
+    found = {name: value for name, value in os.environ.items() if not _NOISE.fullmatch(name)}
+    # Activating wheelset's own environment, or not, makes no difference.
+    own = sysconfig.get_path("scripts")
+    return found | {"PATH": os.pathsep.join(each for each in os.get_exec_path() if each != own)}
 
 
 @cache

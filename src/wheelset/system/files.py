@@ -3,9 +3,10 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -15,9 +16,9 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def digest(value: object) -> str:
-    """A hash of anything that can be written as JSON."""
-    return hashlib.sha256(msgspec.json.encode(value, enc_hook=os.fspath)).hexdigest()
+def digest(value: object, convert: Callable[[Any], object] = os.fspath) -> str:
+    """A hash of anything that can be written as JSON, once `convert` has had what cannot."""
+    return hashlib.sha256(msgspec.json.encode(value, enc_hook=convert)).hexdigest()
 
 
 def listing(folder: Path) -> dict[str, Path]:

@@ -3,7 +3,9 @@
 import os
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from wheelset.shipped.loader import cpu
 
@@ -42,3 +44,11 @@ def which(program: str) -> str | None:
 def bundled(program: str) -> str:
     """A program that was installed as a dependency of wheelset, whatever is on PATH."""
     return str(Path(sysconfig.get_path("scripts"), program))
+
+
+def cpu_features(known: Mapping[Any, Mapping[str, object]]) -> set[str]:
+    """Those of the catalogue's features, by architecture, that this CPU has."""
+    import msgspec
+
+    rules = msgspec.to_builtins(known.get(cpu.architecture(), {}))
+    return set(cpu.probe(rules)["cpu"]["features"])

@@ -10,7 +10,7 @@ from wheelset.planning.catalogue.toolkits import Runtime, Toolkit
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import toolkits
 from wheelset.system import conda, files, host
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -79,25 +79,24 @@ def folder(platform: PlatformPlan) -> Path:
     return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
 
 
-def needed(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Need | None:
-    backend = platform.backends[variant.backend] if variant.backend else None
+def needed(recipe: Recipe) -> Need | None:
+    backend = recipe.backend
     if backend is None or backend.toolkit is None:
         return None
-    catalogue, text = workspace.project.catalogue, workspace.source.build_text
+    catalogue, text = recipe.catalogue, recipe.source.build_text
     entry = catalogue.toolkits[backend.toolkit]
     if entry.program not in backend.tools and not (
         entry.named_by and re.search(entry.named_by, text)
     ):
         return None
-    switched_off = " ".join(
-        k for k, value in variant.options.defines.items() if value is False
-    ).lower()
+    defines = recipe.variant.options.defines
+    switched_off = " ".join(name for name, value in defines.items() if value is False).lower()
     libraries = {
         name: runtime
         for name, runtime in catalogue.runtimes.items()
         if runtime.api == entry.api and _is_named(name, text) and f"_{name}" not in switched_off
     }
-    return Need(backend.toolkit, entry, libraries, platform)
+    return Need(backend.toolkit, entry, libraries, recipe.platform)
 
 
 def _is_named(library: str, text: str) -> bool:

@@ -38,6 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
     workspace, level = editable.prepare(arguments.project, arguments.cpu)
     package = import_names.main(workspace.project, project_paths(workspace))
     python = editable.interpreter(arguments.python)
-    with console.step("develop", workspace.log("develop")):
+    with console.step("develop", workspace.work.log("develop")):
         name = editable.install(workspace, level, python, package)
     print(f"installed {name} for {level}, editable, into {python}")

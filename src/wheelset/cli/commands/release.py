@@ -43,6 +43,6 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.join:
         from wheelset.steps import gate
 
-        gate.join(prepared, arguments.join)
+        gate.join(gate.Inputs.of(prepared), arguments.join)
     else:
         release.run(prepared, arguments.step)

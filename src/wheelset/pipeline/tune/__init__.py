@@ -51,7 +51,7 @@ def run(
     by_tests = not _has_benchmark(project)
     if by_tests and not project.config.test:
         raise UsageError(_NOTHING)
-    workspace = _workspace(project, builder or project.config.builder)
+    workspace = _workspace(project, release.chosen_builder(project, builder))
     (platform,) = workspace.plan.platforms.values()
     wanted = cpu_levels.wanted(project, platform.arch)
     if len(wanted) == 1:
@@ -59,12 +59,14 @@ def run(
     release.preflight(workspace)
     family, core = _merged(workspace, ("build", "merge"))
 
-    with workspace.locked(_STEP), console.step(_STEP, workspace.log(_STEP)):
-        scratch = files.empty_folder(workspace.scratch(_STEP))
+    with workspace.work.locked(_STEP), console.step(_STEP, workspace.work.log(_STEP)):
+        scratch = files.empty_folder(workspace.work.scratch(_STEP))
         options = _options(workspace, scratch, core)
         if not (by_tests or options.check):
             raise UsageError(_NOTHING)
-        contender = partial(Contender, options, workspace.work / "environments", scratch, by_tests)
+        contender = partial(
+            Contender, options, workspace.work.own / "environments", scratch, by_tests
+        )
         ours = contender(_STEP, core)
         lacking = ours.lacking()
         timers: dict[str, timing.Timer] = {
@@ -81,7 +83,7 @@ def run(
     unbuilt = {
         step.variant: reason
         for step in workspace.plan.steps.values()
-        if step.kind == "build" and (reason := workspace.result(step.name, Built).left_out)
+        if step.kind == "build" and (reason := workspace.results.result(step.name, Built).left_out)
     }
     tuning = Tuning(
         project=project,
@@ -124,24 +126,17 @@ def _merged(workspace: Workspace, kinds: Sequence[Kind]) -> tuple[WheelFamily, P
     """Run a release's own steps, so that it finds them up to date. The path is the core wheel."""
     steps = [s.name for s in workspace.plan.steps.values() if s.kind in kinds]
     release.run(workspace, steps)
-    families = workspace.result(steps[-1], Merged).families
+    families = workspace.results.result(steps[-1], Merged).families
     if not families:
         raise GateError("the project builds nothing for this machine")
-    return families[0], workspace.folder(steps[-1]) / families[0].core
+    return families[0], workspace.results.path(steps[-1]) / families[0].core
 
 
 def _options(workspace: Workspace, scratch: Path, core: Path) -> Options:
-    project, config = workspace.project, workspace.project.config
-    return Options(
-        catalogue=project.catalogue,
-        targets=(),
-        timeout=config.timeout,
-        check=verify_step.private_check(workspace, scratch)
-        or standalone.stored_check(WheelSet.read(core), scratch),
-        test=config.test,
-        copy_project=workspace.source.copy_to,
-        requires=config.test_requires,
-    )
+    (step,) = (each for each in workspace.plan.steps.values() if each.kind == "verify")
+    options = verify_step.inputs(workspace, step).for_copy(workspace.work, scratch)
+    check = options.check or standalone.stored_check(WheelSet.read(core), scratch)
+    return replace(options, check=check, targets=())
 
 
 def _size_with(workspace: Workspace, tuning: Tuning) -> int:

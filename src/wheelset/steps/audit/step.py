@@ -1,5 +1,6 @@
 """The audit step: every wheel of one platform, against the plan."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -8,31 +9,41 @@ from msgspec.structs import replace
 from wheelset.formats import manifest, wheels
 from wheelset.formats.results.audit import Audited, WheelAudit
 from wheelset.formats.results.build import Merged, WheelFamily
-from wheelset.planning.plan import Step
+from wheelset.planning.config import Exemption
+from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.steps.audit import advice, contents, family
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.rules import VENDORED, matches_file
 from wheelset.system.errors import GateError
+from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    platform = workspace.plan.platforms[step.platform]
-    return [platform.variants, platform.backends, workspace.project.config.exempt]
+@dataclass(frozen=True)
+class Inputs:
+    platform: PlatformPlan
+    exemptions: tuple[Exemption, ...]
+    source: Unkeyed[Source]
+    """For naming the flag behind a failure."""
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Audited:
-    platform, (merge,) = workspace.plan.platforms[step.platform], step.needs
-    folder, audits = workspace.folder(merge), []
-    for merged in workspace.result(merge, Merged).families:
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    platform = replace(workspace.plan.platforms[step.platform], targets=())
+    return Inputs(platform, workspace.project.config.exempt, Unkeyed(workspace.source))
+
+
+def execute(inputs: Inputs, context: Context) -> Audited:
+    platform, source, (merge,) = inputs.platform, inputs.source.value, context.needs
+    folder, audits = merge.path, []
+    for merged in merge.result(Merged).families:
         with wheels.open_wheel(folder / merged.core) as archive:
             described = manifest.read(archive)
         if described is None:
             raise GateError(f"{merged.core} has no manifest")
         policy = Policy(
             manifest=described,
-            exemptions=workspace.project.config.exempt,
+            exemptions=inputs.exemptions,
             system_libraries={n: b.system_libraries for n, b in platform.backends.items()},
             tiers={name: backend.tiers for name, backend in platform.backends.items()},
             toolchains={variant.name: variant.toolchain for variant in merged.variants},
@@ -41,11 +52,11 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Audited:
             folder / merged.core,
             {backend: folder / name for backend, name in merged.backends.items()},
             policy,
-            workspace.scratch(step.name),
+            context.scratch,
             partial(contents.planned, platform, merged, described),
         )
         audits += [
-            _advised(a, folder / a.wheel, merged, policy, workspace.source) if a.failures else a
+            _advised(a, folder / a.wheel, merged, policy, source) if a.failures else a
             for a in found
         ]
     return Audited(audits)

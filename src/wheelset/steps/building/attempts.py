@@ -1,21 +1,21 @@
 """Reading the compiler wrappers' notes, and building a variant again where that is needed."""
 
+import dataclasses
 import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import state
-from wheelset.shipped.loader import cpu
-from wheelset.system import files
+from wheelset.system import files, host
 from wheelset.system.errors import BuildError
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +24,27 @@ Result = tuple[Built, list[str]]
 Notes = dict[str, dict[str, list[str]]]
 
 
-def directory(workspace: Workspace, work: Path | None = None) -> Path:
-    return (work or workspace.work) / "ccache" / state.NAME
+def directory(work: Path) -> Path:
+    return work / "ccache" / state.NAME
 
 
-def until_right(
-    workspace: Workspace,
-    platform: PlatformPlan,
-    variant: Variant,
-    build: Callable[[Variant], Result],
-) -> Result:
+def until_right(recipe: Recipe, work: Work, build: Callable[[Recipe], Result]) -> Result:
     """Call `build` until the variant is built as it should be, and add what the wrappers noted."""
-    shared = directory(workspace)
+    shared, variant = directory(work.shared), recipe.variant
 
     def attempt(which: Variant, stand_ins: str = "") -> Result:
         _write(shared, state.STAND_INS, [stand_ins])
-        return settled(shared, lambda: build(which))
+        return settled(shared, lambda: build(dataclasses.replace(recipe, variant=which)))
 
-    with workspace.locked("wrappers", quiet=True):
+    with work.locked("wrappers", quiet=True):
         files.empty_folder(shared)
-        lowest = next(v for v in platform.variants.values() if v.backend == variant.backend)
         try:
             built, read = attempt(variant)
         except BuildError as error:
-            if variant == lowest or not _may_have_crashed(workspace, platform, variant, error):
-                raise BuildError(f"{error}{_hint(platform, variant, shared)}") from None
+            if variant == recipe.lowest or not _may_have_crashed(recipe, error):
+                raise BuildError(f"{error}{_hint(recipe, shared)}") from None
             log.info("%s: building again, with stand-ins that this CPU can run", variant.name)
-            attempt(lowest, "record")
+            attempt(recipe.lowest, "record")
             built, read = attempt(variant, "substitute")
         notes = state.notes(str(shared))
         files.empty_folder(shared)
@@ -60,10 +54,10 @@ def until_right(
         built,
         overridden=[*built.overridden, *notes.get("dropped", {})],
         kept_flags={
-            flag: [_in_project(workspace, path) for path in paths]
+            flag: [_in_project(work, path) for path in paths]
             for flag, paths in notes.get("kept", {}).items()
         },
-        unaffected=_unaffected(platform, notes),
+        unaffected=_unaffected(recipe.platform, notes),
     ), read
 
 
@@ -85,28 +79,25 @@ def _write(shared: Path, name: str, words: list[str]) -> None:
     state.append(str(shared), name, words)
 
 
-def _may_have_crashed(
-    workspace: Workspace, platform: PlatformPlan, variant: Variant, error: BuildError
-) -> bool:
+def _may_have_crashed(recipe: Recipe, error: BuildError) -> bool:
     """Whether the build may have run its own output on a CPU that cannot. Few builds say so."""
-    if platform.os != "linux" or platform.cross:
+    if recipe.platform.os != "linux" or recipe.platform.cross:
         return False
-    catalogue = workspace.project.catalogue
-    rules = msgspec.to_builtins(catalogue.features).get(cpu.architecture(), {})
-    present = set(cpu.probe(rules)["cpu"]["features"])
-    needed = catalogue.level_features(variant.level)
+    present = host.cpu_features(recipe.catalogue.features)
+    needed = recipe.catalogue.level_features(recipe.variant.level)
     return not present.issuperset(needed) or bool(re.search("Illegal instr|SIGILL", str(error)))
 
 
-def _hint(platform: PlatformPlan, variant: Variant, shared: Path) -> str:
+def _hint(recipe: Recipe, shared: Path) -> str:
     notes = state.notes(str(shared))
     noted = notes.get("dropped", {}) | notes.get("probed", {})
     dropped = ", ".join(flag for flag in noted if flag.startswith("-"))
-    if not dropped or variant != next(iter(platform.variants.values())):
+    if not dropped or recipe.variant != recipe.baseline:
         return ""
     return (
-        f"\nThe flags of {variant.level} took the place of the project's {dropped}. If its code "
-        "needs more than that level, set `baseline` to the lowest level that it can be built for."
+        f"\nThe flags of {recipe.variant.level} took the place of the project's {dropped}. If its "
+        "code needs more than that level, set `baseline` to the lowest level that it can be built "
+        "for."
     )
 
 
@@ -119,8 +110,8 @@ def _unaffected(platform: PlatformPlan, notes: Notes) -> str | None:
     return "the build ran no C, C++, Fortran or Rust compiler from PATH, CC, CXX or FC"
 
 
-def _in_project(workspace: Workspace, path: str) -> str:
-    for prefix in (f"{workspace.source_copy}/", f"{workspace.work}/", "/project/"):
+def _in_project(work: Work, path: str) -> str:
+    for prefix in (f"{work.source_copy}/", f"{work.own}/", f"{work.shared}/", "/project/"):
         if path.startswith(prefix):
             return path.removeprefix(prefix)
     return path

@@ -18,7 +18,9 @@ from wheelset.system import files, host, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import mirror
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Buildable
+from wheelset.workspace.source import Source
+from wheelset.workspace.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +29,25 @@ Distribution = Literal["wheel", "sdist"]
 _ERROR = re.compile(r"\berror\b[^:=]{0,12}:|CMake Error|ERROR:|undefined reference")
 
 
-class Backend:
+class BuildBackend:
     """The backend, in a fresh copy of the source."""
 
-    def __init__(self, workspace: Workspace, sdist: Path | None) -> None:
-        self._workspace = workspace
-        self.source = copy_source(workspace, sdist)
+    def __init__(self, project: Buildable, source: Source, work: Work, sdist: Path | None) -> None:
+        self._project, self._original, self._work = project, source, work
+        self.source = copy_source(source, work, sdist)
         self.output = ""
         """What the last hook printed."""
-        self.build_folder = files.empty_folder(workspace.work / "objects")
-        self.environment = Environment(workspace.work / "requirements")
+        self.build_folder = files.empty_folder(work.objects)
+        self.environment = Environment(work.requirements)
         self._variables: Mapping[str, str] = {}
         try:
             self._builder = build.ProjectBuilder(
                 self.source, str(self.environment.python), self._run
             )
         except build.BuildException as error:
-            raise UsageError(f"{workspace.project.root}: {error}") from None
+            if sdist:  # it may lack a file that the project has, such as its own build backend
+                raise BuildError(f"{sdist.name}: {error}") from None
+            raise UsageError(f"{project.root}: {error}") from None
 
     @property
     def search_path(self) -> str:
@@ -103,46 +107,48 @@ class Backend:
         variables = {
             **self._variables,
             # The copy may lie inside the user's repository, which is not the copy's.
-            "GIT_CEILING_DIRECTORIES": str(self._workspace.work),
+            "GIT_CEILING_DIRECTORIES": str(self._work.shared),
             **(extra_environ or {}),
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
         result = process.run(cmd, cwd=self.source, env=variables, check=False)
         self.output = result.output
         if result.returncode:
-            real = result.output.replace(str(self.source), str(self._workspace.project.root))
+            real = result.output.replace(str(self.source), str(self._project.root))
             raise BuildError(f"the build failed:\n{excerpt(real)}{self._hint(real)}")
 
     def _hint(self, output: str) -> str:
-        project = self._workspace.project
+        project = self._project
         if absent := re.search(r"(?m)([\w.+-]+): (?:command )?not found$", output):
             return f"\nThe build needs {absent[1]}, which is not on PATH."
         is_missing = re.search("No such file|not found|does not exist|doesn't match", output)
-        reads_above = re.search(r"\.\.[/\\]", self._workspace.source.build_text + output)
+        reads_above = re.search(r"\.\.[/\\]", self._original.build_text + output)
         if is_missing and reads_above and project.source_root == project.root:
             return "\nIf the build reads files above the project's folder, set `source-root`."
         return ""
 
 
 @contextmanager
-def fresh(workspace: Workspace, sdist: Path | None = None) -> Iterator[Backend]:
+def fresh(
+    project: Buildable, source: Source, work: Work, sdist: Path | None = None
+) -> Iterator[BuildBackend]:
     """One build at a time: all use the same paths, which is what lets them share compiled code."""
-    with workspace.locked("compiler", quiet=True):
-        yield Backend(workspace, sdist)
+    with work.locked("compiler", quiet=True):
+        yield BuildBackend(project, source, work, sdist)
 
 
-def copy_source(workspace: Workspace, sdist: Path | None) -> Path:
+def copy_source(source: Source, work: Work, sdist: Path | None) -> Path:
     """Put the source, or an unpacked sdist, where builds see it. Returns the project's folder."""
     if sdist is None:
-        return workspace.source.copy_to(workspace.source_copy)
-    project = workspace.source.project_in(workspace.source_copy)
-    inside = project.relative_to(workspace.source_copy)
+        return source.copy_to(work.source_copy)
+    project = source.project_in(work.source_copy)
+    inside = project.relative_to(work.source_copy)
     moved = sdist.with_name("tree") / inside
     moved.parent.mkdir(parents=True, exist_ok=True)
     sdist.rename(moved)
     tree = sdist.with_name("tree")
     identities = {name: mirror.identify(path) for name, path in files.listing(tree).items()}
-    mirror.update(tree, identities, workspace.source_copy)
+    mirror.update(tree, identities, work.source_copy)
     moved.rename(sdist)
     files.remove(tree)
     return project

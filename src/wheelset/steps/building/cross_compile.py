@@ -12,16 +12,16 @@ from wheelset.formats import binaries, wheels
 from wheelset.planning import build_backends
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan
-from wheelset.planning.project import Project
 from wheelset.steps.building.options import Settings
 from wheelset.system import files
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import cross
+from wheelset.workspace.recipe import Buildable
 
 _FORMATS = {"linux": "elf", "windows": "pe", "macos": "macho"}
 
 
-def check(project: Project, platform: PlatformPlan) -> None:
+def check(project: Buildable, platform: PlatformPlan) -> None:
     """Raise unless the project can be built for the platform with what is installed."""
     cross.target(platform.name)
     if platform.os != "linux" and not build_backends.of(project.build_backend).crosses_systems:
@@ -67,7 +67,7 @@ def variables(work: Path, platform: PlatformPlan, current: Mapping[str, str]) ->
     }
 
 
-def settings(project: Project, platform: PlatformPlan, current: Settings) -> Settings:
+def settings(project: Buildable, platform: PlatformPlan, current: Settings) -> Settings:
     """The `current` settings, with the file that tells Meson about the target."""
     if build_backends.of(project.build_backend).defines != "meson":
         return current

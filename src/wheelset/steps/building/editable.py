@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import build
-import msgspec
 from msgspec.structs import replace
 
 from wheelset.formats import manifest, metadata, wheels
@@ -19,15 +18,16 @@ from wheelset.steps.building import attempts, backend, host_builder, options, ru
 from wheelset.system import files, host, process, resources
 from wheelset.system.environments import Environment, clean_variables
 from wheelset.system.errors import BuildError, UsageError
+from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
+from wheelset.workspace.work import Work
 
 
 def prepare(root: Path, requested: str | None) -> tuple[Workspace, str]:
     """The project, planned for this machine and the level to build."""
     loaded = project.load(root)
     config, catalogue, arch = loaded.config, loaded.catalogue, cpu.architecture()
-    rules = msgspec.to_builtins(catalogue.features).get(arch, {})
-    present = set(cpu.probe(rules)["cpu"]["features"])
+    present = host.cpu_features(catalogue.features)
     level = catalogue.level_name(requested) if requested else None
     if level and not catalogue.includes(level, loaded.baseline(arch)):
         raise UsageError(f"{level} does not include the baseline, {loaded.baseline(arch)}")
@@ -56,10 +56,11 @@ def interpreter(given: Path | None) -> Path:
 def install(workspace: Workspace, level: str, python: Path, package: str | None) -> str:
     """Build in the project's own directory, and install. Returns the distribution's name."""
     (platform,) = workspace.plan.platforms.values()
+    recipe = Recipe.of(workspace, platform, platform.variants[level])
     # Backends that rebuild on import go on using this directory's wrappers and requirements.
-    work = workspace.work / "develop" / f"{level}-{files.digest(python)[:8]}"
-    with workspace.locked("develop"):
-        wheel = _build(workspace, platform, level, python, work)
+    work = workspace.work.own / "develop" / f"{level}-{files.digest(python)[:8]}"
+    with workspace.work.locked("develop"):
+        wheel = _build(recipe, python, Work(workspace.work.shared, work))
         contents: dict[str, wheels.Content] = {
             **wheels.unpack(wheel, files.empty_folder(work / "unpacked"))
         }
@@ -75,18 +76,14 @@ def install(workspace: Workspace, level: str, python: Path, package: str | None)
     return own.name
 
 
-def _build(
-    workspace: Workspace, platform: PlatformPlan, level: str, python: Path, work: Path
-) -> Path:
-    loaded, variant = workspace.project, platform.variants[level]
-    requirements = Environment(work / "requirements")
+def _build(recipe: Recipe, python: Path, folders: Work) -> Path:
+    loaded, variant, work = recipe.project, recipe.variant, folders.own
+    requirements = Environment(folders.requirements)
     search_path = os.pathsep.join([str(requirements.scripts), host.search_path()])
-    tools = toolchain.find(workspace, platform, variant)
+    tools = toolchain.find(recipe)
     if not requirements.python.exists():
         requirements.create(str(python))
-    environment = host_builder.build_environment(
-        workspace, platform, variant, tools, search_path, work, None
-    )
+    environment = host_builder.build_environment(recipe, tools, search_path, folders, None)
     environment |= rust.in_place(loaded, work / "cargo")
     settings = options.settings(loaded, variant.options, str(work / "objects"))
 
@@ -107,7 +104,7 @@ def _build(
         requirements.pip("install", "--", *sorted(builder.build_system_requires) or ["pip"])
         if more := builder.get_requires_for_build("editable", settings):
             requirements.pip("install", "--", *sorted(more))
-        return attempts.settled(files.empty_folder(attempts.directory(workspace, work)), once)
+        return attempts.settled(files.empty_folder(attempts.directory(work)), once)
     except build.BuildBackendException as error:
         raise BuildError(str(error.exception)) from None
     except build.BuildException as error:

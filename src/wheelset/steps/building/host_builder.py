@@ -5,12 +5,13 @@ import platform as this_machine
 import shlex
 import sys
 import sysconfig
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.catalogue.platforms import machine
-from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import prepare
 from wheelset.steps.building import (
     attempts,
@@ -23,8 +24,10 @@ from wheelset.steps.building import (
 )
 from wheelset.system import files, host, resources
 from wheelset.system.environments import clean_variables
-from wheelset.system.errors import UsageError
-from wheelset.workspace.state import Workspace
+from wheelset.system.errors import BuildError, UsageError
+from wheelset.workspace.context import Context
+from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.work import Work
 
 # Tools read settings from the files that these name.
 _NAMES_FILES = ("PIP_", "UV_", "CMAKE_")
@@ -34,102 +37,88 @@ class UnsupportedLevel(UsageError):
     """The compiler refuses a level's flags."""
 
 
-def inputs(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object:
-    try:
-        return [toolchain.find(workspace, platform, variant).identity(), sys.version]
-    except UsageError as error:
-        return str(error)
+@dataclass(frozen=True)
+class HostBuilder:
+    toolchain: str
+    """Changes when a compiler does, or says why there is none."""
+    python: str = sys.version
 
-
-def build(
-    workspace: Workspace,
-    platform: PlatformPlan,
-    variant: Variant,
-    step: str,
-    out: Path,
-    sdist: Path | None = None,
-) -> tuple[Built, list[str]]:
-    """Write the repaired wheel into `out`. Also returns the outside files that went into it."""
-    try:
-        tools = toolchain.find(workspace, platform, variant)
-    except UsageError as error:
-        if variant.backend and platform.backends[variant.backend].optional:
-            return Built(left_out=str(error)), []
-        raise
-    project, scratch = workspace.project, workspace.scratch(step)
-    reads = scratch / "reads"
-    with backend.fresh(workspace, sdist) as builder:
+    @classmethod
+    def of(cls, recipe: Recipe) -> "HostBuilder":
         try:
-            environment = build_environment(
-                workspace, platform, variant, tools, builder.search_path, workspace.work, reads
+            return cls(toolchain.find(recipe).identity())
+        except UsageError as error:
+            return cls(str(error))
+
+    def build(
+        self, recipe: Recipe, context: Context, out: Path, sdist: Path | None
+    ) -> attempts.Result:
+        """Write the repaired wheel into `out`. Also returns the outside files that went into it."""
+        try:
+            tools = toolchain.find(recipe)
+        except UsageError as error:
+            if recipe.is_optional:
+                return Built(left_out=str(error)), []
+            raise
+        project, work, reads = recipe.project, context.work, context.scratch / "reads"
+        with backend.fresh(project, recipe.source, work, sdist) as builder:
+            try:
+                environment = build_environment(recipe, tools, builder.search_path, work, reads)
+            except UnsupportedLevel as error:
+                return Built(left_out=toolchain.unbuildable(recipe, str(error))), []
+            environment = rust.with_shared_cache(recipe, work, environment)
+            settings = options.settings(project, recipe.variant.options, str(builder.build_folder))
+            if recipe.platform.cross:
+                settings = cross_compile.settings(project, recipe.platform, settings)
+            wheel = builder.build("wheel", context.scratch, environment, settings)
+            _require_native_code(wheel, BuildError if sdist else UsageError)
+            read = _noted(reads) + [v for k, v in environment.items() if k.startswith(_NAMES_FILES)]
+            if sdist is None:
+                read += repair.repair(wheel, out, recipe, attempts.directory(work.shared))
+            built = Built(
+                wheels=list(files.listing(out)),
+                toolchain=tools.versions() | builder.requirement_versions(),
+                overridden=options.forced_switches(builder.output),
             )
-        except UnsupportedLevel as error:
-            reason = toolchain.unbuildable(workspace, platform, variant.level, str(error))
-            return Built(left_out=reason), []
-        environment = rust.with_shared_cache(workspace, platform, environment)
-        settings = options.settings(project, variant.options, str(builder.build_folder))
-        if platform.cross:
-            settings = cross_compile.settings(project, platform, settings)
-        wheel = builder.build("wheel", scratch, environment, settings)
-        _require_native_code(wheel)
-        read = [*_noted(reads), *(v for k, v in environment.items() if k.startswith(_NAMES_FILES))]
-        if sdist is None:
-            read += repair.repair(
-                wheel, out, project, platform, variant, attempts.directory(workspace)
-            )
-        built = Built(
-            wheels=list(files.listing(out)),
-            toolchain=tools.versions() | builder.requirement_versions(),
-            overridden=options.forced_switches(builder.output),
-        )
-    return built, [path for path in dict.fromkeys(read) if os.path.isabs(path)]
+        return built, [path for path in dict.fromkeys(read) if os.path.isabs(path)]
 
 
 def build_environment(
-    workspace: Workspace,
-    platform: PlatformPlan,
-    variant: Variant,
-    tools: toolchain.Toolchain,
-    search_path: str,
-    work: Path,
-    reads: Path | None,
+    recipe: Recipe, tools: toolchain.Toolchain, search_path: str, work: Work, reads: Path | None
 ) -> dict[str, str]:
-    """Write the compiler wrappers into `work`, and return the environment that uses them."""
-    project, source, wrappers = workspace.project, workspace.source, work / "wrappers"
+    """Write the compiler wrappers, and return the environment that uses them.
+
+    Without `reads`, the build is in the project's own folder.
+    """
+    platform, wrappers = recipe.platform, work.own / "wrappers"
     inherited = clean_variables() | {"PATH": os.pathsep.join([*tools.folders, search_path])}
     added = options.additions(
-        project,
-        source,
-        platform,
-        variant,
-        hidden=[work] if reads else [],
+        recipe,
+        hidden=[work.shared, work.own] if reads else [],
         inputs=resources.BUILD_INPUTS,
         has_own_flags="CFLAGS" in inherited or "CXXFLAGS" in inherited,
     )
-    environment = added.applied_to(_defaults(workspace, platform) | inherited | tools.environment)
+    environment = added.applied_to(_defaults(work, platform) | inherited | tools.environment)
     if platform.cross:
-        environment |= cross_compile.variables(work, platform, environment)
+        environment |= cross_compile.variables(work.own, platform, environment)
     request = options.wrapper_request(
-        project,
-        source,
-        platform,
-        variant,
+        recipe,
         inject=added.inject,
         folder=wrappers,
-        private=work if reads else source.root,
+        private=work.shared if reads else recipe.source.root,
         reads=reads,
     )
-    request["state"] = str(attempts.directory(workspace, work))
+    request["state"] = str(attempts.directory(work.shared if reads else work.own))
     if error := prepare.compilers(request, environment):
         raise UnsupportedLevel(error)
     return _through(wrappers / "bin", environment)
 
 
-def _defaults(workspace: Workspace, platform: PlatformPlan) -> dict[str, str]:
+def _defaults(work: Work, platform: PlatformPlan) -> dict[str, str]:
     defaults = {
         "CMAKE_BUILD_PARALLEL_LEVEL": str(host.cores() + 1),  # Makefiles default to one job
         # ccache expands variables in its settings once, and has no way to quote a `$` in a path.
-        "WHEELSET_WORK": str(workspace.work),
+        "WHEELSET_WORK": str(work.shared),
         "CCACHE_DIR": "${WHEELSET_WORK}/ccache",
     }
     if (ccache := host.which("ccache")) and sys.platform != "win32":
@@ -162,10 +151,10 @@ def _noted(reads: Path) -> list[str]:
     return os.fsdecode(reads.read_bytes()).split("\0") if reads.exists() else []
 
 
-def _require_native_code(wheel: Path) -> None:
+def _require_native_code(wheel: Path, fault: type[Exception]) -> None:
     with wheels.open_wheel(wheel) as archive:
         for name in archive.namelist():
             with archive.open(name) as file:
                 if binaries.format_of(file.read(binaries.HEAD_BYTES)):
                     return
-    raise UsageError(f"{wheel.name} holds no native code; does the build install any?")
+    raise fault(f"{wheel.name} holds no native code; does the build install any?")

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import subprocess
-import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -13,11 +12,11 @@ from wheelset.formats import wheels
 from wheelset.planning import build_backends
 from wheelset.planning.catalogue.presets import PresetPlatform
 from wheelset.planning.config import BuildOptions
-from wheelset.planning.plan import PlatformPlan, Variant
-from wheelset.planning.project import Project
 from wheelset.shipped.builder import prepare
 from wheelset.steps.building import hard_coded, rust
 from wheelset.system import files
+from wheelset.system.environments import without_noise
+from wheelset.workspace.recipe import Buildable, Recipe
 from wheelset.workspace.source import Source
 
 Settings = dict[str, str | list[str]]
@@ -26,15 +25,8 @@ SWITCHES_SCRIPT = "switches.cmake"
 # The private copy may be very new, but nothing edits it during a build.
 _CCACHE = {"CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime"}
 _PYTHON_FLAGS = "-O3 -DNDEBUG -fwrapv"
-# What changes from one shell, login or job to the next, and steers no build.
-_NOISE = re.compile(
-    r"_|_\w*[a-z]\w*|__\w+|(OLD)?PWD|SHLVL|SHELL|HOSTNAME|MAIL|PS\d|PROMPT\w*|HIST\w+|COLUMNS|LINES"
-    r"|\w*(TERM|COLOR|PAGER|EDITOR|SESSION|DISPLAY|WINDOW|TTY)\w*|VISUAL|LESS\w*|STY|TMUX\w*"
-    r"|(SSH|GPG|XDG|DBUS|SUDO|SYSTEMD|VSCODE|KITTY|KONSOLE|VTE|WT|STARSHIP|DIRENV|ATUIN)_\w+"
-    r"|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM|VIRTUAL_ENV\w*|UV|UV_RUN_\w+|PYENV_DIR"
-    r"|(PYTEST|NOX|COV|COVERAGE|WHEELSET|RUNNER|ACTIONS)_\w+|PYTHON(PATH|UNBUFFERED|DONTWRITEBYTECODE)"
-    r"|GITHUB_(?!REF|SHA)\w+"
-)
+# These steer wheelset and the Python that runs it. A build has its own.
+_NOT_FOR_BUILDS = re.compile(r"WHEELSET_\w+|PYTHON(PATH|UNBUFFERED|DONTWRITEBYTECODE)")
 
 
 @dataclass(frozen=True)
@@ -60,10 +52,7 @@ class Additions:
 
 
 def additions(
-    project: Project,
-    source: Source,
-    platform: PlatformPlan,
-    variant: Variant,
+    recipe: Recipe,
     *,
     hidden: list[PurePath],
     inputs: PurePath,
@@ -73,7 +62,8 @@ def additions(
 
     `has_own_flags` says that the inherited environment sets CFLAGS, or hides the compiler from us.
     """
-    options, preset = variant.options, project.preset
+    project, source, platform = recipe.project, recipe.source, recipe.platform
+    options, preset = recipe.variant.options, recipe.preset
     backend = build_backends.of(project.build_backend)
     result = Additions(
         assigned={"SOURCE_DATE_EPOCH": str(wheels.source_date()), "PYTHONHASHSEED": "0"},
@@ -108,28 +98,26 @@ def additions(
         result.after["CMAKE_ARGS"] = shlex.join(defines)
     if rust.is_used(source):
         result.assigned.update(rust.variables(platform))
-        result.after.update(rust.unwrapped_flags(project, source, platform, variant))
+        result.after.update(rust.unwrapped_flags(recipe))
     result.assigned.update(options.environment)
     return result
 
 
 def wrapper_request(
-    project: Project,
-    source: Source,
-    platform: PlatformPlan,
-    variant: Variant,
+    recipe: Recipe,
     *,
     inject: list[str],
     folder: PurePath,
     private: PurePath,
     reads: PurePath | None,
 ) -> prepare.Request:
-    catalogue = project.catalogue
+    catalogue, source = recipe.catalogue, recipe.source
+    platform, variant = recipe.platform, recipe.variant
     flags = list(catalogue.levels[variant.level].flags_for(platform.compiler) or ())
     # GCC 10, in manylinux2014, has every feature of these levels and none of their names.
     features = [f"-m{name}" for name in catalogue.level_features(variant.level)]
     is_named = any(flag.startswith("-march=x86-64-v") for flag in flags)
-    baseline = catalogue.levels[project.baseline(platform.arch)]
+    baseline = catalogue.levels[recipe.baseline.level]
     return {
         "folder": str(folder),
         "private": str(private),
@@ -141,7 +129,7 @@ def wrapper_request(
         # A cross build also compiles tools for this machine, which must not get the flags.
         "enforce": not platform.cross,
         "tests_cpu": hard_coded.tests_cpu(source),
-        "rust": rust.request(project, platform, variant),
+        "rust": rust.request(recipe),
         "state": None,
         # Build files and backends can generate headers.
         "listing": files.digest(ascii([source.paths, source.build_text, variant.backend]))[:16],
@@ -149,7 +137,9 @@ def wrapper_request(
     }
 
 
-def settings(project: Project, options: BuildOptions, build_folder: str | None = None) -> Settings:
+def settings(
+    project: Buildable, options: BuildOptions, build_folder: str | None = None
+) -> Settings:
     backend, result = build_backends.of(project.build_backend), Settings()
     if build_folder and backend.build_directory:
         result[backend.build_directory] = build_folder
@@ -166,11 +156,9 @@ def settings(project: Project, options: BuildOptions, build_folder: str | None =
 def relevant_environment(source: Source) -> dict[str, str]:
     """The user's environment, less what is known to be noise. Any script may read any variable."""
     named = set(re.findall(r"""["'{$]([A-Z_]{5,})\b""", source.build_text)) - {"OLDPWD", "SHLVL"}
-    found = {k: v for k, v in sorted(os.environ.items()) if k in named or not _NOISE.fullmatch(k)}
-    # Activating wheelset's own environment, or not, makes no difference.
-    own = sysconfig.get_path("scripts")
-    found["PATH"] = os.pathsep.join(entry for entry in os.get_exec_path() if entry != own)
-    return {name: ascii(value) for name, value in found.items()}
+    found = {name: os.environ[name] for name in named & os.environ.keys()}
+    found |= {k: v for k, v in without_noise().items() if not _NOT_FOR_BUILDS.fullmatch(k)}
+    return {ascii(name): ascii(value) for name, value in sorted(found.items())}
 
 
 def forced_switches(output: str) -> list[str]:
@@ -185,7 +173,7 @@ def _reads_cflags(source: Source) -> bool:
     )
 
 
-def _uses_setuptools(project: Project, source: Source) -> bool:
+def _uses_setuptools(project: Buildable, source: Source) -> bool:
     scripts = [text for path, text in source.build_files.items() if path.endswith(".py")]
     named = " ".join([project.build_backend, *project.build_requires, *scripts])
     return bool(re.search("setuptools|distutils|cffi|mypyc", named))

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from wheelset.steps.building import toolchain
 from wheelset.system.errors import UsageError
+from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
 
 _NATIVE_SUFFIXES = (
@@ -24,11 +25,12 @@ _NATIVE_HINTS = ("cmake", "meson", "cython", "mypy", "cffi", "pythran", "scikit-
 
 def check(workspace: Workspace) -> None:
     """Raise with every reason why a build could not start."""
-    if os.pathsep in str(workspace.work.relative_to(workspace.work.anchor)):
+    work = workspace.work.own
+    if os.pathsep in str(work.relative_to(work.anchor)):
         raise UsageError(
             f"PATH cannot hold a folder with {os.pathsep!r} in its name; rename {workspace.home}"
         )
-    existing = next(path for path in (workspace.work, *workspace.work.parents) if path.exists())
+    existing = next(path for path in (work, *work.parents) if path.exists())
     if not os.access(existing, os.W_OK):
         raise UsageError(
             f"{existing} is read-only, but the builds and dist/ go there; release from a copy"
@@ -44,10 +46,10 @@ def check(workspace: Workspace) -> None:
     problems: dict[str, None] = {}
     for platform in workspace.plan.platforms.values():
         for variant in platform.variants.values():
-            if variant.backend and platform.backends[variant.backend].optional:
-                continue
+            recipe = Recipe.of(workspace, platform, variant)
             try:
-                toolchain.find(workspace, platform, variant)
+                if not recipe.is_optional:
+                    toolchain.find(recipe)
             except UsageError as error:
                 problems[str(error)] = None
     if problems:

@@ -2,38 +2,36 @@
 
 import logging
 import tarfile
-from pathlib import Path
 
 from wheelset.formats.results.build import Rebuilt, Sdist
 from wheelset.planning import plan
 from wheelset.planning.plan import PlatformPlan, Step
-from wheelset.steps.building.step import build, variant_inputs
+from wheelset.steps.building.step import Inputs, build
 from wheelset.system import host
-from wheelset.system.errors import BuildError, UsageError
+from wheelset.system.errors import BuildError
+from wheelset.workspace.context import Context
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
+def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = _platform(workspace)
-    return variant_inputs(workspace, platform, next(iter(platform.variants.values())))
+    return Inputs.of(workspace, platform, next(iter(platform.variants.values())))
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Rebuilt:
-    name, scratch = workspace.result(step.needs[0], Sdist).filename, workspace.scratch(step.name)
-    with tarfile.open(workspace.folder(step.needs[0]) / name) as archive:
+def execute(inputs: Inputs, context: Context) -> Rebuilt:
+    project, scratch, (sdist,) = inputs.recipe.project, context.scratch, context.needs
+    name = sdist.result(Sdist).filename
+    with tarfile.open(sdist.path / name) as archive:
         archive.extractall(scratch / "sdist", filter="tar")
     (unpacked,) = (scratch / "sdist").iterdir()
-    platform = _platform(workspace)
-    baseline = next(iter(platform.variants.values()))
-    (scratch / "wheel").mkdir()
     try:
-        build(workspace, platform, baseline, step.name, scratch / "wheel", unpacked)
-    except (BuildError, UsageError) as error:  # the sdist may lack its own build backend
-        if workspace.project.source_root != workspace.project.root:
+        build(inputs, context, scratch / "wheel", unpacked)
+    except BuildError as error:
+        if project.source_root != project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")
-        log.warning("%s: %s does not build: %s", step.name, name, error)
+        log.warning("%s: %s does not build: %s", context.step.name, name, error)
         lines = str(error).splitlines()
         cause = next((line for line in lines if "error" in line.lower()), lines[-1])
         return Rebuilt(

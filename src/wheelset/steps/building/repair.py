@@ -9,27 +9,27 @@ from pathlib import Path
 
 from wheelset.formats import wheels
 from wheelset.planning.catalogue.platforms import machine
-from wheelset.planning.plan import PlatformPlan, Variant
-from wheelset.planning.project import Project
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import rpaths
 from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.steps.building.cross_compile import retarget
 from wheelset.system import files, host, process
 from wheelset.workspace import cross
+from wheelset.workspace.recipe import Recipe
 
 _CXX_RUNTIME = {"linux": "libstdc++.so.6", "windows": "libstdc++-6.dll"}
 
 
-def excluded(project: Project, platform: PlatformPlan, variant: Variant) -> list[str]:
+def excluded(recipe: Recipe) -> list[str]:
     """Globs of the libraries that are not bundled: the driver's, and the vendor's runtimes."""
-    names = []
+    platform, variant, names = recipe.platform, recipe.variant, []
     if platform.os == "windows":
         names += [
             name.lower() for api in APIS.values() for name in api.libraries.get("windows", ())
         ]
     if variant.backend:
         names += platform.backends[variant.backend].system_libraries
-        for runtime in project.catalogue.runtimes.values():
+        for runtime in recipe.catalogue.runtimes.values():
             if runtime.api == api_of(variant.backend):
                 names += [
                     g for g in runtime.files if g.endswith(".dll") == (platform.os == "windows")
@@ -37,15 +37,14 @@ def excluded(project: Project, platform: PlatformPlan, variant: Variant) -> list
     return names
 
 
-def repair(
-    wheel: Path, out: Path, project: Project, platform: PlatformPlan, variant: Variant, state: Path
-) -> list[str]:
+def repair(wheel: Path, out: Path, recipe: Recipe, state: Path) -> list[str]:
     """Write the repaired wheel into `out`. Returns the paths of the libraries that it bundled."""
+    platform = recipe.platform
     if platform.cross:
         wheel = retarget(wheel, platform)
     environment = {
         **os.environ,
-        **variant.options.environment,
+        **recipe.variant.options.environment,
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
         # With it, delvewheel also leaves its command line, and so this folder, out of the wheel.
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
@@ -54,7 +53,7 @@ def repair(
         removed = rpaths.fix(wheel, host.bundled("patchelf"), str(state))
         environment = rpaths.library_path(removed, environment)
     tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
-    repaired, output = tool(wheel, platform, excluded(project, platform, variant), environment)
+    repaired, output = tool(wheel, platform, excluded(recipe), environment)
     repaired.rename(out / repaired.name)
     return re.findall(r"(?:Grafting: |copying |Copying library )(.+?) (?:->|to) ", output)
 

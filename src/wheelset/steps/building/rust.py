@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from wheelset.planning.plan import PlatformPlan, Variant
-from wheelset.planning.project import Project
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import prepare, rustc
 from wheelset.system import files
+from wheelset.workspace.recipe import Buildable, Recipe
 from wheelset.workspace.source import Source
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.work import Work
 
 # These ask cargo where its outputs are. A project's own script may look in `target/release`.
 _FRONT_ENDS = re.compile(r"maturin|setuptools[-_]rust", re.IGNORECASE)
@@ -19,13 +19,14 @@ def is_used(source: Source) -> bool:
     return any(path.rpartition("/")[2] == "Cargo.toml" for path in source.paths)
 
 
-def is_required(project: Project) -> bool:
+def is_required(project: Buildable) -> bool:
     """Whether the build is sure to call cargo. Vendored C libraries often hold unused crates."""
     return _has_front_end(project) or (project.root / "Cargo.toml").is_file()
 
 
-def request(project: Project, platform: PlatformPlan, variant: Variant) -> prepare.Rust:
-    catalogue, arch = project.catalogue, platform.arch
+def request(recipe: Recipe) -> prepare.Rust:
+    platform, variant = recipe.platform, recipe.variant
+    catalogue, arch = recipe.catalogue, platform.arch
     present = catalogue.level_features(variant.level)
     # LLVM knows x86's levels by GCC's names, and tunes for them. For Arm it has only features.
     named = catalogue.levels[variant.level].flags_for("gnu") or ()
@@ -47,10 +48,9 @@ def variables(platform: PlatformPlan) -> dict[str, str]:
     return {"RUSTC_WRAPPER": rustc.WRAPPER, "CARGO_CACHE_RUSTC_INFO": "0"}
 
 
-def unwrapped_flags(
-    project: Project, source: Source, platform: PlatformPlan, variant: Variant
-) -> dict[str, str]:
+def unwrapped_flags(recipe: Recipe) -> dict[str, str]:
     """Windows has no wrappers. Cargo reads one source of flags, so add to the one in use."""
+    project, source, platform = recipe.project, recipe.source, recipe.platform
     if platform.compiler != "msvc":
         return {}
     name = "CARGO_BUILD_RUSTFLAGS"
@@ -58,18 +58,17 @@ def unwrapped_flags(
         name = "RUSTFLAGS"
     elif re.search(r"\[target\.[^\n]*(windows|msvc)[^\[]*rustflags", source.build_text):
         name = f"CARGO_TARGET_{platform.arch.upper()}_PC_WINDOWS_MSVC_RUSTFLAGS"
-    return {name: " ".join(request(project, platform, variant)["flags"])}
+    return {name: " ".join(request(recipe)["flags"])}
 
 
-def with_shared_cache(
-    workspace: Workspace, platform: PlatformPlan, environment: dict[str, str]
-) -> dict[str, str]:
+def with_shared_cache(recipe: Recipe, work: Work, environment: dict[str, str]) -> dict[str, str]:
     """An environment in which the levels share build scripts, procedural macros and their crates.
 
     With an explicit target, cargo keeps those apart from the code that ships. It cannot see the
     wrapper's flags, so that code is deleted here, and no level can get another's.
     """
-    if not _has_front_end(workspace.project) or platform.cross:
+    platform = recipe.platform
+    if not _has_front_end(recipe.project) or platform.cross:
         # The user's own directory would hold the code of another level.
         return {name: value for name, value in environment.items() if name != "CARGO_TARGET_DIR"}
     lines = prepare.ask([environment.get("RUSTC") or "rustc", "-vV"], environment)[1]
@@ -77,8 +76,8 @@ def with_shared_cache(
     if host is None:
         return environment
     # Cargo goes by modification times, which an edit can set back.
-    cache = workspace.work / "cargo"
-    marker = cache / f"source-{workspace.source.build_digest}"
+    cache = work.own / "cargo"
+    marker = cache / f"source-{recipe.source.build_digest}"
     if not marker.exists():
         files.empty_folder(cache)
         marker.touch()
@@ -89,7 +88,7 @@ def with_shared_cache(
     return environment | {"CARGO_TARGET_DIR": str(cache), "CARGO_BUILD_TARGET": target}
 
 
-def in_place(project: Project, directory: Path) -> dict[str, str]:
+def in_place(project: Buildable, directory: Path) -> dict[str, str]:
     """Variables for an editable build, which `directory` keeps apart from those of other levels."""
     if not _has_front_end(project):
         return {}
@@ -97,5 +96,5 @@ def in_place(project: Project, directory: Path) -> dict[str, str]:
     return {"CARGO_TARGET_DIR": str(directory), "SETUPTOOLS_RUST_CARGO_PROFILE": "release"}
 
 
-def _has_front_end(project: Project) -> bool:
+def _has_front_end(project: Buildable) -> bool:
     return bool(_FRONT_ENDS.search(" ".join([project.build_backend, *project.build_requires])))

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.metadata import parse_email
@@ -16,46 +17,62 @@ from wheelset.steps.building import backend, options
 from wheelset.system import files, process
 from wheelset.system.environments import clean_variables
 from wheelset.workspace import git
+from wheelset.workspace.context import Context, Unkeyed
+from wheelset.workspace.recipe import Buildable
+from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    config = workspace.project.config
-    return [
-        workspace.source.digest,
-        options.relevant_environment(workspace.source),
-        config.environment,
-    ]
+@dataclass(frozen=True)
+class Inputs:
+    project: Buildable
+    source: Source
+    contents: str
+    """A hash of every file, since an sdist also holds those that no build reads."""
+    inherited: dict[str, str]
+    environment: dict[str, str]
+    size_limit: Unkeyed[int]
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Sdist:
-    project = workspace.project
-    with backend.fresh(workspace) as builder:
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    config, source = workspace.project.config, workspace.source
+    return Inputs(
+        Buildable.of(workspace.project),
+        source,
+        contents=source.digest,
+        inherited=options.relevant_environment(source),
+        environment=config.environment,
+        size_limit=Unkeyed(config.size_limit),
+    )
+
+
+def execute(inputs: Inputs, context: Context) -> Sdist:
+    project, out, limit = inputs.project, context.out, inputs.size_limit.value
+    with backend.fresh(project, inputs.source, context.work) as builder:
         environment = clean_variables() | {
             "PATH": builder.search_path,
             "PYTHONHASHSEED": "0",
             "SOURCE_DATE_EPOCH": str(wheels.source_date()),
-            **project.config.environment,
+            **inputs.environment,
         }
         if build_backends.of(project.build_backend).archives_commit:
-            _commit(workspace)
-        built = builder.build("sdist", workspace.scratch(step.name), environment, {})
+            _commit(project, inputs.source, context.work.source_copy)
+        built = builder.build("sdist", context.scratch, environment, {})
     _normalise(built, out / built.name)
-    if (size := (out / built.name).stat().st_size / 2**20) > project.config.size_limit:
+    if (size := (out / built.name).stat().st_size / 2**20) > limit:
         log.warning(
             "%s is %.0f MiB, and `size-limit` is %g MiB; trim it, or set `sdist = false`",
             built.name,
             size,
-            project.config.size_limit,
+            limit,
         )
     return Sdist(built.name)
 
 
-def _commit(workspace: Workspace) -> None:
+def _commit(project: Buildable, source: Source, copy: Path) -> None:
     """Meson archives the last commit, so make the copy's hold the tracked files as they are now."""
-    source, copy = workspace.source, workspace.source_copy
     date = f"{wheels.source_date()} +0000"
     identity = {"NAME": "wheelset", "EMAIL": "", "DATE": date}
     environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
@@ -66,7 +83,7 @@ def _commit(workspace: Workspace) -> None:
     for submodule in [path for path in copy.rglob(".git") if path.parent != copy]:
         files.remove(submodule)
     process.run(["git", "init", "-q"], cwd=copy, env=environment)
-    root = source.project_in(copy) / os.path.relpath(source.root, workspace.project.root)
+    root = source.project_in(copy) / os.path.relpath(source.root, project.root)
     process.run(
         ["git", "rm", "-rqf", "--cached", "--ignore-unmatch", "."], cwd=root, env=environment
     )

@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from wheelset.planning import validation
-from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import prepare
 from wheelset.steps.building import cross_compile, rust
 from wheelset.system import files, host
 from wheelset.system.errors import UsageError
 from wheelset.workspace import cross, toolkits
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Buildable, Recipe
 
 _CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".c++", ".cu")
 _COMPILER_NAME = re.compile(r"(.+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+)(-[\d.]+)?")
@@ -41,37 +41,37 @@ class Toolchain:
         return files.digest([self.programs, self.environment, self.versions(), states])
 
 
-def unbuildable(workspace: Workspace, platform: PlatformPlan, level: str, error: str) -> str:
+def unbuildable(recipe: Recipe, error: str) -> str:
     """The reason to leave out a level whose flags the compiler refuses. Raises for the baseline."""
-    reason = f"the compiler cannot build for {level}: {error}"
-    if level == workspace.project.baseline(platform.arch):
+    reason = f"the compiler cannot build for {recipe.variant.level}: {error}"
+    if recipe.variant.level == recipe.baseline.level:
         raise UsageError(reason)
     return reason
 
 
-def find(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> Toolchain:
+def find(recipe: Recipe) -> Toolchain:
     """The programs that a variant's build needs. Raises if one is missing."""
+    platform, backend = recipe.platform, recipe.backend
     if platform.cross:
-        return _cross(workspace, platform)
-    environment = toolkits.host_environment(variant)
+        return _cross(recipe.project, platform)
+    environment = toolkits.host_environment(recipe.variant)
     programs = {}
     if platform.compiler != "msvc":  # build backends find MSVC by themselves
         programs["CC"] = _compiler("C", environment.get("CC") or "cc")
-        if any(path.lower().endswith(_CXX_SUFFIXES) for path in workspace.source.paths):
+        if any(path.lower().endswith(_CXX_SUFFIXES) for path in recipe.source.paths):
             programs["CXX"] = _compiler("C++", environment.get("CXX") or "c++")
-    if rust.is_required(workspace.project):
+    if rust.is_required(recipe.project):
         rustc = shutil.which(environment.get("RUSTC") or "rustc", path=environment["PATH"])
         if rustc is None:
             raise UsageError(
                 "no Rust compiler: rustc is not on PATH; `wheelset setup` installs one"
             )
         programs["RUSTC"] = (rustc,)
-    if not variant.backend:
+    if not backend:
         return Toolchain(programs)
 
-    backend = platform.backends[variant.backend]
     toolchain = Toolchain(programs)
-    if need := toolkits.needed(workspace, platform, variant):
+    if need := toolkits.needed(recipe):
         toolchain = _with_toolkit(
             programs, need, backend.group, backend.requires.architectures, environment
         )
@@ -119,7 +119,7 @@ def _with_toolkit(
     return Toolchain(programs, settings, () if is_first else (str(program.parent),))
 
 
-def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
+def _cross(project: Buildable, platform: PlatformPlan) -> Toolchain:
     """CC and CXX in the user's environment name compilers for this machine, so they are ignored."""
     found = {}
     for role, (name, *arguments) in cross.target(platform.name).commands.items():
@@ -130,7 +130,7 @@ def _cross(workspace: Workspace, platform: PlatformPlan) -> Toolchain:
                 + cross.setup_hint(platform.name)
             )
         found[role] = (path, *arguments)
-    cross_compile.check(workspace.project, platform)
+    cross_compile.check(project, platform)
     return Toolchain({role: found[role] for role in ("CC", "CXX")})
 
 

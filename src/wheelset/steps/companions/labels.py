@@ -16,7 +16,7 @@ from variantlib.variants_json import VariantsJson  # type: ignore[import-untyped
 from wheelset.formats import metadata, requirements, wheels
 from wheelset.formats.names import Distribution
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.planning.plan import Plan
+from wheelset.planning.plan import BackendPlan, Offer
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system import files
 
@@ -38,13 +38,18 @@ _NEWEST_GENERATION = 20
 
 
 def write(
-    out: Path, core: Distribution, plan: Plan, cores: Mapping[Path, Sequence[str]], scratch: Path
+    out: Path,
+    core: Distribution,
+    planned: Mapping[str, BackendPlan],
+    offers: Mapping[str, Offer],
+    cores: Mapping[Path, Sequence[str]],
+    scratch: Path,
 ) -> list[str]:
     """Label each of `cores` for each of its backends that can be. Returns the paths in `out`."""
     index, written = VariantsJson(_PROVIDERS), []
     for wheel, backends in cores.items():
         for name in backends:
-            backend = plan.backends[name]
+            backend = planned[name]
             if api_of(name) != "cuda" or backend.install != "auto":
                 continue
             properties = [api.VariantProperty("nvidia", *p) for p in _properties(backend.requires)]
@@ -53,7 +58,7 @@ def write(
 
             written.append(f"{FOLDER}/{wheel.stem}-{variant.label}.whl")
             described = _for_uv(api.make_variant_dist_info(variant, _PROVIDERS))
-            needed = requirements.of_backend(core, name, plan.offers[name])
+            needed = requirements.of_backend(core, name, offers[name])
             _repack(wheel, out / written[-1], described, needed, scratch)
     if written:
         written.append(f"{FOLDER}/{core.identifier}-{core.version}-variants.json")

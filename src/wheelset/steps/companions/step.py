@@ -1,5 +1,6 @@
 """The companions step. It runs once for a release, after every platform's merge."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelset.formats import manifest, metadata, requirements, wheels
@@ -7,28 +8,39 @@ from wheelset.formats.names import Distribution
 from wheelset.formats.release_json import Role
 from wheelset.formats.results.build import Merged
 from wheelset.formats.results.companions import Companions
-from wheelset.planning.plan import Step
+from wheelset.planning.plan import BackendPlan, Offer, Step
 from wheelset.steps.companions import labels, selector
 from wheelset.system.errors import BuildError
+from wheelset.workspace.context import Context
 from wheelset.workspace.state import Workspace
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    return workspace.plan.platforms
+@dataclass(frozen=True)
+class Inputs:
+    backends: dict[str, BackendPlan]
+    offers: dict[str, Offer]
+    machines: dict[str, str]
+    """Each platform's system and architecture, as the selector spells them."""
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Companions:
-    plan, scratch = workspace.plan, workspace.scratch(step.name)
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    plan = workspace.plan
+    machines = {name: f"{each.os}-{each.arch}" for name, each in plan.platforms.items()}
+    return Inputs(plan.backends, plan.offers, machines)
+
+
+def execute(inputs: Inputs, context: Context) -> Companions:
+    out, scratch = context.out, context.scratch
     cores: dict[Path, list[str]] = {}
     shipped: dict[str, dict[str, manifest.Backend]] = {}
     needed: dict[str, dict[frozenset[str], list[str]]] = {}
-    for merge in step.needs:
-        platform, folder = plan.platforms[plan.steps[merge].platform], workspace.folder(merge)
-        for family in workspace.result(merge, Merged).families:
+    for merge in context.needs:
+        folder = merge.path
+        for family in merge.result(Merged).families:
             cores[folder / family.core] = list(family.backends)
             with wheels.open_wheel(folder / family.core) as archive:
                 described = manifest.read(archive)
-            here = shipped.setdefault(f"{platform.os}-{platform.arch}", {})
+            here = shipped.setdefault(inputs.machines[merge.step.platform], {})
             here |= {backend.name: backend for backend in (described.backends if described else ())}
             for name, wheel in family.backends.items():
                 own = metadata.read(folder / wheel)["requires_dist"][1:]  # the first is the core
@@ -42,7 +54,7 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Companions:
     # left out. Where no real wheel fits, installers take this empty one. uv may read it in place of
     # the real ones, so its dependencies are theirs.
     roles: dict[str, Role] = {}
-    for name, backend in plan.backends.items():
+    for name, backend in inputs.backends.items():
         dependencies, *others = needed.get(name, {}).values() or [list(backend.dependencies)]
         if others:
             union = sorted({each for own in (dependencies, *others) for each in own})
@@ -53,9 +65,10 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Companions:
             )
         content = metadata.backend_metadata(fields, name, backend.group, dependencies)
         roles[metadata.write_empty_wheel(out, core.companion(name), content)] = "placeholder"
-    if requirements.has_selector(plan.offers):
+    if requirements.has_selector(inputs.offers):
         backends = {machine: list(each.values()) for machine, each in shipped.items()}
-        written = selector.write(out, core, fields, plan.offers, backends, scratch)
+        written = selector.write(out, core, fields, inputs.offers, backends, scratch)
         roles |= dict.fromkeys(written, "selector")
-    roles |= dict.fromkeys(labels.write(out, core, plan, cores, scratch), "labelled")
+    labelled = labels.write(out, core, inputs.backends, inputs.offers, cores, scratch)
+    roles |= dict.fromkeys(labelled, "labelled")
     return Companions(roles)

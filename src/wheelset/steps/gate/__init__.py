@@ -8,48 +8,48 @@ from pathlib import Path
 from wheelset.formats import release_json
 from wheelset.formats.release_json import Release
 from wheelset.steps.gate import dist, evidence, joining, other_pythons, report
+from wheelset.steps.gate.inputs import Inputs as Inputs
 from wheelset.system.errors import GateError, WheelsetError
-from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def close(workspace: Workspace, unusable: Mapping[str, str] = {}) -> None:
+def close(inputs: Inputs, unusable: Mapping[str, str] = {}) -> None:
     """`unusable` has the steps whose results are missing or not to be trusted, with the reason."""
-    release, sources = evidence.collect(workspace, unusable)
+    release, sources = evidence.collect(inputs, unusable)
     spared: set[str] = set()
-    if last := dist.last_release(workspace.dist):
+    if last := dist.last_release(inputs.dist):
         release = joining.carry_over(last, release)
-        release, sources, spared = other_pythons.keep(last, release, sources, workspace.dist)
-    _require_no_failure(workspace, release)
-    dist.replace(workspace.dist, release, sources, workspace.scratch("gate"), spared)
-    _announce(release, workspace.dist)
+        release, sources, spared = other_pythons.keep(last, release, sources, inputs.dist)
+    _require_no_failure(inputs, release)
+    dist.replace(inputs.dist, release, sources, inputs.work.scratch("gate"), spared)
+    _announce(release, inputs.dist)
 
 
-def judge(workspace: Workspace) -> tuple[Release, dict[str, Path]]:
+def judge(inputs: Inputs) -> tuple[Release, dict[str, Path]]:
     """Print the report of a release that has no failure, and say where its files are."""
-    release, sources = evidence.collect(workspace)
-    _require_no_failure(workspace, release)
-    dist.write_reports(workspace.work / "report", release)
+    release, sources = evidence.collect(inputs)
+    _require_no_failure(inputs, release)
+    dist.write_reports(inputs.work.own / "report", release)
     print(report.text(release), file=sys.stderr, flush=True)
     return release, sources
 
 
-def _require_no_failure(workspace: Workspace, release: Release) -> None:
+def _require_no_failure(inputs: Inputs, release: Release) -> None:
     if release.failures:
-        raise _refusal(release, dist.write_reports(workspace.work / "failed", release))
+        raise _refusal(release, dist.write_reports(inputs.work.own / "failed", release))
 
 
-def explain(workspace: Workspace) -> Path:
+def explain(inputs: Inputs) -> Path:
     """Write the report of a release that has failed, away from `dist/`. Returns the page."""
-    return dist.write_reports(workspace.work / "failed", evidence.collect(workspace)[0])
+    return dist.write_reports(inputs.work.own / "failed", evidence.collect(inputs)[0])
 
 
-def join(workspace: Workspace, results: Sequence[Path]) -> None:
+def join(inputs: Inputs, results: Sequence[Path]) -> None:
     """Add results from other machines to the release in `dist/`, if they are of its wheels."""
     errors: list[WheelsetError] = []
-    with workspace.locked("gate"):
-        release = release_json.read(workspace.dist)
+    with inputs.work.locked("gate"):
+        release = release_json.read(inputs.dist)
         for path in results:
             try:
                 release, shortfalls = joining.add(release, path)
@@ -57,12 +57,12 @@ def join(workspace: Workspace, results: Sequence[Path]) -> None:
                 errors.append(error)
             else:
                 errors += map(GateError, shortfalls)
-        page = dist.write_reports(workspace.dist, release)
+        page = dist.write_reports(inputs.dist, release)
     if release.failures:
         errors.append(_refusal(release, page))
     if errors:
         raise type(errors[0])("\n".join(map(str, errors)))
-    _announce(release, workspace.dist)
+    _announce(release, inputs.dist)
 
 
 def _refusal(release: Release, page: Path) -> GateError:

@@ -8,11 +8,11 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from wheelset.formats import metadata
 from wheelset.formats.release_json import Artifact
-from wheelset.workspace.state import Workspace
+from wheelset.planning.plan import Plan
 
 
 def problems(
-    workspace: Workspace, artifacts: Sequence[Artifact], sources: Mapping[str, Path]
+    plan: Plan, artifacts: Sequence[Artifact], sources: Mapping[str, Path]
 ) -> Iterator[str]:
     # Only a wheel that installs anywhere is sure to fit every machine that a core fits.
     universal = {
@@ -24,7 +24,7 @@ def problems(
         )
         if metadata.ANYWHERE in tags
     }
-    suffixes = (*workspace.plan.backends, "auto")
+    suffixes = (*plan.backends, "auto")
     first_with: dict[frozenset[Requirement], str] = {}
     for core in (each for each in artifacts if each.role == "core"):
         own = {f"{core.project}-{suffix}" for suffix in suffixes}

@@ -1,6 +1,5 @@
 """Gathering the steps' results into one record, and finding what is missing from it."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -19,25 +18,23 @@ from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Kind, Plan, PlatformPlan, Step
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.gate import dependencies, joining, speed
+from wheelset.steps.gate.inputs import Inputs
 from wheelset.system.errors import GateError
-from wheelset.workspace.state import Workspace
 
 T = TypeVar("T")
 
 
-def collect(
-    workspace: Workspace, unusable: Mapping[str, str] = {}
-) -> tuple[Release, dict[str, Path]]:
+def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, dict[str, Path]]:
     """The release as it stands, and where each of its artifacts is.
 
     `unusable` has the steps whose results are not to be read, with the reason.
     """
-    evidence = _Evidence(workspace, unusable)
+    evidence = _Evidence(inputs, unusable)
     families = [family for step in evidence.steps("merge") for family in evidence.families(step)]
     for step in evidence.steps("ordinary"):
         evidence.add_ordinary(step, families)
-    if workspace.plan.scope.use != "job":
-        evidence.notes += [f"{n} is left out: {why}" for n, why in workspace.plan.left_out.items()]
+    if inputs.plan.scope.use != "job":
+        evidence.notes += [f"{n} is left out: {why}" for n, why in inputs.plan.left_out.items()]
     incomplete = []
     for step in evidence.steps("sdist"):
         (rebuild,) = evidence.steps("rebuild", step)
@@ -48,7 +45,7 @@ def collect(
             evidence.notes.append(f"there is no sdist: {rebuilt.withheld}")
         elif sdist and rebuilt:
             evidence.add_artifact(step, sdist.filename, "sdist")
-    if workspace.source.dirty:
+    if inputs.source.dirty:
         evidence.notes.append(
             "the source has uncommitted changes, so the commit alone does not give it"
         )
@@ -63,13 +60,14 @@ def collect(
             for name, role in companions.roles.items():
                 evidence.add_artifact(step, name, role)
     # One job of several has only a part of the release.
-    if not evidence.problems and workspace.plan.scope.use != "job":
-        evidence.problems += dependencies.problems(workspace, evidence.artifacts, evidence.sources)
-    config = workspace.project.config
+    if not evidence.problems and inputs.plan.scope.use != "job":
+        evidence.problems += dependencies.problems(
+            inputs.plan, evidence.artifacts, evidence.sources
+        )
     slow = [
         each
         for f in families
-        for each in speed.slow_levels(f, workspace.project.catalogue, config.min_speedup)
+        for each in speed.slow_levels(f, inputs.catalogue, inputs.min_speedup)
     ]
     own = [
         parse_wheel_filename(a.path) for a in evidence.artifacts if a.role in ("core", "ordinary")
@@ -82,19 +80,19 @@ def collect(
         evidence.problems.append(f"the wheels have different versions: {', '.join(versions)}")
     release = Release(
         wheelset=__version__,
-        name=families[0].wheels.name if families else workspace.plan.project,
+        name=families[0].wheels.name if families else inputs.plan.project,
         version=", ".join(versions),
-        commit=workspace.source.commit,
-        dirty=workspace.source.dirty,
-        source=workspace.source.build_digest,
-        size_limit=config.size_limit,
+        commit=inputs.source.commit,
+        dirty=inputs.source.dirty,
+        source=inputs.source.build_digest,
+        size_limit=inputs.size_limit,
         artifacts=evidence.artifacts,
         families=families,
-        problems=evidence.problems + (slow if config.min_speedup else []),
-        notes=evidence.notes + ([] if config.min_speedup else slow),
-        allow_untested=_with_parts(config.allow_untested, workspace.plan),
+        problems=evidence.problems + (slow if inputs.min_speedup else []),
+        notes=evidence.notes + ([] if inputs.min_speedup else slow),
+        allow_untested=_with_parts(inputs.allow_untested, inputs.plan),
         incomplete=incomplete,
-        refusals=_refusals(workspace, evidence),
+        refusals=_refusals(inputs, evidence),
     )
     for name, verified in on_gpus.items():
         if verified and families:
@@ -116,20 +114,18 @@ def _with_parts(allowed: Sequence[str], plan: Plan) -> list[str]:
     return list(dict.fromkeys([*allowed, *parts]))
 
 
-def _refusals(workspace: Workspace, evidence: "_Evidence") -> list[str]:
+def _refusals(inputs: Inputs, evidence: "_Evidence") -> list[str]:
     """What `wheelset publish` would say of the files, for the index that the workflow uses."""
-    index = os.environ.get("WHEELSET_INDEX") or workspace.project.config.ci.index
-    limit = os.environ.get("WHEELSET_SIZE_LIMIT", "")
     return pypi.refusals(
         [evidence.sources[each.path] for each in evidence.artifacts if each.role != "labelled"],
-        int(limit) if limit.isdecimal() else workspace.project.config.size_limit,
-        pypi.is_pypi(index),
+        inputs.index_size_limit,
+        pypi.is_pypi(inputs.index),
     )
 
 
 class _Evidence:
-    def __init__(self, workspace: Workspace, unusable: Mapping[str, str]) -> None:
-        self._workspace, self._unusable = workspace, unusable
+    def __init__(self, inputs: Inputs, unusable: Mapping[str, str]) -> None:
+        self._inputs, self._unusable = inputs, unusable
         self.problems = list(unusable.values())
         self.notes: list[str] = []
         self.artifacts: list[Artifact] = []
@@ -138,7 +134,7 @@ class _Evidence:
     def steps(self, kind: Kind, needing: Step | None = None) -> list[Step]:
         return [
             step
-            for step in self._workspace.plan.steps.values()
+            for step in self._inputs.plan.steps.values()
             if step.kind == kind and (needing is None or needing.name in step.needs)
         ]
 
@@ -147,11 +143,11 @@ class _Evidence:
         if step.name in self._unusable or not self._unusable.keys().isdisjoint(step.needs):
             return None
         try:
-            record = self._workspace.record(step.name)
+            record = self._inputs.results.record(step.name)
             for name in step.needs:
                 # In CI the builds stay on their own runners, so their results are not at hand.
-                is_here = self._workspace.plan.steps[name].kind != "build"
-                if is_here and record.needs.get(name) != self._workspace.record(name).identity:
+                is_here = self._inputs.plan.steps[name].kind != "build"
+                if is_here and record.needs.get(name) != self._inputs.results.record(name).identity:
                     raise GateError(f"the result of {step.name} is about another {name}")
         except GateError as error:
             self.problems.append(str(error))
@@ -159,13 +155,13 @@ class _Evidence:
         return msgspec.convert(record.result, kind)
 
     def add_artifact(self, step: Step, name: str, role: Role) -> None:
-        path = self.sources[name] = self._workspace.folder(step.name) / name
-        digest = self._workspace.record(step.name).files[name]
+        path = self.sources[name] = self._inputs.results.path(step.name) / name
+        digest = self._inputs.results.record(step.name).files[name]
         self.artifacts.append(Artifact(name, role, digest, path.stat().st_size))
 
     def add_ordinary(self, step: Step, families: Sequence[FamilyRecord]) -> None:
         """An abi3 or py3-none wheel may be built on both sides. The one with variants is kept."""
-        planned, built = self._workspace.plan.ordinary[step.name], self.result(step, Built)
+        planned, built = self._inputs.plan.ordinary[step.name], self.result(step, Built)
         covered = {
             wheel_files.abi(f.wheels.core) for f in families if f.platform == planned.platform
         }
@@ -178,7 +174,7 @@ class _Evidence:
             self.notes.append(f"{' '.join(planned.identifiers)}: no variants, as {planned.reason}")
 
     def families(self, merge: Step) -> Iterator[FamilyRecord]:
-        platform = self._workspace.plan.platforms[merge.platform]
+        platform = self._inputs.plan.platforms[merge.platform]
         merged = self.result(merge, Merged)
         if merged and not merged.families:
             self.notes.append(f"{platform.name} is left out: the project builds nothing for it")
@@ -206,6 +202,6 @@ class _Evidence:
 
     def _targets(self, platform: PlatformPlan, wheels: WheelFamily) -> list[str]:
         """The platform's targets, less those of backends that were not built."""
-        known = self._workspace.project.catalogue.targets
+        known = self._inputs.catalogue.targets
         backends = {None, *wheels.backends, *map(api_of, wheels.backends)}
         return [t for t in platform.targets if t not in known or known[t].backend in backends]

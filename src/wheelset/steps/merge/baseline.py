@@ -10,19 +10,17 @@ from collections.abc import Sequence
 from wheelset.formats import binaries
 from wheelset.formats.decoders import isa
 from wheelset.formats.results.build import Built
-from wheelset.planning.project import Project
+from wheelset.planning.catalogue import Catalogue
 from wheelset.steps.merge import differences
 from wheelset.steps.merge.builds import Build
 
 _LEVEL = "x86-64-v2"
 
 
-def reason_to_drop(project: Project, builds: Sequence[Build], built: Built) -> str | None:
+def reason_to_drop(catalogue: Catalogue, builds: Sequence[Build], built: Built) -> str | None:
     """Why the first build, whose result is `built`, cannot be the baseline, if it cannot."""
-    config, catalogue = project.config, project.catalogue
     flags = [flag for flag in (*built.overridden, *built.kept_flags) if flag.startswith("-m")]
-    is_decided = config.baseline or config.exempt or config.gpu
-    if is_decided or not flags or [b.variant.level for b in builds[1:2]] != [_LEVEL]:
+    if not flags or [b.variant.level for b in builds[1:2]] != [_LEVEL]:
         return None
     used, first = set[str](), builds[0]
     for name, binary in (first.binaries | first.programs).items():

@@ -3,73 +3,85 @@
 import logging
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built, Merged, WheelFamily
-from wheelset.planning.plan import BackendPlan, Step
+from wheelset.planning.plan import BackendPlan, Step, Variant
 from wheelset.steps.merge import baseline, checks, family
 from wheelset.steps.merge.builds import Reader
 from wheelset.system import files
 from wheelset.system.errors import BuildError
+from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    settings = _settings(workspace, step)
-    shipped = (
-        checks.with_siblings(settings.check, ()) if settings.check and settings.backends else {}
-    )
-    return [
-        settings,
-        {name: files.sha256(path) for name, path in shipped.items()},
-        workspace.project.config.size_limit,
-        [workspace.project.config.baseline, workspace.project.config.exempt],
-    ]
+@dataclass(frozen=True)
+class Inputs:
+    settings: family.Settings
+    variants: dict[str, Variant]
+    check_files: dict[str, str]
+    """The hash of each file of the check that ships."""
+    may_raise_baseline: bool
+    size_limit: Unkeyed[int]
 
 
-def _settings(workspace: Workspace, step: Step) -> family.Settings:
+def inputs(workspace: Workspace, step: Step) -> Inputs:
     project, config = workspace.project, workspace.project.config
-    return family.Settings(
+    platform = workspace.plan.platforms[step.platform]
+    check = project.root / config.check if config.check else None
+    shipped = checks.with_siblings(check, ()) if check and platform.backends else {}
+    settings = family.Settings(
         catalogue=project.catalogue,
         preset=project.preset,
         package=config.package,
         use_baseline=config.use_baseline,
         linked_only=config.linked_only,
-        check=project.root / config.check if config.check else None,
+        check=check,
         tolerance=config.tolerance,
-        backends=workspace.plan.platforms[step.platform].backends,
+        backends=platform.backends,
         offers=workspace.plan.offers,
+    )
+    return Inputs(
+        settings,
+        platform.variants,
+        check_files={name: files.sha256(path) for name, path in shipped.items()},
+        may_raise_baseline=not (config.baseline or config.exempt or config.gpu),
+        size_limit=Unkeyed(config.size_limit),
     )
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Merged:
-    platform, settings = workspace.plan.platforms[step.platform], _settings(workspace, step)
-    steps = {workspace.plan.steps[name].variant: name for name in step.needs}
-    built = {variant: workspace.result(name, Built) for variant, name in steps.items()}
-    for name, variant in platform.variants.items():
+def execute(inputs: Inputs, context: Context) -> Merged:
+    settings, out = inputs.settings, context.out
+    steps = {each.step.variant: each for each in context.needs}
+    built = {variant: each.result(Built) for variant, each in steps.items()}
+    for name, variant in inputs.variants.items():
         if reason := built[variant.level].left_out:
             built[name] = Built(left_out=reason)
     not_built = {name: each.left_out for name, each in built.items() if each.left_out}
 
     families = []
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
-        scratch = files.empty_folder(workspace.scratch(step.name) / "family")
+        scratch = files.empty_folder(context.scratch / "family")
         reader = Reader(scratch / "builds")
         builds, sizes = [], {}
         for name in (name for name, each in built.items() if each.left_out is None):
             wheel = next((wheel for wheel in built[name].wheels if wheels.abi(wheel) == abi), None)
             if wheel is None:
-                raise BuildError(f"{steps[name]} made no wheel for {abi}, but the baseline did")
-            path = workspace.folder(steps[name]) / wheel
-            builds.append(reader.read(platform.variants[name], path))
+                raise BuildError(
+                    f"{steps[name].step.name} made no wheel for {abi}, but the baseline did"
+                )
+            path = steps[name].path / wheel
+            builds.append(reader.read(inputs.variants[name], path))
             sizes[name] = path.stat().st_size
-        if reason := baseline.reason_to_drop(
-            workspace.project, builds, built[builds[0].variant.name]
+        first = built[builds[0].variant.name]
+        if inputs.may_raise_baseline and (
+            reason := baseline.reason_to_drop(settings.catalogue, builds, first)
         ):
             not_built[builds.pop(0).variant.name] = reason
         merged = family.merge(settings, builds, built, scratch, out)
@@ -78,12 +90,12 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Merged:
                 merged,
                 left_out=not_built | merged.left_out,
                 ordinary_size=sizes[merged.variants[0].name],
-                build_seconds={name: workspace.record(steps[name]).seconds for name in sizes},
+                build_seconds={name: steps[name].record.seconds for name in sizes},
             )
         )
         for name, reason in families[-1].left_out.items():
-            log.info("%s: dropped %s: %s", step.name, name, reason)
-        _warn_of_size(merged, out, settings.backends, workspace.project.config.size_limit)
+            log.info("%s: dropped %s: %s", context.step.name, name, reason)
+        _warn_of_size(merged, out, settings.backends, inputs.size_limit.value)
     return Merged(families)
 
 

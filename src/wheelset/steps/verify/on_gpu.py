@@ -1,29 +1,34 @@
 """The step that verifies one backend on a GPU runner. The gate joins its result."""
 
 import time
-from dataclasses import replace
-from pathlib import Path
-
-from msgspec import structs
+from dataclasses import dataclass, replace
 
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.verify import step as verify
+from wheelset.steps.verify import step as verify_step
 from wheelset.system.errors import GateError
+from wheelset.workspace.context import Context
 from wheelset.workspace.state import Workspace
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    """A runner of the project's own may keep its files between jobs, so this never repeats."""
-    return time.time_ns()
+@dataclass(frozen=True)
+class Inputs:
+    verify: verify_step.Inputs
+    """With the backend's API as the only target."""
+    time: int
+    """A runner of the project's own may keep its files between jobs, and must test again."""
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
-    target, plan = api_of(step.variant), workspace.plan
-    platforms = {step.platform: structs.replace(plan.platforms[step.platform], targets=(target,))}
-    narrowed = replace(workspace, plan=structs.replace(plan, platforms=platforms))
-    verified = verify.execute(narrowed, step, out)
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    usual = verify_step.inputs(workspace, step)
+    options = replace(usual.options, targets=(api_of(step.variant),))
+    return Inputs(replace(usual, options=options), time.time_ns())
+
+
+def execute(inputs: Inputs, context: Context) -> Verified:
+    step, (target,) = context.step, inputs.verify.options.targets
+    verified = verify_step.execute(inputs.verify, context)
     for verdict in verified.wheels:
         cells = [cell for cell in verdict.cells if cell.target == target]
         if not verified.failures and not any(c.status == "passed" and c.hardware for c in cells):

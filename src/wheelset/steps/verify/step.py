@@ -1,101 +1,98 @@
 """The verify step of a release."""
 
-import os
-import re
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import msgspec
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Merged
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
-from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import build_dirs, foreign, runtimes
-from wheelset.system import files
+from wheelset.steps.verify.options import Options
+from wheelset.system import environments, files, host
+from wheelset.workspace import context as contexts
+from wheelset.workspace.context import Context
+from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
-
-# A test may read any variable. Only those that differ from one shell or CI job to the next, and
-# describe no more than that, are left out of the step's inputs.
-_NOISE = re.compile(
-    r"_|PWD|OLDPWD|SHLVL|COLUMNS|LINES|STY|WINDOWID|\w*SESSION\w*|PYTEST_CURRENT_TEST|NOX_\w+"
-    r"|(TERM|ITERM|TMUX|SSH|GPG|VSCODE|KITTY|KONSOLE|GNOME_TERMINAL|GITHUB|RUNNER|ACTIONS)(_\w+)?"
-)
+from wheelset.workspace.work import Work
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
-    project = workspace.project
-    check = project.config.check and (project.root / project.config.check).read_bytes()
-    rules = msgspec.to_builtins(project.catalogue.features).get(cpu.architecture(), {})
-    return {
-        # The tests may read any file, and the check may import what lies beside it.
-        "source": [workspace.source.digest, check],
-        "config": project.config,
-        "catalogue": project.catalogue,
-        "targets": workspace.plan.platforms[step.platform].targets,
-        "cpu": cpu.probe(rules),
-        "runtimes": [runtimes.survey(), foreign.survey()],
-        "environment": ascii(
-            sorted(kv for kv in os.environ.items() if not _NOISE.fullmatch(kv[0]))
-        ),
-        "gpus": _gpus(workspace, step),
-    }
+@dataclass(frozen=True)
+class Inputs:
+    options: Options
+    """With the project's own check, which `for_copy` replaces."""
+    arch: str
+    root: Path
+    source: Source
+    contents: str
+    """A hash of every file, and of the check. The tests may read any, and no build reads these."""
+    machine: str
+    """A hash of what decides which targets run here, and how."""
+
+    def for_copy(self, work: Work, scratch: Path) -> Options:
+        """The options that keep the check and the tests away from the real project."""
+        # pytest looks upwards for its settings, and would take the real project for its rootdir.
+        files.write(work.own / "pytest.ini", b"[pytest]\n")
+        check = self.options.check
+        if check and check.is_relative_to(self.root):
+            copy = self.source.copy_to(scratch / "source") / check.relative_to(self.root)
+            check = copy if copy.is_file() else check  # git may ignore it
+        return replace(self.options, check=check, copy_project=self.source.copy_to)
 
 
-def _gpus(workspace: Workspace, step: Step) -> object:
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    project, config = workspace.project, workspace.project.config
+    platform = workspace.plan.platforms[step.platform]
+    options = Options(
+        catalogue=project.catalogue,
+        targets=platform.targets,
+        timeout=config.timeout,
+        check=project.root / config.check if config.check else None,
+        tolerance=config.tolerance,
+        skip_imports=config.skip_imports,
+        test=config.test,
+        requires=config.test_requires,
+        min_speedup=config.min_speedup,
+    )
+    machine = [
+        sorted(host.cpu_features(project.catalogue.features)),
+        [runtimes.survey(), foreign.survey()],
+        ascii(sorted(environments.without_noise().items())),
+        _gpus(platform.backends),
+    ]
+    contents = files.digest([workspace.source.digest, options.settings.check])
+    return Inputs(
+        options, platform.arch, project.root, workspace.source, contents, contexts.key(machine)
+    )
+
+
+def _gpus(backends: Iterable[str]) -> object:
     """What changes when a GPU target may have come or gone."""
     from wheelset.shipped.loader.gpu import drivers
 
-    apis = sorted(set(map(api_of, workspace.plan.platforms[step.platform].backends)))
+    apis = sorted(set(map(api_of, backends)))
     return apis and ascii([drivers.find(apis), drivers.hardware(), drivers.variables()])
 
 
-def private_check(workspace: Workspace, scratch: Path) -> Path | None:
-    """Keep the check and the tests away from the real project. Returns the check to run."""
-    # pytest looks upwards for its settings, and would take the real project for its rootdir.
-    files.write(workspace.work / "pytest.ini", b"[pytest]\n")
-    if not (name := workspace.project.config.check):
-        return None
-    check = workspace.source.copy_to(scratch / "source") / name
-    # git may ignore it, or it may lie outside the source.
-    return check if check.is_file() else workspace.project.root / name
-
-
-def execute(workspace: Workspace, step: Step, out: Path) -> Verified:
+def execute(inputs: Inputs, context: Context) -> Verified:
     from wheelset.steps.verify import matrix, standalone, targets
-    from wheelset.steps.verify.options import Options
     from wheelset.steps.verify.wheel_set import WheelSet
 
-    config, platform = workspace.project.config, workspace.plan.platforms[step.platform]
-    catalogue, scratch = workspace.project.catalogue, workspace.scratch(step.name)
-    targets.refuse_unknown_models(catalogue, platform.targets, platform.arch)
-    check = private_check(workspace, scratch)
-    (merge,) = step.needs
+    work, scratch, (merge,) = context.work, context.scratch, context.needs
+    options = inputs.for_copy(work, scratch)
+    targets.refuse_unknown_models(options.catalogue, options.targets, inputs.arch)
     verdicts = []
-    built_in = [workspace.source_copy, workspace.work / "objects", workspace.work / "requirements"]
+    built_in = [work.source_copy, work.objects, work.requirements]
     with (
-        workspace.locked("compiler", quiet=True),
-        build_dirs.moved_away(built_in, workspace.work / "hidden") as hidden,
+        work.locked("compiler", quiet=True),
+        build_dirs.moved_away(built_in, work.own / "hidden") as hidden,
     ):
-        options = Options(
-            catalogue=catalogue,
-            targets=platform.targets,
-            timeout=config.timeout,
-            check=check,
-            tolerance=config.tolerance,
-            skip_imports=config.skip_imports,
-            test=config.test,
-            copy_project=workspace.source.copy_to,
-            requires=config.test_requires,
-            min_speedup=config.min_speedup,
-            hidden=hidden,
-        )
-        for family in workspace.result(merge, Merged).families:
-            wheel_set = WheelSet.read(workspace.folder(merge) / family.core)
-            abi = wheels.abi(family.core)
-            environment = workspace.work / "environments" / f"{step.name}-{abi}"
-            own = replace(options, check=check or standalone.stored_check(wheel_set, scratch))
+        for family in merge.result(Merged).families:
+            wheel_set, abi = WheelSet.read(merge.path / family.core), wheels.abi(family.core)
+            environment = work.own / "environments" / f"{context.step.name}-{abi}"
+            check = options.check or standalone.stored_check(wheel_set, scratch)
+            own = replace(options, check=check, hidden=hidden)
             verdicts.append(matrix.verify(wheel_set, own, environment, scratch / abi))
     return Verified(verdicts)

@@ -4,13 +4,15 @@ A variant is the files that differ from the baseline, so GPU backends are built 
 as the CPU levels. That also makes auditwheel's tag true of every file in the release.
 """
 
+import copy
 import json
 import sys
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from wheelset.formats.results.build import Built
-from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import container
 from wheelset.shipped.loader import cpu
 from wheelset.steps.building import options, toolchain
@@ -19,6 +21,8 @@ from wheelset.steps.building.cibuildwheel.invocation import Invocation
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
 from wheelset.system import files, process
 from wheelset.system.errors import UsageError
+from wheelset.workspace.context import Context
+from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
 
 
@@ -46,49 +50,54 @@ def preflight(workspace: Workspace) -> None:
         raise UsageError("\n".join(dict.fromkeys(problems)))
 
 
-def inputs(workspace: Workspace, platform: PlatformPlan, variant: Variant) -> object:
-    own = OwnSettings.of(workspace)
-    images = engines.image_identities(own) if platform.os == "linux" else None
-    selected = [platform.identifiers, workspace.plan.scope.use == "job", ascii(own.table)]
-    return [metadata.version("cibuildwheel"), images, selected]
+@dataclass(frozen=True)
+class Cibuildwheel:
+    own: OwnSettings
+    version: str
+    images: list[str]
+    """What identifies them. They stand for all the files from outside the project."""
+    tests_baseline: bool
+    """verify tests the merged wheels. In another's job, the tests that it ran before stay too."""
 
+    @classmethod
+    def of(cls, workspace: Workspace, platform: PlatformPlan) -> "Cibuildwheel":
+        own = OwnSettings.of(workspace)
+        images = engines.image_identities(own) if platform.os == "linux" else []
+        return cls(own, metadata.version("cibuildwheel"), images, workspace.plan.scope.use == "job")
 
-def build(
-    workspace: Workspace,
-    platform: PlatformPlan,
-    variant: Variant,
-    step: str,
-    out: Path,
-    sdist: Path | None = None,
-) -> tuple[Built, list[str]]:
-    """Write a repaired wheel for each Python into `out`. The image stands for all outside files."""
+    def build(
+        self, recipe: Recipe, context: Context, out: Path, sdist: Path | None
+    ) -> tuple[Built, list[str]]:
+        """Write a repaired wheel for each Python into `out`."""
+        work = context.work
 
-    def attempt() -> tuple[process.Result, list[container.Finding]]:
-        invocation = Invocation(workspace, platform, variant, only_first=bool(sdist))
-        result = running.run(workspace, *invocation.prepare(workspace.scratch(step)), out, sdist)
-        reports = (line.partition(container.MARK)[2] for line in result.output.splitlines())
-        return result, [json.loads(report) for report in reports if report]
+        def attempt() -> tuple[process.Result, list[container.Finding]]:
+            invocation = Invocation(recipe, copy.deepcopy(self.own), work, only_first=bool(sdist))
+            command, variables = invocation.prepare(context.scratch, self.tests_baseline)
+            result = running.run(recipe.source, work, command, variables, out, sdist)
+            reports = (line.partition(container.MARK)[2] for line in result.output.splitlines())
+            return result, [json.loads(report) for report in reports if report]
 
-    with workspace.locked("compiler", quiet=True):
-        result, findings = attempt()
-        if findings and tools.fetch(workspace, platform, variant, findings[-1]["missing"]):
+        with work.locked("compiler", quiet=True):
             result, findings = attempt()
-    if not result.returncode:
-        versions = {role: v for finding in findings for role, v in finding["versions"].items()}
-        versions["cibuildwheel"] = metadata.version("cibuildwheel")
-        overridden = options.forced_switches(result.output)
-        return Built(list(files.listing(out)), versions, overridden=overridden), []
+            if findings and tools.fetch(recipe, findings[-1]["missing"]):
+                result, findings = attempt()
+        if not result.returncode:
+            versions = {role: v for finding in findings for role, v in finding["versions"].items()}
+            versions["cibuildwheel"] = self.version
+            overridden = options.forced_switches(result.output)
+            return Built(list(files.listing(out)), versions, overridden=overridden), []
 
-    files.empty_folder(out)
-    if findings and (missing := findings[-1]["missing"]):
-        needs = " and ".join(f"{name} ({detail})" for name, detail in missing.items())
-        reason = (
-            f"the {variant.backend} backend needs {needs} where cibuildwheel builds; install it "
-            "with `before-all`, or name an image that has it"
-        )
-        if not (variant.backend and platform.backends[variant.backend].optional):
-            raise UsageError(reason)
-        return Built(left_out=reason), []
-    if findings and (error := findings[-1]["unsupported"]):
-        return Built(left_out=toolchain.unbuildable(workspace, platform, variant.level, error)), []
-    raise running.failure(result)
+        files.empty_folder(out)
+        if findings and (missing := findings[-1]["missing"]):
+            needs = " and ".join(f"{name} ({detail})" for name, detail in missing.items())
+            reason = (
+                f"the {recipe.variant.backend} backend needs {needs} where cibuildwheel builds; "
+                "install it with `before-all`, or name an image that has it"
+            )
+            if not recipe.is_optional:
+                raise UsageError(reason)
+            return Built(left_out=reason), []
+        if findings and (error := findings[-1]["unsupported"]):
+            return Built(left_out=toolchain.unbuildable(recipe, error)), []
+        raise running.failure(result)

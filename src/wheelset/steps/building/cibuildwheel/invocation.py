@@ -10,7 +10,6 @@ from pathlib import Path, PurePath, PurePosixPath
 import msgspec
 
 from wheelset.formats import wheels
-from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import container
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair
@@ -18,40 +17,36 @@ from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
 from wheelset.system import resources
 from wheelset.system.errors import UsageError
 from wheelset.workspace import toolkits
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.work import Work
 
 _CCACHE = {"dnf": ["ccache"], "yum": ["ccache"], "apk": ["ccache"]}
 
 
 class Invocation:
     def __init__(
-        self,
-        workspace: Workspace,
-        platform: PlatformPlan,
-        variant: Variant,
-        only_first: bool,
+        self, recipe: Recipe, settings: own.OwnSettings, work: Work, only_first: bool
     ) -> None:
-        self._workspace = workspace
-        self._toolkit = toolkits.needed(workspace, platform, variant)
-        self._project, self._platform, self._variant = workspace.project, platform, variant
+        """`settings` are changed."""
+        self._recipe, self._own, platform = recipe, settings, recipe.platform
+        self._platform, self._variant, self._backend = platform, recipe.variant, recipe.backend
+        self._toolkit = toolkits.needed(recipe)
         self._identifiers = platform.identifiers[: 1 if only_first else None]
-        self._own = own.OwnSettings.of(workspace)
-        self._backend = platform.backends.get(variant.backend or "")
         self._programs = self._backend.tools if self._backend else ()
         self._in_container = platform.os == "linux"
         self._shared = {
-            "hook": workspace.work / "hook",
-            "ccache": workspace.work / "ccache",
+            "hook": work.shared / "hook",
+            "ccache": work.shared / "ccache",
             "tools": toolkits.folder(platform),
         }
-        self._folder: PurePath = workspace.work / "cibuildwheel"
-        self._source: PurePath = workspace.source_copy
+        self._folder: PurePath = work.shared / "cibuildwheel"
+        self._source: PurePath = work.source_copy
         if self._in_container:
             self._folder, self._source = PurePosixPath("/tmp/wheelset"), PurePosixPath("/project")
         objects = str(self._folder / "objects")
-        self._settings = options.settings(self._project, variant.options, objects)
+        self._settings = options.settings(recipe.project, self._variant.options, objects)
 
-    def prepare(self, scratch: Path) -> tuple[list[str], dict[str, str]]:
+    def prepare(self, scratch: Path, tests_baseline: bool) -> tuple[list[str], dict[str, str]]:
         """Write what the run reads. Returns its command, less the folders, and its variables."""
         for path in self._shared.values():
             path.mkdir(parents=True, exist_ok=True)
@@ -62,9 +57,8 @@ class Invocation:
         system = self._platform.os
         command, variables = selection.command(self._own, self._identifiers)
         variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
-        is_baseline = self._variant.name == next(iter(self._platform.variants))
-        # verify tests the merged wheels. In another's job, the tests that it ran before stay too.
-        if not (is_baseline and self._workspace.plan.scope.use == "job"):
+        is_baseline = self._variant == self._recipe.baseline
+        if not (is_baseline and tests_baseline):
             variables["CIBW_TEST_SKIP"] = "*"
         if not is_baseline and not self._backend:
             variables[own.variable("audit-command", system)] = ""  # levels use the same ABI
@@ -141,14 +135,11 @@ class Invocation:
 
     def _environment(self) -> dict[str, list[str]]:
         """Each variable's value, as the texts between which the project's own value goes."""
-        project, platform = self._project, self._platform
+        platform = self._platform
         # Only the build sees what the project sets, but its settings name those variables.
         theirs = f"{self._own.table} {[v for k, v in os.environ.items() if k.startswith('CIBW_')]}"
         added = options.additions(
-            project,
-            self._workspace.source,
-            platform,
-            self._variant,
+            self._recipe,
             hidden=[self._source, self._folder],
             inputs=self._seen("hook"),
             has_own_flags=bool(re.search(r"\b(CC|CXX|CFLAGS|CXXFLAGS)\b", theirs))
@@ -159,9 +150,8 @@ class Invocation:
             "GIT_CEILING_DIRECTORIES": str(self._source.parent),
             "CCACHE_DIR": str(self._seen("ccache")),
         }
-        if (
-            self._in_container
-        ):  # Docker writes as root, and the user must be able to delete the cache
+        # Docker writes as root, and the user must be able to delete the cache.
+        if self._in_container:
             assigned["CCACHE_UMASK"] = "000"
         first = [self._folder / "bin"]
         if self._toolkit and self._fetched:
@@ -180,7 +170,7 @@ class Invocation:
         for name in added.before | added.after:
             before, after = added.before.get(name, ""), added.after.get(name, "")
             result[name] = _around(f"{before} ".lstrip(), result.get(name), f" {after}")
-        found = tools.search_path(project.catalogue, platform, self._programs)
+        found = tools.search_path(self._recipe.catalogue, platform, self._programs)
         joint = ";" if platform.os == "windows" else ":"
         result["PATH"] = _around(
             "".join(f"{folder}{joint}" for folder in first),
@@ -198,7 +188,7 @@ class Invocation:
         return self._seen("tools") / root.relative_to(self._shared["tools"]).as_posix()
 
     def _request(self, inject: list[str]) -> str:
-        catalogue, platform = self._project.catalogue, self._platform
+        catalogue, platform = self._recipe.catalogue, self._platform
         packages = {"ccache": _CCACHE}
         if platform.musl:  # its images install GPU tools by themselves; `tools` serves the others
             api = api_of(self._variant.backend or "")
@@ -209,10 +199,7 @@ class Invocation:
             }
         request: container.Request = {
             "compilers": options.wrapper_request(
-                self._project,
-                self._workspace.source,
-                platform,
-                self._variant,
+                self._recipe,
                 inject=inject,
                 folder=self._folder,
                 private=self._source.parent,
@@ -223,7 +210,7 @@ class Invocation:
             "fetched": str(self._fetched) if self._fetched else None,
             "architectures": list(self._backend.requires.architectures) if self._backend else [],
             "packages": packages if self._in_container else {},
-            "excluded": repair.excluded(self._project, platform, self._variant),
+            "excluded": repair.excluded(self._recipe),
             "fixed_requirements": list(filter(self._has_fixed_requirements, self._identifiers)),
         }
         return msgspec.json.encode(request).decode()

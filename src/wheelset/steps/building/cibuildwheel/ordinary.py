@@ -1,33 +1,48 @@
 """The step for wheels that get no variants. cibuildwheel builds and tests them as it always has."""
 
+from dataclasses import dataclass
 from importlib import metadata
-from pathlib import Path
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning import identifiers
-from wheelset.planning.plan import Step
+from wheelset.planning.plan import Ordinary, Step
 from wheelset.steps.building import options
 from wheelset.steps.building.cibuildwheel import engines, running, selection
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
 from wheelset.system import files
+from wheelset.workspace.context import Context
+from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
 
-def inputs(workspace: Workspace, step: Step) -> object:
+@dataclass(frozen=True)
+class Inputs:
+    planned: Ordinary
+    own: OwnSettings
+    source: Source
+    contents: str
+    """A hash of every file, since the tests run too."""
+    inherited: dict[str, str]
+    version: str
+    images: list[str]
+
+
+def inputs(workspace: Workspace, step: Step) -> Inputs:
     own, planned = OwnSettings.of(workspace), workspace.plan.ordinary[step.name]
-    return [
-        workspace.source.digest,
+    return Inputs(
         planned,
-        ascii(own.table),
-        options.relevant_environment(workspace.source),
-        metadata.version("cibuildwheel"),
-        engines.image_identities(own) if identifiers.system(planned.tag) == "linux" else None,
-    ]
+        own,
+        workspace.source,
+        contents=workspace.source.digest,
+        inherited=options.relevant_environment(workspace.source),
+        version=metadata.version("cibuildwheel"),
+        images=engines.image_identities(own) if identifiers.system(planned.tag) == "linux" else [],
+    )
 
 
-def execute(workspace: Workspace, step: Step, out: Path) -> Built:
-    own, planned = OwnSettings.of(workspace), workspace.plan.ordinary[step.name]
+def execute(inputs: Inputs, context: Context) -> Built:
+    own, planned, out = inputs.own, inputs.planned, context.out
     command, variables = selection.command(own, planned.identifiers)
     variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
     first = planned.identifiers[0]
@@ -35,9 +50,9 @@ def execute(workspace: Workspace, step: Step, out: Path) -> Built:
         "container-engine", "linux", first
     ):
         variables["CIBW_CONTAINER_ENGINE"] = engines.working("")
-    with workspace.locked("compiler", quiet=True):
-        config = own.write(workspace.scratch(step.name))
-        result = running.run(workspace, [*command, config], variables, out)
+    with context.work.locked("compiler", quiet=True):
+        config = own.write(context.scratch)
+        result = running.run(inputs.source, context.work, [*command, config], variables, out)
     if result.returncode:
         raise running.failure(result)
-    return Built(list(files.listing(out)), {"cibuildwheel": metadata.version("cibuildwheel")})
+    return Built(list(files.listing(out)), {"cibuildwheel": inputs.version})

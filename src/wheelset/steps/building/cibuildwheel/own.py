@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ import bracex
 import tomlkit
 
 from wheelset.planning import validation
-from wheelset.planning.project import Project
 from wheelset.system import files
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
@@ -24,21 +24,24 @@ def variable(option: str, system: str = "") -> str:
     return "_".join(filter(None, ["CIBW", option.replace("-", "_"), system])).upper()
 
 
+@dataclass(frozen=True)
 class OwnSettings:
     """`[tool.cibuildwheel]` and the `CIBW_` variables."""
 
-    def __init__(self, project: Project, config_file: Path | None = None) -> None:
-        usual = filter(Path.exists, (project.root / name for name in _FILES))
-        path = config_file or next(usual, None)
+    table: dict[str, Any]
+
+    @classmethod
+    def read(cls, root: Path, config_file: str | Path | None = None) -> "OwnSettings":
+        usual = filter(Path.exists, (root / name for name in _FILES))
+        path = Path(config_file) if config_file else next(usual, None)
         table = validation.read_toml(path).get("tool", {}).get("cibuildwheel") if path else None
         if table is None and path and path.name != "pyproject.toml":
             raise UsageError(f"{path} has no [tool.cibuildwheel] table")
-        self.table: dict[str, Any] = table or {}
+        return cls(table or {})
 
     @classmethod
     def of(cls, workspace: Workspace) -> "OwnSettings":
-        named = workspace.plan.scope.config_file
-        return cls(workspace.project, Path(named) if named else None)
+        return cls.read(workspace.project.root, workspace.plan.scope.config_file)
 
     def write(self, folder: Path, overrides: Sequence[Mapping[str, str]] = ()) -> str:
         """Write the table, with more overrides, as a config file. Returns the option for it."""

@@ -8,19 +8,21 @@ from pathlib import Path
 from wheelset.steps.building import backend
 from wheelset.system import files, host, process
 from wheelset.system.errors import BuildError
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.source import Source
+from wheelset.workspace.work import Work
 
 
 def run(
-    workspace: Workspace,
+    source: Source,
+    work: Work,
     command: Sequence[str],
     variables: Mapping[str, str],
     out: Path,
     sdist: Path | None = None,
 ) -> process.Result:
     """The caller holds the lock `compiler`."""
-    root = workspace.source_copy
-    package = backend.copy_source(workspace, sdist)
+    root = work.source_copy
+    package = backend.copy_source(source, work, sdist)
     for repository in list(root.rglob(".git")):
         _detach_history(repository.parent)
     path = os.pathsep.join([*os.get_exec_path(variables), host.search_path()])

@@ -59,7 +59,7 @@ def of_platforms(project: Project, names: Iterable[str], for_workflow: bool) -> 
     The workflow also gets the other architectures that their runners build, and it ignores this
     machine's `CIBW_` variables, so that all of its jobs agree.
     """
-    own, names = OwnSettings(project), set(names)
+    own, names = OwnSettings.read(project.root), set(names)
     every = {identifiers.tag_of(entry): name for name, entry in project.catalogue.platforms.items()}
     tags = {identifiers.tag_of(project.catalogue.platforms[name]) for name in names}
     archs: dict[str, set[str]] = {}

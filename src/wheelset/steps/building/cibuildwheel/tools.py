@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wheelset.planning.catalogue import Catalogue
-from wheelset.planning.plan import PlatformPlan, Variant
+from wheelset.planning.plan import PlatformPlan
 from wheelset.system import conda, files, process
 from wheelset.workspace import toolkits
-from wheelset.workspace.state import Workspace
+from wheelset.workspace.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,10 @@ def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[s
     return [path.parent.relative_to(toolkits.folder(platform)) for path in found]
 
 
-def fetch(
-    workspace: Workspace, platform: PlatformPlan, variant: Variant, missing: Collection[str]
-) -> bool:
+def fetch(recipe: Recipe, missing: Collection[str]) -> bool:
     """Fetch the toolkit and programs that PyPI or conda-forge has. Returns whether any is new."""
-    entries, fetched = workspace.project.catalogue, False
-    need = toolkits.needed(workspace, platform, variant)
+    entries, platform, fetched = recipe.catalogue, recipe.platform, False
+    need = toolkits.needed(recipe)
     if need and need.name in missing and need.can_be_fetched and not need.fetched:
         need.fetch()
         fetched = True
