@@ -25,6 +25,7 @@
 #   "tomlkit>=0.13",
 #   "trove-classifiers>=2026.9",
 #   "variantlib>=0.2.2,<0.3",
+#   "zlib-ng>=1.0",
 # ]
 # ///
 """Release the reference package and the tool, and check both. `nox -l` lists the sessions.
@@ -34,6 +35,7 @@ equal to the dependencies in pyproject.toml.
 """
 
 import hashlib
+import os
 import shutil
 import sys
 import tempfile
@@ -45,6 +47,8 @@ ROOT = Path(__file__).resolve().parent
 sys.path.insert(0, str(ROOT / "src"))
 
 import wheelset.nox  # noqa: E402
+from wheelset.planning import project  # noqa: E402
+from wheelset.workspace.source import Source  # noqa: E402
 
 PYPROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 
@@ -57,13 +61,17 @@ def install(session: nox.Session, *groups: str) -> None:
 
 @nox.session(venv_backend="none", default=False, requires=["gate"])
 def package(session: nox.Session) -> None:
-    """Build the tool's own wheel and sdist into dist/."""
-    out = ROOT / ".nox" / "package"
-    shutil.rmtree(out, ignore_errors=True)
-    session.run(sys.executable, "-m", "build", "--outdir", str(out), silent=True)
+    """Build the tool's own wheel and sdist into dist/, unless no file has changed."""
+    source = Source(project.load(ROOT), outputs=[ROOT / ".nox"]).digest
+    out = ROOT / ".nox" / "package" / f"{source[:16]}-{os.environ.get('SOURCE_DATE_EPOCH')}"
+    if not out.exists():
+        shutil.rmtree(out.parent, ignore_errors=True)
+        partial = out.with_name("partial")
+        session.run(sys.executable, "-m", "build", "--outdir", str(partial), silent=True)
+        partial.rename(out)
     for path in out.iterdir():
         session.log("dist/%s", path.name)
-        shutil.move(path, ROOT / "dist" / path.name)
+        shutil.copy(path, ROOT / "dist")
 
 
 @nox.session(reuse_venv=True)

@@ -1,10 +1,12 @@
 """What the benchmarks share: timing a command, and printing a row. Standard library only."""
 
+import io
 import json
 import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,6 +16,7 @@ from typing import TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 WHEELSET = (sys.executable, "-m", "wheelset")
+FIRST_RELEASE = "3574301"
 
 # Installed packages have their bytecode compiled, so let every side keep its own.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -100,3 +103,12 @@ def compare(
     unit = {"wall": "s", "cpu": "CPU s"}[by]
     detail = f"{ours}; peer {theirs}"
     row(work, peer, getattr(ours, by), getattr(theirs, by), unit, target, detail)
+
+
+def first_release(scratch: Path) -> dict[str, str]:
+    """The variables under which WHEELSET is version 0.1.0, taken from this repository's history."""
+    paths = ["src", "variants", "build"]
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *paths], cwd=REPOSITORY)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(scratch / "0.1.0", filter="data")
+    return {"PYTHONPATH": str(scratch / "0.1.0" / "src")}

@@ -25,6 +25,7 @@ SUITES = {
     "releasing": ["releasing.py"],
     "startup": ["startup.py"],
     "growth": ["growth.py"],
+    "large-backend": ["large_backend.py"],
     "audit": ["audit.py"],
     "verify": ["verify.py"],
     "kernels-cpu": ["kernels.py", "--device=cpu"],

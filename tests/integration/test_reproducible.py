@@ -68,3 +68,18 @@ def test_two_clean_releases_of_the_reference_package_are_equal(tmp_path):
 
     assert any(name.startswith("merge-") for name in archives(first))
     assert archives(second) == archives(first)
+
+
+@user.needs_qemu
+@pytest.mark.emulator
+def test_a_wheel_is_compressed_alike_on_any_cpu(tmp_path):
+    code = (
+        "import sys, pathlib; from wheelset.formats import wheels;"
+        "data = pathlib.Path(sys.argv[2]).read_bytes()[:900_000];"
+        "wheels.pack(sys.argv[1], {'a': data, 'b': data[:99_999], 'a-1.dist-info/WHEEL': b''})"
+    )
+    packed = set()
+    for emulator in [], ["qemu-x86_64", "-cpu", "core2duo"], ["qemu-x86_64", "-cpu", "Nehalem"]:
+        user.run(*emulator, sys.executable, "-c", code, tmp_path / "a", shutil.which("qemu-x86_64"))
+        packed.add((tmp_path / "a").read_bytes())
+    assert len(packed) == 1

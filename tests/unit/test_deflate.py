@@ -1,5 +1,6 @@
 """Members that are compressed in parallel are ordinary zip members."""
 
+import hashlib
 import random
 import struct
 import zipfile
@@ -33,3 +34,37 @@ def test_both_headers_describe_the_content(size, zip64_limit, tmp_path, monkeypa
         sizes = struct.unpack_from("<2Q", packed, member.header_offset + 30 + len("big") + 4)[::-1]
     assert (method, checksum) == (zipfile.ZIP_DEFLATED, zlib.crc32(content))
     assert list(sizes) == [member.compress_size, size]
+
+
+def foreign_wheel(path, content, level, recorded=None):
+    """As another tool packs it. Its streams differ from ours, which end in a flushed block."""
+    digest = wheels.record_hash(hashlib.sha256(recorded or content).digest())
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as archive:
+        archive.writestr("big", content)
+        archive.writestr("a-1.dist-info/WHEEL", "")
+        archive.writestr("a-1.dist-info/RECORD", f"big,{digest},{len(content)}\n")
+    return path
+
+
+def packed_size(path, name, content):
+    with zipfile.ZipFile(path) as archive:
+        assert archive.testzip() is None and archive.read(name) == content
+        return archive.getinfo(name).compress_size
+
+
+CONTENT = bytes(random.Random(0).choices(b"abcd", k=4 * deflate.BLOCK + 5))
+
+
+def test_a_member_that_is_compressed_already_is_copied(tmp_path):
+    original, out = foreign_wheel(tmp_path / "a.whl", CONTENT, 1), tmp_path / "out.whl"
+    wheels.pack(out, {"moved": CONTENT, "a-1.dist-info/WHEEL": b""}, reuse=[original])
+    assert packed_size(out, "moved", CONTENT) == packed_size(original, "big", CONTENT)
+    wheels.recompress(foreign_wheel(tmp_path / "stored.whl", CONTENT, 0), out, original)
+    assert packed_size(out, "big", CONTENT) == packed_size(original, "big", CONTENT)
+
+
+@pytest.mark.parametrize(("held", "level"), [(CONTENT[::-1], 1), (CONTENT, 0)], ids=["stale", "0"])
+def test_a_member_with_a_stale_record_or_no_compression_is_not_copied(tmp_path, held, level):
+    original, out = foreign_wheel(tmp_path / "a.whl", held, level, CONTENT), tmp_path / "out.whl"
+    wheels.pack(out, {"big": CONTENT, "a-1.dist-info/WHEEL": b""}, reuse=[original])
+    assert packed_size(out, "big", CONTENT) < packed_size(original, "big", held)

@@ -5,13 +5,25 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+# Hashing this much outlasts a tick of the file system's clock, so any later change shows.
+_WORTH_REMEMBERING = 32 << 20
+
 
 def sha256(path: Path) -> str:
+    status = path.stat()
+    if status.st_size < _WORTH_REMEMBERING:
+        return _sha256.__wrapped__(path)
+    return _sha256(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@cache
+def _sha256(path: Path, *fingerprint: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -72,8 +72,7 @@ def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
                 _set_rpath(paths[name], rpath, patchelf)
                 changed[name] = paths[name]
                 removed += [entry for entry in elf.rpath if entry not in rpath]
-        if changed:
-            _replace(wheel, changed, Path(scratch, wheel.name))
+        _replace(wheel, paths, changed, Path(scratch, wheel.name))
     return list(dict.fromkeys(removed))
 
 
@@ -157,18 +156,21 @@ def _relative(folder: str, name: str) -> str:
     return posixpath.relpath(f"/{folder}", posixpath.dirname(f"/{name}"))
 
 
-def _replace(wheel: Path, changed: Mapping[str, Path], partial: Path) -> None:
-    """Write the wheel again, uncompressed, since auditwheel unpacks it at once."""
+def _replace(
+    wheel: Path, unpacked: Mapping[str, Path], changed: Mapping[str, Path], partial: Path
+) -> None:
+    """Write the wheel again, uncompressed, since auditwheel unpacks it twice."""
     with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(partial, "w") as new:
         for member in old.infolist():
             name = member.filename
-            if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
-                data = _record(old.read(member), changed)
-            else:
-                data = changed[name].read_bytes() if name in changed else old.read(member)
             copy = zipfile.ZipInfo(name, member.date_time)
-            copy.external_attr = member.external_attr
-            new.writestr(copy, data)
+            copy.external_attr, copy.file_size = member.external_attr, member.file_size
+            if name.endswith(".dist-info/RECORD") and name.count("/") == 1:
+                new.writestr(copy, _record(old.read(member), changed))
+                continue
+            path = changed.get(name) or unpacked.get(name)
+            with path.open("rb") if path else old.open(member) as source, new.open(copy, "w") as to:
+                shutil.copyfileobj(source, to, 1 << 20)
     partial.replace(wheel)
 
 

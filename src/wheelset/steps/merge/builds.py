@@ -20,6 +20,7 @@ from wheelset.system.architectures import ARCHITECTURES
 @dataclass(frozen=True)
 class Build:
     variant: Variant
+    wheel: Path
     tags: frozenset[Tag]
     dist_info: str
     paths: dict[str, Path]
@@ -139,7 +140,9 @@ class Reader:
         with wheels.open_wheel(wheel) as archive:
             dist_info = wheels.dist_info(archive)
         tags = parse_wheel_filename(wheel.name)[3]
-        return Build(variant, tags, dist_info, paths, hashes, loadable, links, habits, programs)
+        return Build(
+            variant, wheel, tags, dist_info, paths, hashes, loadable, links, habits, programs
+        )
 
     def _binary(self, path: Path, sha256: str) -> tuple[Binary, str, Habits] | None:
         if sha256 not in self._known:

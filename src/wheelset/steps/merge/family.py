@@ -346,5 +346,6 @@ def _pack(
 ) -> str:
     tags = metadata.strictest_tags(build.tags for build in builds)
     name = distribution.wheel_name(tags)
-    wheels.pack(out / name, {**contents, f"{dist_info}/WHEEL": metadata.wheel_file(tags)})
+    contents = {**contents, f"{dist_info}/WHEEL": metadata.wheel_file(tags)}
+    wheels.pack(out / name, contents, reuse=[build.wheel for build in builds])
     return name
