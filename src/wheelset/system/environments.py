@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 import venv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -105,12 +105,12 @@ def clean_variables() -> dict[str, str]:
     return {key: value for key, value in os.environ.items() if key not in _FOREIGN}
 
 
-def without_noise() -> dict[str, str]:
+def without_noise(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The environment variables that a cached step depends on. Any script may read any variable."""
-    found = {name: value for name, value in os.environ.items() if not _NOISE.fullmatch(name)}
+    found = {name: value for name, value in environment.items() if not _NOISE.fullmatch(name)}
     # Activating wheelset's own environment, or not, makes no difference.
-    own = sysconfig.get_path("scripts")
-    return found | {"PATH": os.pathsep.join(each for each in os.get_exec_path() if each != own)}
+    path, own = os.get_exec_path(environment), sysconfig.get_path("scripts")
+    return found | {"PATH": os.pathsep.join(each for each in path if each != own)}
 
 
 @cache

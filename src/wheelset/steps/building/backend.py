@@ -15,7 +15,7 @@ import build
 
 from wheelset.steps.building.options import Settings
 from wheelset.system import files, host, process
-from wheelset.system.environments import Environment
+from wheelset.system.environments import Environment, without_noise
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import mirror
 from wheelset.workspace.recipe import Buildable
@@ -89,7 +89,8 @@ class BuildBackend:
         scripts = [self.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
         hashes = [files.sha256(path) for path in scripts if path.exists()]
         # What one variant asks for another may not, as with a GPU backend's compiler.
-        asked = root / f"{kind}-{files.digest([hashes, settings, ascii(self._variables)])}"
+        environment = ascii(sorted(without_noise(self._variables).items()))
+        asked = root / f"{kind}-{files.digest([hashes, settings, environment])}"
         if not asked.exists():
             self._install(sorted(self._builder.get_requires_for_build(kind, settings)))
             asked.touch()
