@@ -11,6 +11,12 @@ KERNEL(transpose_tiles, WRITE(0, uint, result) READ(1, uint, x), Index rows; Ind
     uint height = CAST(uint, min(p.rows - top, CAST(Index, 64)));
     uint width = CAST(uint, min(p.cols - left, CAST(Index, 64)));
 
+    /* A tile with no more values than threads needs no staging. The loops below then do not run. */
+    if (height * width <= THREADS) {
+        uint row = THREAD / width, col = THREAD % width;
+        if (row < height) result[target + col * p.rows + row] = x[source + row * p.cols + col];
+        height = width = 0u;
+    }
     for (uint first = THREAD; first < 64u * height; first += TILE_BURST * THREADS) {
         uint values[TILE_BURST];
         UNROLLED for (uint i = 0u; i < TILE_BURST; i++) {
