@@ -107,8 +107,7 @@ def compare(
 
 def first_release(scratch: Path) -> dict[str, str]:
     """The variables under which WHEELSET is version 0.1.0, taken from this repository's history."""
-    paths = ["src", "variants", "build"]
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, *paths], cwd=REPOSITORY)
+    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(scratch / "0.1.0", filter="data")
     return {"PYTHONPATH": str(scratch / "0.1.0" / "src")}

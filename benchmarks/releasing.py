@@ -1,4 +1,4 @@
-"""Releasing ggml-python and soxr, beside building them by hand. It takes about 20 minutes.
+"""Releasing ggml-python and soxr, beside building them by hand. It takes about 25 minutes.
 
     python benchmarks/releasing.py [ggml-python | soxr | wheelset-kernels]...
 
@@ -65,7 +65,7 @@ def building(name: str, root: Path, scratch: Path) -> None:
     apart = [by_hand(root, scratch / v.name, v.options) for v in platform.variants.values()]
     peer = sum((used for used, _ in apart), Usage(0, 0, 0))
     work = f"Cold build of {name}, {count} levels"
-    compare(work, "one `pip wheel` per level", built, peer, 1 / 0.6 if tuned else None, "cpu")
+    compare(work, "one `pip wheel` per level", built, peer, 1 / 0.6 if tuned else 1, "cpu")
     size = next((root / "dist").glob("*.whl")).stat().st_size / 1e6
     together = sum(wheel.stat().st_size for _, wheel in apart) / 1e6
     row(f"Core wheel of {name}", "the separate wheels", size, together, "MB", 2 if tuned else None)
@@ -81,12 +81,29 @@ def building(name: str, root: Path, scratch: Path) -> None:
     compare(f"Release {name} again, nothing changed", "the cold release", again, cold, 50)
     for path in EDITS[name]:
         times = []
-        for number in range(3):
+        for number in range(2):
             with (root / path).open("a") as file:
                 file.write(f"\nint edited_{Path(path).stem.replace('-', '_')}_{number} = 1;\n")
             times.append(usage(*WHEELSET, "release", root))
         work = f"Release {name} after editing `{Path(path).name}`"
-        compare(work, "the cold release", median(times), cold, 5)
+        compare(work, "the cold release", sum(times[1:], times[0]) / 2, cold, 8 if tuned else 5)
+
+    config = root / "pyproject.toml"
+    text = config.read_text().replace('test = "pytest', 'test = "pytest -q')
+    config.write_text(f'{text}exempt = [{{ file = "none", reason = "an edit" }}]\n')
+    with (root / "check.py").open("a") as file:
+        file.write("\nEDITED = True\n")
+    edited = usage(*WHEELSET, "release", root, *steps(root, "build"))
+    work = f"The builds of {name} after changing `exempt`, `test` and the check"
+    compare(work, "the cold builds", edited, built, 50)
+
+    if not tuned:
+        usage(*WHEELSET, "tune", root, "--write", "--no-compare")
+        shutil.rmtree(root / ".nox")
+        kept = steps(root, "build", "merge")
+        used = usage(*WHEELSET, "release", root, *kept)
+        work = f"Cold build of {name}, the {len(kept) - 1} that `tune` keeps"
+        compare(work, f"one `pip wheel` for each of {count}", used, peer, 1 / 0.4, "cpu")
 
 
 def running(name: str, root: Path, scratch: Path, native: BuildOptions) -> None:

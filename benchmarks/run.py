@@ -23,6 +23,8 @@ from wheelset.system import host
 PAGE = REPOSITORY / "docs" / "performance.md"
 SUITES = {
     "releasing": ["releasing.py"],
+    "reference": ["reference.py"],
+    "pythons": ["pythons.py"],
     "startup": ["startup.py"],
     "growth": ["growth.py"],
     "large-backend": ["large_backend.py"],
