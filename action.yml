@@ -6,7 +6,7 @@ branding:
 
 inputs:
   package:
-    description: The project's folder, or an sdist. Default, this folder.
+    description: The project's directory, or an sdist. Default, this directory.
     default: ""
   package-dir:
     description: Another name for `package`.

@@ -124,13 +124,13 @@ def lock(session: nox.Session) -> None:
     for path in sorted(ROOT.glob("build/publish/*.txt")):
         comment, *lines = path.read_text().splitlines()
         names = [line.partition("==")[0] for line in lines]
-        with tempfile.TemporaryDirectory() as folder:
-            pip = [sys.executable, "-m", "pip", "download", "--no-deps", f"--dest={folder}"]
+        with tempfile.TemporaryDirectory() as directory:
+            pip = [sys.executable, "-m", "pip", "download", "--no-deps", f"--dest={directory}"]
             for minor in range(11, 15):
                 session.run(*pip, *platforms, f"--python-version=3.{minor}", *names, silent=True)
             pinned = []
             for name in names:
-                found = sorted(Path(folder).glob(f"{name.replace('-', '_')}-*.whl"))
+                found = sorted(Path(directory).glob(f"{name.replace('-', '_')}-*.whl"))
                 (version,) = {wheel.name.split("-")[1] for wheel in found}
                 hashes = (hashlib.sha256(wheel.read_bytes()).hexdigest() for wheel in found)
                 pinned.append(f"{name}=={version} {' '.join(f'--hash=sha256:{h}' for h in hashes)}")

@@ -1,6 +1,6 @@
 """`wheelset audit` beside `objdump -d`, and its memory on a very large wheel.
 
-    python benchmarks/audit.py [--wheels FOLDER] [--no-memory]
+    python benchmarks/audit.py [--wheels DIRECTORY] [--no-memory]
 
 Prints one JSON row per comparison. The audit is timed as a user runs it: a fresh process that
 unpacks the wheel too. objdump gets the binaries already unpacked, and its output is thrown away.
@@ -27,14 +27,19 @@ MEMORY_LIMIT_MB = 1000
 RUNS = 3
 
 
-def download(name: str, version: str, arch: str, folder: Path) -> Path:
+def download(name: str, version: str, arch: str, directory: Path) -> Path:
     pattern = f"{name}-{version}-*manylinux*{arch}.whl"
-    if not any(folder.glob(pattern)):
+    if not any(directory.glob(pattern)):
         platforms = [f"--platform=manylinux_2_{minor}_{arch}" for minor in (17, 24, 27, 28)]
-        options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", f"--dest={folder}"]
+        options = [
+            "--no-deps",
+            "--only-binary=:all:",
+            "--python-version=3.11",
+            f"--dest={directory}",
+        ]
         command = [sys.executable, "-m", "pip", "download", "-q", *options, *platforms]
         subprocess.run([*command, f"{name}=={version}"], check=True, stdout=sys.stderr)
-    return next(folder.glob(pattern))
+    return next(directory.glob(pattern))
 
 
 def start_audit(wheel: Path) -> subprocess.Popen[bytes]:
@@ -43,8 +48,8 @@ def start_audit(wheel: Path) -> subprocess.Popen[bytes]:
 
 
 def timed(wheel: Path, objdump: str) -> tuple[Usage, Usage]:
-    with tempfile.TemporaryDirectory() as folder:
-        native = [p for p in wheels.unpack(wheel, Path(folder)).values() if binaries.read(p)]
+    with tempfile.TemporaryDirectory() as directory:
+        native = [p for p in wheels.unpack(wheel, Path(directory)).values() if binaries.read(p)]
         result = json.loads(start_audit(wheel).communicate()[0])
         assert result["binaries"] == len(native), "the two did not read the same files"
         # SciPy needs SSE3 on x86-64, so the audit may exit with 1.
@@ -76,20 +81,20 @@ def peak_memory(wheel: Path) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--wheels", type=Path, help="keep the downloads in this folder")
+    parser.add_argument("--wheels", type=Path, help="keep the downloads in this directory")
     parser.add_argument("--no-memory", action="store_true", help="leave out the 600 MB download")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        folder = arguments.wheels or Path(temporary)
+        directory = arguments.wheels or Path(temporary)
         for arch, target in (("x86_64", 3), ("aarch64", 3)):
             if not (objdump := shutil.which(f"{arch}-linux-gnu-objdump")):
                 print(f"skipped {arch}: {arch}-linux-gnu-objdump is missing", file=sys.stderr)
                 continue
             for name, version in TIMED:
-                times = timed(download(name, version, arch, folder), objdump)
+                times = timed(download(name, version, arch, directory), objdump)
                 compare(f"Audit {name} {version}, {arch}", "`objdump -d`", *times, target)
         if sys.platform == "linux" and not arguments.no_memory:
-            wheel = download(*LARGE, "x86_64", folder)
+            wheel = download(*LARGE, "x86_64", directory)
             work = f"Audit {' '.join(LARGE)} ({wheel.stat().st_size // 10**6} MB), peak memory"
             row(work, "the limit", peak_memory(wheel) / 1e6, MEMORY_LIMIT_MB, "MB", 1)
 

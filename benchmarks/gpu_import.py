@@ -37,14 +37,14 @@ CPU_ONLY = "from _wheelset_cpu import active"
 
 def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     """The loader as a wheel carries it, for a package with these backends and no code."""
-    folder = f"_wheelset_{name}"
-    shutil.copytree(REPOSITORY / "src/wheelset/shipped/loader", site / folder)
+    directory = f"_wheelset_{name}"
+    shutil.copytree(REPOSITORY / "src/wheelset/shipped/loader", site / directory)
     features = tomllib.loads((REPOSITORY / "variants/features.toml").read_text())["features"]
     layer = {"files": {}, "modules": {}, "needs": {}}
     variants = [{"name": "baseline", "level": "baseline", "layer": layer}]
     backends = []
     for api in apis:
-        own = f"{folder}_{api}"
+        own = f"{directory}_{api}"
         (site / own).mkdir()
         (site / own / "stamp").touch()
         backends.append({"name": api, "folder": own, "stamp": f"{own}/stamp", "variants": variants})
@@ -52,8 +52,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "name": name,
         "version": "1",
         "build": "1",
-        "package": folder,
-        "folder": folder,
+        "package": directory,
+        "folder": directory,
         "features": features[cpu.architecture()],
         "levels": {"baseline": []},
         "aliases": {},
@@ -62,8 +62,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "backends": backends,
         "openers": [],
     }
-    (site / folder / "manifest.py").write_text(f"MANIFEST = {manifest!r}\n")
-    compileall.compile_dir(site / folder, quiet=1)
+    (site / directory / "manifest.py").write_text(f"MANIFEST = {manifest!r}\n")
+    compileall.compile_dir(site / directory, quiet=1)
 
 
 def first_import(runs: int, old: str) -> None:

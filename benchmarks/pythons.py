@@ -37,7 +37,11 @@ def with_pythons(scratch: Path) -> dict[str, str]:
     for minor in MINORS:
         build = "*_cpython" if minor < 13 else f"*_cp3{minor}"
         conda.fetch("linux-64", [f"python 3.{minor}.* {build}"], scratch / "pythons" / str(minor))
-        options = [f"--dest={scratch / 'more'}", "--only-binary=:all:", f"--python-version=3.{minor}"]
+        options = [
+            f"--dest={scratch / 'more'}",
+            "--only-binary=:all:",
+            f"--python-version=3.{minor}",
+        ]
         usage(sys.executable, "-m", "pip", "download", *options, *REQUIREMENTS)
     (scratch / "opt").mkdir()
     mounts = {"pythons": "/pythons", "more": "/more", "opt": "/opt/python"}
@@ -46,7 +50,7 @@ def with_pythons(scratch: Path) -> dict[str, str]:
     image = env["CIBW_MANYLINUX_X86_64_IMAGE"]
     usage("podman", "run", "--rm", *volumes, image, "bash", "-ec", script, env=env)
     return env | {
-        "CIBW_CONTAINER_ENGINE": f"{env['CIBW_CONTAINER_ENGINE']}; create_args: {' '.join(volumes)}",
+        "CIBW_CONTAINER_ENGINE": "; create_args: ".join([env["CIBW_CONTAINER_ENGINE"], *volumes]),
         "CIBW_BUILD": " ".join(f"cp3{minor}-manylinux_x86_64" for minor in MINORS),
         "CIBW_ENVIRONMENT": 'PIP_FIND_LINKS="/wheels /more"',
         "CIBW_TEST_SKIP": "*",
@@ -70,7 +74,9 @@ def main() -> None:
         root = sdists.adopt("spglib", scratch, f'cpu = {LEVELS}\nbuilder = "cibuildwheel"\n')
         plain = shutil.copytree(root, scratch / "plain")
         steps = [*(f"build-linux-x86_64-{level}" for level in LEVELS), "merge-linux-x86_64"]
-        ours = whole_machine(*WHEELSET, "release", *(f"--step={s}" for s in steps), cwd=root, env=env)
+        ours = whole_machine(
+            *WHEELSET, "release", *(f"--step={s}" for s in steps), cwd=root, env=env
+        )
         assert len(list(root.glob(".nox/wheelset/steps/merge-*/*.whl"))) == len(MINORS)
         theirs = Usage(0, 0, 0)
         for level in LEVELS:

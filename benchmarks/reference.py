@@ -1,4 +1,4 @@
-"""This repository's own release, beside that of wheelset 0.1.0, each with its own tests and check."""
+"""This repository's own release, beside that of wheelset 0.1.0. Each has its own tests."""
 
 import shutil
 import subprocess

@@ -19,15 +19,17 @@ PEERS = {
 
 def imports(scratch: Path) -> None:
     for style in ("extension", "ctypes-linked"):
-        folder = projects.make(scratch / style, style, config="")
-        merged = user.core_wheel(user.merge(folder))
-        ordinary = min(folder.glob(".nox/wheelset/steps/build-*/*.whl"), key=lambda p: len(str(p)))
+        directory = projects.make(scratch / style, style, config="")
+        merged = user.core_wheel(user.merge(directory))
+        ordinary = min(
+            directory.glob(".nox/wheelset/steps/build-*/*.whl"), key=lambda p: len(str(p))
+        )
         python = user.install(scratch / f"{style}-env", *PEERS)
         for name, wheel in (("merged", merged), ("ordinary", ordinary)):
-            user.pip(python, "install", "--target", folder / name, wheel)
+            user.pip(python, "install", "--target", directory / name, wheel)
         codes = [
             *(
-                f"sys.path.append({str(folder / n)!r}); import sample"
+                f"sys.path.append({str(directory / n)!r}); import sample"
                 for n in ("merged", "ordinary")
             ),
             "import ctypes",

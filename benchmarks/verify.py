@@ -57,13 +57,13 @@ def by_hand(wheel: Path, check: Path, names: list[str], workers: int) -> None:
     def one(name: str) -> int:
         model = catalogue.builtin().targets[name].qemu
         emulator = [runtimes.qemu(cpu.architecture()), "-cpu", model] if model else []
-        with tempfile.TemporaryDirectory() as folder:
-            venv.create(folder, symlinks=True)
-            python = Path(folder, "bin", "python")
+        with tempfile.TemporaryDirectory() as directory:
+            venv.create(directory, symlinks=True)
+            python = Path(directory, "bin", "python")
             pip = [sys.executable, "-m", "pip", "--python", python]
             quietly([*pip, "install", "--find-links", wheel.parent, wheel], check=True)
-            shutil.copy(check, Path(folder, "check.py"))
-            run = quietly([*emulator, python, "-c", "import check; check.check()"], cwd=folder)
+            shutil.copy(check, Path(directory, "check.py"))
+            run = quietly([*emulator, python, "-c", "import check; check.check()"], cwd=directory)
             return run.returncode
 
     with ThreadPoolExecutor(workers) as pool:
@@ -107,11 +107,11 @@ def main() -> None:
             parser.error("a wheel needs --check")
         compare(arguments.wheel.resolve(), arguments.check.resolve(), arguments.runs)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--no-deps", "--only-binary=:all:", "--dest", folder]
+    with tempfile.TemporaryDirectory() as directory:
+        options = ["--no-deps", "--only-binary=:all:", "--dest", directory]
         quietly([sys.executable, "-m", "pip", "download", *options, REQUIREMENT], check=True)
-        Path(folder, "check.py").write_text(CHECK)
-        compare(next(Path(folder).glob("*.whl")), Path(folder, "check.py"), arguments.runs)
+        Path(directory, "check.py").write_text(CHECK)
+        compare(next(Path(directory).glob("*.whl")), Path(directory, "check.py"), arguments.runs)
 
 
 if __name__ == "__main__":

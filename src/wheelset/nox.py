@@ -27,7 +27,7 @@ from wheelset.workspace.state import Workspace
 def register(
     project: str | os.PathLike[str] = ".", *, prefix: str = "", before: Sequence[str] = ()
 ) -> None:
-    """Add the sessions for `project`, a folder relative to the calling noxfile.
+    """Add the sessions for `project`, a directory relative to the calling noxfile.
 
     `dist/` is made beside the noxfile. `release` also runs the sessions named in `before`.
     `prefix` goes before each session's name, for a noxfile that has a `release` of its own.

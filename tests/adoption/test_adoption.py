@@ -1,6 +1,6 @@
 """Ten projects that we did not write, released with no edit to their source.
 
-The projects and their caches stay in `.nox/adoption` (or ADOPTION_FOLDER), beside `results.md`.
+The projects and their caches stay in `.nox/adoption` (or ADOPTION_DIRECTORY), beside `results.md`.
 """
 
 import os
@@ -17,7 +17,7 @@ from wheelset.steps.gate.report import view
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
 
-FOLDER = Path(os.environ.get("ADOPTION_FOLDER", user.REPOSITORY / ".nox" / "adoption"))
+DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", user.REPOSITORY / ".nox" / "adoption"))
 HARD_CODED = "fht-cpu"
 
 
@@ -26,14 +26,14 @@ def table():
     rows = []
     yield rows
     head = "| Project | Config lines | Variants | Wheel | Best speed-up |\n"
-    (FOLDER / "results.md").write_text(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
+    (DIRECTORY / "results.md").write_text(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
 
 
 @pytest.mark.parametrize("name", [name for name in sdists.VERSIONS if name != HARD_CODED])
 def test_it_releases_from_config_alone(name, table):
     lines = len((sdists.ADOPTION / name / "config.toml").read_text().splitlines())
     assert lines <= 10
-    root = sdists.adopt(name, FOLDER)
+    root = sdists.adopt(name, DIRECTORY)
     user.release(root, timeout=7200)
 
     release = release_json.read(root / "dist")
@@ -60,14 +60,14 @@ def test_it_releases_from_config_alone(name, table):
 
 @pytest.mark.parametrize("name", sdists.TUNED)
 def test_tune_keeps_levels_only_where_they_pay(name):
-    verdict = user.wheelset("tune", sdists.adopt(name, FOLDER), timeout=3600).stdout
+    verdict = user.wheelset("tune", sdists.adopt(name, DIRECTORY), timeout=3600).stdout
     pays = name in ("argon2-cffi-bindings", "annoy")
     assert verdict.startswith("Variants are worth" if pays else "Variants are not worth")
     assert verdict.endswith('cpu = ["x86-64"]\n') != pays
 
 
 def test_hard_coded_flags_give_way_to_each_level():
-    root = sdists.adopt(HARD_CODED, FOLDER)
+    root = sdists.adopt(HARD_CODED, DIRECTORY)
     user.release(root)
     release = release_json.read(root / "dist")
     assert not release.blockers
@@ -84,7 +84,7 @@ def test_the_tool_works_installed_away_from_its_checkout(origin, tmp_path):
         user.run(sys.executable, "-m", "build", "--outdir", tmp_path, user.REPOSITORY)
         requirement = user.core_wheel(tmp_path, "wheelset")
     python = user.install(tmp_path / "tool", requirement)
-    root = sdists.adopt("soxr", FOLDER)
+    root = sdists.adopt("soxr", DIRECTORY)
     shutil.rmtree(root / ".nox/wheelset/steps", ignore_errors=True)
     user.run(python.with_name("nox"), "-s", "release", cwd=root)
 

@@ -90,12 +90,12 @@ BUILDS = [
 ]
 
 
-def build(folder, toolchain, options, form, leak="none"):
+def build(directory, toolchain, options, form, leak="none"):
     platform, compiler, flags = TOOLCHAINS[toolchain]
     flags = [*flags, *options.split(), f"-DFORM_{form}", f"-DLEAK_{leak}", "-w"]
     if form == "clones":
         flags.append("-O3")
-    return wheel_of(platform, compile_for(platform, folder, SOURCE, *flags, compiler=compiler))
+    return wheel_of(platform, compile_for(platform, directory, SOURCE, *flags, compiler=compiler))
 
 
 def forms(toolchain):

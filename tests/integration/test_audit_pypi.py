@@ -88,7 +88,7 @@ def dies(platform, model, site, code, trace=None):
     """Whether code meets an illegal instruction on a CPU model, or runs the one in `trace`."""
     command = ["qemu-x86_64", "-cpu", model, sys.executable]
     if platform == "linux-arm":
-        python = cross.python_folder("linux-aarch64", (3, 11)) / "bin/python3.11"
+        python = cross.python_directory("linux-aarch64", (3, 11)) / "bin/python3.11"
         if not python.exists():
             pytest.skip(cross.setup_hint("linux-aarch64"))
         command = [

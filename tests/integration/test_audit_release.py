@@ -61,15 +61,15 @@ def test_avx_in_a_static_initialiser(tmp_path):
     assert "sample/lib/libearly.so: `vzeroupper` in early needs avx" in stopped(project)
 
 
-def vendoring(folder, config):
+def vendoring(directory, config):
     """A project that links to a prebuilt library, which the repair copies into the wheel."""
-    outside = folder / "outside"
+    outside = directory / "outside"
     outside.mkdir()
     (outside / "shift.c").write_text(SHIFT)
     user.run("cc", "-O2", "-mbmi2", "-shared", "shift.c", "-o", "libshift.so", cwd=outside)
     link = f"-L{outside} -Wl,--no-as-needed -lshift -Wl,-rpath,{outside}"
     commands = [f"COMPILE -shared kernel.c {link} -o src/NAME_/lib/libuser.so"]
-    return projects.make(folder / "project", config=config, commands=commands)
+    return projects.make(directory / "project", config=config, commands=commands)
 
 
 def test_bmi2_in_a_vendored_library(tmp_path):
@@ -135,11 +135,11 @@ def test_contents_that_differ_from_the_plan(merged):
     }
 
 
-def gpu_project(folder, backend, options, commands, files):
+def gpu_project(directory, backend, options, commands, files):
     config = f"""cpu = ["x86-64"]\ngpu = ["{backend}"]\n[tool.wheelset.backends.{backend}]
 environment = {{ GPU = "1" }}\n{options}"""
     commands = [f'test -z "$GPU" || {command}' for command in commands]
-    return projects.make(folder, config=config, commands=commands, files=files)
+    return projects.make(directory, config=config, commands=commands, files=files)
 
 
 def shader(kind):

@@ -66,9 +66,9 @@ def test_a_static_libstdcxx_must_be_hidden(tmp_path):
         assert list(broken(wheel_of(X86, library))) == rules
 
 
-def module(folder, function, name):
+def module(directory, function, name):
     source = f"void *{function}(void); void *PyInit_m(void) {{ return {function}(); }}"
-    return compile_for(X86, folder, source, name=name)
+    return compile_for(X86, directory, source, name=name)
 
 
 def test_the_stable_abi(tmp_path):
@@ -110,12 +110,12 @@ def test_the_macos_deployment_target(tmp_path):
     assert not failing(wheel_of("macosx_14_0_arm64", library))
 
 
-def importing(folder, dll, option="-l"):
-    (folder / "other.def").write_text(f"LIBRARY {dll}\nEXPORTS\nother\n")
+def importing(directory, dll, option="-l"):
+    (directory / "other.def").write_text(f"LIBRARY {dll}\nEXPORTS\nother\n")
     dlltool = require([COMPILERS[WINDOWS][0].replace("gcc", "dlltool")])
-    run(*dlltool, "-d", "other.def", option, "other.a", cwd=folder)
+    run(*dlltool, "-d", "other.def", option, "other.a", cwd=directory)
     source = "int other(void); int PyInit_m(void) { return other(); }"
-    return compile_for(WINDOWS, folder, source, "other.a", name="m.pyd")
+    return compile_for(WINDOWS, directory, source, "other.a", name="m.pyd")
 
 
 @pytest.mark.parametrize("dll", ["vcruntime140d", "vcruntime140_1d", "msvcp140d", "ucrtbased"])

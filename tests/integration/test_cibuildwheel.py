@@ -24,10 +24,10 @@ def podman():
     return containers.variables() | {"WHEELSET_BUILDER": "cibuildwheel"}
 
 
-def make(folder, own, config="", **options):
+def make(directory, own, config="", **options):
     levels = f'cpu = ["{HIGHER}"]\ntargets = ["native"]'
     table = f'[tool.cibuildwheel]\nbuild = "cp311-* cp312-*"\naudit-command = ""\n{own}'
-    return projects.make(folder, config=f"{levels}\n{config}\n{table}", **options)
+    return projects.make(directory, config=f"{levels}\n{config}\n{table}", **options)
 
 
 def step(project, variant):

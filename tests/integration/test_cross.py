@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 
 
 def needs(platform):
-    ready = cross.python_folder(platform).is_dir()
+    ready = cross.python_directory(platform).is_dir()
     skip = pytest.mark.skipif(not ready, reason=cross.setup_hint(platform))
     return lambda test: pytest.mark.slow(pytest.mark.emulator(skip(test)))
 
@@ -32,9 +32,11 @@ def passed(family):
     return [(c["target"], c["variant"]) for c in family["cells"] if c["status"] == "passed"]
 
 
-def kernels(folder, **config):
+def kernels(directory, **config):
     ignored = shutil.ignore_patterns(".*", "dist", "__pycache__")
-    project = shutil.copytree(REPOSITORY / "examples/kernels", folder / "kernels", ignore=ignored)
+    project = shutil.copytree(
+        REPOSITORY / "examples/kernels", directory / "kernels", ignore=ignored
+    )
     document = tomlkit.parse((project / "pyproject.toml").read_text())
     document["tool"]["wheelset"].update(config)
     (project / "pyproject.toml").write_text(tomlkit.dumps(document))
@@ -108,8 +110,8 @@ BACKENDS = {
 }
 
 
-def with_backend(folder, files, config):
-    project = projects.make(folder, "bare", config=config)
+def with_backend(directory, files, config):
+    project = projects.make(directory, "bare", config=config)
     _, _, rest = (project / "pyproject.toml").read_text().partition("[project]")
     for name, text in files.items():
         (project / name).write_text(textwrap.dedent(text))

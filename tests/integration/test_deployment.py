@@ -18,9 +18,9 @@ LEVEL = "import sample; print(sample.level())"
 
 
 def installed(tmp_path, style, **options):
-    folder = projects.make(tmp_path / "project", style, **{"config": CONFIG, **options})
-    user.release(folder)
-    return user.install(tmp_path / "env", "--no-compile", user.core_wheel(folder / "dist"))
+    directory = projects.make(tmp_path / "project", style, **{"config": CONFIG, **options})
+    user.release(directory)
+    return user.install(tmp_path / "env", "--no-compile", user.core_wheel(directory / "dist"))
 
 
 def test_a_moved_read_only_environment(tmp_path):
@@ -109,22 +109,26 @@ library = ffi.dlopen(str(pathlib.Path(__file__).parent / "lib" / "libsample.so")
 total = library.total
 def level(): return ffi.string(library.level()).decode()
 """
-    folder = projects.make(
+    directory = projects.make(
         tmp_path / "p", "ctypes", config=CONFIG, files={"src/sample/__init__.py": source}
     )
-    pyproject = folder / "pyproject.toml"
+    pyproject = directory / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('"1.0"', '"1.0"\ndependencies = ["cffi"]'))
-    user.release(folder)
-    python = user.install(tmp_path / "env", user.core_wheel(folder / "dist"))
+    user.release(directory)
+    python = user.install(tmp_path / "env", user.core_wheel(directory / "dist"))
     assert run(python, "-c", LEVEL).stdout == "x86-64-v2\n"
 
 
 def test_pyinstaller_bundles_every_variant(tmp_path):
     styles = {"sample": "ctypes-linked", "other": "top-level", "third": "linked"}
     for name, style in styles.items():
-        folder = user.merge(projects.make(tmp_path / name, style, name=name, config=CONFIG))
+        directory = user.merge(projects.make(tmp_path / name, style, name=name, config=CONFIG))
         user.pip(
-            sys.executable, "install", "--target", tmp_path / "site", user.core_wheel(folder, name)
+            sys.executable,
+            "install",
+            "--target",
+            tmp_path / "site",
+            user.core_wheel(directory, name),
         )
     script = "import sample, other, third; print(sample.level(), other.level(), third.level())"
     (tmp_path / "work").mkdir()

@@ -45,15 +45,15 @@ BACKENDS = {
 LEVELS = "import sample._wheelset; print(sample.level(), sample._wheelset.cpu())"
 
 
-def make(folder, requirement, backend, files):
+def make(directory, requirement, backend, files):
     system = f'[build-system]\nrequires = ["{requirement}"]\nbuild-backend = "{backend}"\n'
     for name, text in {"pyproject.toml": system + PROJECT, **files}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
     for name in ("module.c", "kernel.c"):
-        shutil.copy(projects.SAMPLE / name, folder)
-    venv.create(folder.with_name("env"), symlinks=True)
-    return folder, folder.with_name("env") / "bin/python"
+        shutil.copy(projects.SAMPLE / name, directory)
+    venv.create(directory.with_name("env"), symlinks=True)
+    return directory, directory.with_name("env") / "bin/python"
 
 
 @pytest.mark.slow

@@ -28,16 +28,16 @@ double fast(int width) { __asm__("vpbroadcastb %xmm15, %ymm15"); return width; }
 """
 
 
-def released(folder, commands, config=CONFIG, files=None, **options):
-    release(projects.make(folder, config=config, commands=commands, files=files, **options))
-    record = release_json.read(folder / "dist")
+def released(directory, commands, config=CONFIG, files=None, **options):
+    release(projects.make(directory, config=config, commands=commands, files=files, **options))
+    record = release_json.read(directory / "dist")
     assert not record.blockers
     return record, {variant.name: variant for variant in record.families[0].wheels.variants}
 
 
-def on(cpu, folder, script=LEVEL, **options):
-    site = folder / "site"
-    with zipfile.ZipFile(user.core_wheel(folder / "dist")) as archive:
+def on(cpu, directory, script=LEVEL, **options):
+    site = directory / "site"
+    with zipfile.ZipFile(user.core_wheel(directory / "dist")) as archive:
         archive.extractall(site)
     python = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script]
     return run(*python, env={"PYTHONPATH": str(site)} | options.pop("env", {}), **options)
@@ -160,7 +160,7 @@ def test_the_wrappers_do_the_same_in_a_container(tmp_path):
     runs_its_output(tmp_path, containers.variables() | variables | {"CIBW_AUDIT_COMMAND": ""})
 
 
-def runs_its_output(folder, variables):
+def runs_its_output(directory, variables):
     generator = "double total(int); int main(void) { return total(0); }"
     commands = [
         "COMPILE -march=native -c generate.c kernel.c",
@@ -171,7 +171,7 @@ def runs_its_output(folder, variables):
     ]
     config = 'cpu = ["x86-64-v4-amx"]'
     options = {"commands": commands, "files": {"generate.c": generator}, "plant": RUNS_NOWHERE}
-    project = projects.make(folder, config=config, **options)
+    project = projects.make(directory, config=config, **options)
     steps = [f"--step={name}" for name in steps_for("x86-64-v4-amx")]
     assert "overrode the project's -march=native" in release(project, *steps, env=variables).stderr
     merged = project / ".nox/wheelset/steps/merge-linux-x86_64"

@@ -60,22 +60,28 @@ SHOW = (
 )
 
 
-def build(folder, backends, check=True, **options):
-    """Release the sample with these backends, and install all its wheels in a folder."""
+def build(directory, backends, check=True, **options):
+    """Release the sample with these backends, and install all its wheels in a directory."""
     catalogue = tomllib.loads((user.REPOSITORY / "variants/backends.toml").read_text())
     for entry in catalogue["backends"].values():
         entry |= {"tools": [], "system-libraries": ["libvendor.so"]}
     tables = {"tool": {"wheelset": {"catalogue": catalogue, "backends": backends}}}
     config = f'cpu = ["x86-64-v2", "armv8.2-dotprod"]\ngpu = {json.dumps(list(backends))}\n'
     project = projects.make(
-        folder / "project", "ctypes", config=config + tomlkit.dumps(tables), plant=PLANT, **options
+        directory / "project",
+        "ctypes",
+        config=config + tomlkit.dumps(tables),
+        plant=PLANT,
+        **options,
     )
     if not check:
         settings = project / "pyproject.toml"
         settings.write_text(settings.read_text().replace('check = "check.py"', ""))
     wheels = sorted(user.merge(project).glob("sample*.whl"))
-    user.pip(sys.executable, "install", "--no-index", "--no-deps", "-t", folder / "site", *wheels)
-    return folder / "site"
+    user.pip(
+        sys.executable, "install", "--no-index", "--no-deps", "-t", directory / "site", *wheels
+    )
+    return directory / "site"
 
 
 @pytest.fixture(scope="module")
@@ -93,19 +99,19 @@ def compiled_drivers(tmp_path_factory):
 class Machine:
     """The package and a cache of its own, with CUDA, Vulkan and OpenCL drivers."""
 
-    def __init__(self, folder, site, drivers):
-        self.folder, self.cache = folder, folder / "cache"
-        self.site = shutil.copytree(site, folder / "site")
+    def __init__(self, directory, site, drivers):
+        self.directory, self.cache = directory, directory / "cache"
+        self.site = shutil.copytree(site, directory / "site")
         self.drivers = drivers
         self.env = drivers.env | {
             "PYTHONPATH": str(self.site),
             "WHEELSET_CACHE": str(self.cache),
-            "CHECKS": str(folder / "checks"),
+            "CHECKS": str(directory / "checks"),
         }
 
     def own_drivers(self):
         """Start from no drivers at all."""
-        self.drivers = Drivers(self.folder / "drivers")
+        self.drivers = Drivers(self.directory / "drivers")
         self.env |= self.drivers.env
         return self.drivers
 
@@ -121,7 +127,7 @@ class Machine:
 
     def checks(self):
         """What the check has run on since the last call."""
-        log = self.folder / "checks"
+        log = self.directory / "checks"
         names = sorted(log.read_text().splitlines()) if log.exists() else []
         log.unlink(missing_ok=True)
         return names
@@ -246,8 +252,8 @@ def test_an_unfit_card_is_refused_without_running_anything(machine, device, reas
 
 
 def test_the_toolkits_link_name_is_no_driver(machine):
-    folder = machine.own_drivers().add("cuda").folder
-    (folder / "libcuda.so.1").rename(folder / "libcuda.so")
+    directory = machine.own_drivers().add("cuda").directory
+    (directory / "libcuda.so.1").rename(directory / "libcuda.so")
     machine.choice()
     assert machine.drivers.starts() == []
 
@@ -337,10 +343,10 @@ def test_a_missing_better_backend_is_told_once_and_a_worse_one_never(machine):
     assert machine.choice()["chosen"] == "vulkan"
 
 
-def test_a_backend_in_another_site_folder_is_found(machine):
-    (machine.folder / "other").mkdir()
-    shutil.move(machine.site / "_wheelset_sample_cuda", machine.folder / "other")
-    path = f"{machine.site}{os.pathsep}{machine.folder / 'other'}"
+def test_a_backend_in_another_site_directory_is_found(machine):
+    (machine.directory / "other").mkdir()
+    shutil.move(machine.site / "_wheelset_sample_cuda", machine.directory / "other")
+    path = f"{machine.site}{os.pathsep}{machine.directory / 'other'}"
     assert machine.choice(PYTHONPATH=path)["chosen"] == "cuda"
 
 
@@ -359,7 +365,7 @@ def test_without_a_check_a_missing_library_is_named(tmp_path, compiled_drivers):
     assert "libvendor.so: cannot open" in choice["passed_over"]["cuda"]
 
     user.run("cc", "-shared", "-xc", os.devnull, "-o", tmp_path / "libvendor.so")
-    path = f"{machine.drivers.folder}:{tmp_path}"
+    path = f"{machine.drivers.directory}:{tmp_path}"
     # Too late for this process's linker, although a child's would see it.
     assert (
         machine.choice(f"import os; os.environ['LD_LIBRARY_PATH'] = '{path}'")["chosen"] == "vulkan"
@@ -450,12 +456,12 @@ def test_a_damaged_cache_is_made_again(machine):
 
 
 def test_an_unwritable_home_still_gives_a_cache(machine):
-    (machine.folder / "home").touch()
-    env = {"HOME": str(machine.folder / "home"), "TMPDIR": str(machine.folder)}
+    (machine.directory / "home").touch()
+    env = {"HOME": str(machine.directory / "home"), "TMPDIR": str(machine.directory)}
     for _ in range(2):
         assert machine.choice(WHEELSET_CACHE="", XDG_CACHE_HOME="", **env)["chosen"] == "cuda"
     assert machine.checks() == ["cpu", "cuda"]
-    assert (machine.folder / f"wheelset-gpu-{os.geteuid()}").stat().st_mode & 0o777 == 0o700
+    assert (machine.directory / f"wheelset-gpu-{os.geteuid()}").stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize(
@@ -474,22 +480,24 @@ def test_unusual_processes(machine, before):
 
 
 @pytest.mark.parametrize("flags", ["-I", "-S", "-Werror"])
-def test_interpreter_flags_and_a_hostile_folder(machine, flags):
-    folder = machine.folder / "work"
-    folder.mkdir()
+def test_interpreter_flags_and_a_hostile_directory(machine, flags):
+    directory = machine.directory / "work"
+    directory.mkdir()
     for name in ("struct", "resource", "linecache", "fnmatch", "sitecustomize", "msvcrt"):
-        (folder / f"{name}.py").write_text(f"open({str(folder / 'ran')!r}, 'w'); raise SystemExit")
+        (directory / f"{name}.py").write_text(
+            f"open({str(directory / 'ran')!r}, 'w'); raise SystemExit"
+        )
     code = f"import sys; sys.path[:] = [*filter(None, sys.path), {str(machine.site)!r}, '']; {SHOW}"
-    result = machine.python(flags, "-c", code, cwd=folder, PYTHONPATH="")
+    result = machine.python(flags, "-c", code, cwd=directory, PYTHONPATH="")
     assert (json.loads(result.stdout)["chosen"], result.stderr) == ("cuda", "")
-    assert not (folder / "ran").exists()
+    assert not (directory / "ran").exists()
 
 
 def test_children_go_when_the_import_is_interrupted(machine):
     machine.drivers.fault("cuda", "hang")
     command = [sys.executable, "-c", "import sample"]
     process = subprocess.Popen(command, env=os.environ | machine.env, stderr=subprocess.PIPE)
-    log = machine.drivers.folder / "starts"
+    log = machine.drivers.directory / "starts"
     while process.poll() is None and not (log.exists() and "cuda" in log.read_text()):
         time.sleep(0.02)
     process.send_signal(2)
@@ -503,28 +511,30 @@ def test_children_go_when_the_import_is_interrupted(machine):
 
 @pytest.mark.parametrize("first_line", ["", "import _wheelset_sample.gpu.frozen"])
 def test_a_frozen_app_is_never_run_twice(machine, first_line):
-    app = machine.folder / "app"
+    app = machine.directory / "app"
     app.write_text(
         f"#!{sys.executable}\nimport sys; sys.frozen, sys.executable = True, {str(app)!r}\n"
         f"sys.path.append({str(machine.site)!r})\n{first_line}\n"
-        f"print('ran', file=open({str(machine.folder / 'runs')!r}, 'a'), flush=True)\n"
+        f"print('ran', file=open({str(machine.directory / 'runs')!r}, 'a'), flush=True)\n"
         "import sample._wheelset\nprint(*(b.name for b in sample._wheelset.backends()))\n"
     )
     app.chmod(0o755)
     result = user.run(app, env=machine.env | {"WRONG": "cuda"})
     assert result.stdout == "vulkan opencl\n"
-    assert (machine.folder / "runs").read_text() == "ran\n"
+    assert (machine.directory / "runs").read_text() == "ran\n"
 
 
 @pytest.mark.slow
 def test_a_one_file_pyinstaller_app_self_tests_its_gpu_once(machine):
-    (machine.folder / "app.py").write_text("import sample; print(sample.level())")
-    config = str(machine.folder / "config")
+    (machine.directory / "app.py").write_text("import sample; print(sample.level())")
+    config = str(machine.directory / "config")
     freeze = ["-m", "PyInstaller", "--onefile", "app.py"]
-    machine.python(*freeze, cwd=machine.folder, PYINSTALLER_CONFIG_DIR=config, WHEELSET_GPU="none")
+    machine.python(
+        *freeze, cwd=machine.directory, PYINSTALLER_CONFIG_DIR=config, WHEELSET_GPU="none"
+    )
     shutil.rmtree(machine.site)
     for _ in range(2):
-        assert user.run(machine.folder / "dist/app", env=machine.env).stdout == "gpu\n"
+        assert user.run(machine.directory / "dist/app", env=machine.env).stdout == "gpu\n"
     assert machine.checks() == ["cpu", "cuda"]
 
 
@@ -539,8 +549,8 @@ def test_other_pythons(machine, version):
 
 
 def test_a_profile_from_doctor_is_replayed(machine):
-    profile = machine.folder / "machine.json"
-    elsewhere = Drivers(machine.folder / "elsewhere").add("cuda", capability=61).add("rocm")
+    profile = machine.directory / "machine.json"
+    elsewhere = Drivers(machine.directory / "elsewhere").add("cuda", capability=61).add("rocm")
     user.wheelset("doctor", "--save", profile, env=elsewhere.env)
     replay = ["-m", "sample._wheelset", "--json", "--machine", profile]
     choice = json.loads(machine.python(*replay).stdout)["gpu"]

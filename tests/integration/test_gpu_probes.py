@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.compiler, user.needs_linux]
 @pytest.fixture
 def ask(tmp_path):
     def ask(api, **device):
-        (library,) = Drivers(tmp_path).add(api, **device).folder.iterdir()
+        (library,) = Drivers(tmp_path).add(api, **device).directory.iterdir()
         (found,) = probe.ask({api: {"library": str(library)}})[api]["devices"]
         return found
 

@@ -47,9 +47,9 @@ CARDS = [
 ]
 
 
-def cublas(folder, origin, major=13):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "cublas.c").write_text(CUBLAS)
+def cublas(directory, origin, major=13):
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "cublas.c").write_text(CUBLAS)
     name = f"libcublas.so.{major}"
     run(
         "cc",
@@ -60,9 +60,9 @@ def cublas(folder, origin, major=13):
         "cublas.c",
         "-o",
         name,
-        cwd=folder,
+        cwd=directory,
     )
-    return folder / name
+    return directory / name
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.system import resources
 from wheelset.workspace import cross, wine
 
-PYTHON = cross.python_folder("windows-x86_64")
+PYTHON = cross.python_directory("windows-x86_64")
 
 pytestmark = [
     pytest.mark.slow,
@@ -43,7 +43,7 @@ def install(site):
         version="1",
         build="1",
         package="sample",
-        folder="loader",
+        directory="loader",
         arch="x86_64",
         features={},
         levels={"base": []},
@@ -62,14 +62,14 @@ def test_crash_hang_missing_dll_and_cache(tmp_path):
     drivers = Drivers(tmp_path / "python").add_windows_cuda()
     for path in PYTHON.iterdir():
         if path.is_file():
-            shutil.copy(path, drivers.folder)
+            shutil.copy(path, drivers.directory)
         else:
-            (drivers.folder / path.name).symlink_to(path)
+            (drivers.directory / path.name).symlink_to(path)
 
     def choice(cache, **env):
         code = "import json, sample; print(json.dumps(sample.loader.active.gpu_choice))"
         env |= {"PYTHONPATH": wine.path(site), "WHEELSET_CACHE": wine.path(tmp_path / cache)}
-        command = wine.command(drivers.folder / "python.exe", "-c", code)
+        command = wine.command(drivers.directory / "python.exe", "-c", code)
         return json.loads(user.run(*command, env=wine.variables() | env, timeout=120).stdout)
 
     drivers.fault("cuda", "crash")

@@ -35,7 +35,7 @@ def release(session):
 """
 
 
-def make(folder, **more):
+def make(directory, **more):
     names = [
         "vendor/ggml/src/ggml.c",
         "tests/__init__.py",
@@ -43,13 +43,13 @@ def make(folder, **more):
         "src/wb/a/__init__.py",
     ]
     for name, text in {"pyproject.toml": PYPROJECT, **dict.fromkeys(names, ""), **more}.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(text.encode())
-    return folder
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(text.encode())
+    return directory
 
 
-def contents(folder):
-    return {name: path.read_bytes() for name, path in files.listing(folder).items()}
+def contents(directory):
+    return {name: path.read_bytes() for name, path in files.listing(directory).items()}
 
 
 @pytest.mark.parametrize(
@@ -132,9 +132,9 @@ def test_a_project_with_only_a_setup_script_is_adopted_and_ships_no_check(tmp_pa
     )
 
 
-def adopted(folder, **more):
-    user.wheelset("init", make(folder, **more))
-    text = (folder / "pyproject.toml").read_text()
+def adopted(directory, **more):
+    user.wheelset("init", make(directory, **more))
+    text = (directory / "pyproject.toml").read_text()
     return text, tomllib.loads(text)["tool"]["wheelset"]
 
 

@@ -38,10 +38,10 @@ setup(packages=["sample"], package_dir={"": "src"}, ext_modules=[core], include_
 """
 
 
-def commit(folder):
+def commit(directory):
     identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
     for words in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "c"]):
-        run("git", *words, cwd=folder)
+        run("git", *words, cwd=directory)
 
 
 def members(sdist):
@@ -58,16 +58,16 @@ def total(project, **env):
     return float(run(sys.executable, "-c", script, env={"PYTHONPATH": str(site)}).stdout)
 
 
-def returning(folder, value, prelude="", **options):
+def returning(directory, value, prelude="", **options):
     project = projects.make(
-        folder, plant=f"if (width < 0) return {value};", **{"config": CONFIG, **options}
+        directory, plant=f"if (width < 0) return {value};", **{"config": CONFIG, **options}
     )
     (project / "kernel.c").write_text(prelude + (project / "kernel.c").read_text())
     return project
 
 
-def with_setuptools(folder, value="0", requires='"setuptools"', version='version = "1.0"'):
-    project = returning(folder, value, files={"setup.py": SETUP})
+def with_setuptools(directory, value="0", requires='"setuptools"', version='version = "1.0"'):
+    project = returning(directory, value, files={"setup.py": SETUP})
     (project / "backend.py").write_text("from setuptools.build_meta import *\n")
     text = SETUPTOOLS.format(requires=requires, backend="backend", version=version)
     (project / "pyproject.toml").write_text(text)
@@ -165,7 +165,7 @@ def test_the_copy_has_tracked_files_and_ignored_package_data(tmp_path):
     assert not {"codecs/CMakeCache.txt", "src/sample/old.so", ".env"} & {*paths}
 
 
-def test_setuptools_scm_finds_data_and_submodules_from_a_subfolder(tmp_path):
+def test_setuptools_scm_finds_data_and_submodules_from_a_subdirectory(tmp_path):
     (tmp_path / "vendor").mkdir()
     (tmp_path / "vendor/lib.h").write_text("int f(void);\n")
     commit(tmp_path / "vendor")
@@ -280,7 +280,7 @@ def test_a_table_that_is_none_is_named(tmp_path, table):
     assert f"`{table}` must be a table" in user.release(tmp_path, code=2).stderr
 
 
-def test_odd_folder_names(tmp_path):
+def test_odd_directory_names(tmp_path):
     assert "PATH cannot hold" in user.release(projects.make(tmp_path / "a:b"), code=2).stderr
     project = projects.make(tmp_path / "a;b#c%20", config=CONFIG)
     user.release(project)

@@ -33,9 +33,13 @@ CARDS = {
 class Environment:
     """A fresh environment on a machine with `drivers`, which knows no index but those given."""
 
-    def __init__(self, folder, installer, drivers):
-        venv.create(folder / "venv", symlinks=True)
-        self.folder, self.python, self._installer = folder, folder / "venv/bin/python", installer
+    def __init__(self, directory, installer, drivers):
+        venv.create(directory / "venv", symlinks=True)
+        self.directory, self.python, self._installer = (
+            directory,
+            directory / "venv/bin/python",
+            installer,
+        )
         inherited = [name for name in os.environ if name.startswith(("PIP_", "UV_"))]
         self._clean = ["env", *(f"--unset={name}" for name in inherited)]
         self.variables = {
@@ -43,9 +47,9 @@ class Environment:
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "UV_NO_CONFIG": "1",
             "UV_PYTHON": self.python,
-            "UV_PROJECT_ENVIRONMENT": folder / "venv",
-            "XDG_CACHE_HOME": folder / "cache",
-            "WHEELSET_CACHE": folder / "cache/loader",
+            "UV_PROJECT_ENVIRONMENT": directory / "venv",
+            "XDG_CACHE_HOME": directory / "cache",
+            "WHEELSET_CACHE": directory / "cache/loader",
             **drivers.env,
         }
 
@@ -60,7 +64,7 @@ class Environment:
 
     @property
     def installed(self):
-        found = self.folder.glob("venv/lib/*/site-packages/*.dist-info")
+        found = self.directory.glob("venv/lib/*/site-packages/*.dist-info")
         return {path.name.partition("-")[0].replace("_", "-") for path in found}
 
     def compute(self):
@@ -85,15 +89,15 @@ def published(dist, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def static(dist):
-    with index.serve_folder(dist) as url:
+    with index.serve_directory(dist) as url:
         yield ["--index-url", f"{url}simple/"]
 
 
 @pytest.fixture(scope="module")
 def pip23(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pip23")
-    run(sys.executable, "-m", "pip", "install", "--target", folder, "pip==23.3.2")
-    return folder / "pip"
+    directory = tmp_path_factory.mktemp("pip23")
+    run(sys.executable, "-m", "pip", "install", "--target", directory, "pip==23.3.2")
+    return directory / "pip"
 
 
 @pytest.fixture(scope="module")
@@ -105,9 +109,9 @@ def cards(tmp_path_factory):
 @pytest.fixture
 def fresh(request, tmp_path_factory, cards):
     def make(installer="uv", card="none"):
-        folder = {"uv": None, "pip": Path(pip.__file__).parent}.get(installer, "")
-        folder = request.getfixturevalue(installer) if folder == "" else folder
-        return Environment(tmp_path_factory.mktemp("user"), folder, cards[card])
+        directory = {"uv": None, "pip": Path(pip.__file__).parent}.get(installer, "")
+        directory = request.getfixturevalue(installer) if directory == "" else directory
+        return Environment(tmp_path_factory.mktemp("user"), directory, cards[card])
 
     return make
 
@@ -144,7 +148,7 @@ def test_each_command_installs_its_set_and_computes(
 
 
 @pytest.mark.parametrize("installer", INSTALLERS)
-def test_auto_picks_offline_from_a_folder(fresh, dist, installer):
+def test_auto_picks_offline_from_a_directory(fresh, dist, installer):
     machine = fresh(installer, "H100")
     machine.pip("install", "--no-index", "--find-links", dist, "sample[auto]")
     assert machine.installed == {*AUTO, "sample-cuda"}
@@ -216,14 +220,14 @@ def test_a_download_for_another_machine_installs_there_offline(fresh, dist, publ
     here, there = fresh(installer), fresh("uv", "H100")
     tag = user.core_wheel(dist).stem.rpartition("-")[2].split(".")[0]
     target = ["--platform", tag, "--python-version", "3.12", "--only-binary", ":all:"]
-    here.pip("download", *published, *target, "--dest", here.folder / "out", "sample[auto,cuda]")
-    there.pip("install", "--no-index", "--find-links", here.folder / "out", "sample[auto,cuda]")
+    here.pip("download", *published, *target, "--dest", here.directory / "out", "sample[auto,cuda]")
+    there.pip("install", "--no-index", "--find-links", here.directory / "out", "sample[auto,cuda]")
     assert there.installed == {*AUTO, "sample-cuda"}
     assert there.compute() == (True, "")
 
 
 def lock(machine, source, wanted, *options):
-    project = machine.folder / "application"
+    project = machine.directory / "application"
     project.mkdir()
     (project / "pyproject.toml").write_text(
         f'[project]\nname = "a"\nversion = "1"\nrequires-python = ">=3.9"\n'
@@ -254,7 +258,7 @@ def test_a_lock_file_holds_where_no_backend_has_a_wheel(fresh, published):
         command = ["sync", "--frozen", "--no-install-package=sample", "--python-platform", target]
         machine.run(find_uv_bin(), *command, cwd=project)
         assert ("sample-cuda" in machine.installed) == placeholders
-        assert not list(machine.folder.glob("venv/**/*.so"))
+        assert not list(machine.directory.glob("venv/**/*.so"))
 
 
 def simulate(machine, driver, capability):
@@ -278,7 +282,7 @@ def simulate(machine, driver, capability):
 def test_uv_picks_the_labelled_wheel_for_the_card(fresh, static, driver, capability, label):
     machine = simulate(fresh(), driver, capability)
     machine.pip("install", *static, "--preview-features=wheel-variants", "sample")
-    described = [json.loads(p.read_text()) for p in machine.folder.glob("venv/**/variant.json")]
+    described = [json.loads(p.read_text()) for p in machine.directory.glob("venv/**/variant.json")]
     assert [list(each["variants"]) for each in described] == ([[label]] if label else [])
     assert machine.installed == PLAIN | ({f"sample-{label.replace('_', '-')}"} if label else set())
     assert machine.compute() == (False, "")
@@ -289,7 +293,7 @@ def test_other_installers_take_the_plain_wheel_from_the_same_index(fresh, static
     machine = simulate(fresh(installer), "13.0", "9.0")
     machine.pip("install", *static, "sample")
     assert machine.installed == PLAIN
-    assert not list(machine.folder.glob("venv/**/variant.json"))
+    assert not list(machine.directory.glob("venv/**/variant.json"))
 
 
 def test_a_labelled_wheel_differs_from_the_tested_one_only_in_metadata(fresh, dist, static):

@@ -34,16 +34,16 @@ def wheels(tmp_path_factory):
     threaded = ask("bool(sysconfig.get_config_var('Py_GIL_DISABLED'))") == "True"
     found = {}
     for style in STYLES:
-        folder = projects.make(
+        directory = projects.make(
             tmp_path_factory.mktemp(style), style, name=module(style), config=CONFIG
         )
         if threaded:  # there is no stable ABI without the GIL
             version = ask("sysconfig.get_config_var('py_version_nodot')")
             suffix = ask("sysconfig.get_config_var('EXT_SUFFIX')")
-            edit(folder / "pyproject.toml", "cp39-abi3", f"cp{version}-cp{version}t")
-            edit(folder / "pyproject.toml", ".abi3.so", suffix)
-            edit(folder / "module.c", "#define Py_LIMITED_API 0x03090000", "")
-        found[style] = user.core_wheel(user.merge(folder, env=headers), module(style))
+            edit(directory / "pyproject.toml", "cp39-abi3", f"cp{version}-cp{version}t")
+            edit(directory / "pyproject.toml", ".abi3.so", suffix)
+            edit(directory / "module.c", "#define Py_LIMITED_API 0x03090000", "")
+        found[style] = user.core_wheel(user.merge(directory, env=headers), module(style))
     return found
 
 
@@ -54,12 +54,12 @@ def edit(path, old, new):
 @pytest.fixture(scope="module")
 def site(wheels, tmp_path_factory):
     """All the samples, installed with `--target` into an awkward path."""
-    folder = tmp_path_factory.mktemp("site") / "mes paquets é"
+    directory = tmp_path_factory.mktemp("site") / "mes paquets é"
     tags = sorted(wheel.stem.split("-")[2:4] for wheel in wheels.values())[0]
     version = ask("sysconfig.get_config_var('py_version_short')")
     options = ["--no-deps", "--no-compile", f"--python-version={version}", f"--abi={tags[1]}"]
-    user.pip(sys.executable, "install", "--target", folder, *options, *wheels.values())
-    return folder
+    user.pip(sys.executable, "install", "--target", directory, *options, *wheels.values())
+    return directory
 
 
 def python(site, script, *, prefix=(), code=0, **variables):

@@ -14,11 +14,11 @@ pytestmark = [pytest.mark.compiler, user.needs_linux, user.needs_x86]
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     def wheel(level, name="sample"):
-        folder = tmp_path_factory.mktemp(level)
-        project = projects.make(folder / "project", name=name)
-        command = ["wheel", "--no-index", "--no-build-isolation", "-w", folder, project]
+        directory = tmp_path_factory.mktemp(level)
+        project = projects.make(directory / "project", name=name)
+        command = ["wheel", "--no-index", "--no-build-isolation", "-w", directory, project]
         user.run(sys.executable, "-m", "pip", *command, env={"CFLAGS": f"-march={level}"})
-        return user.core_wheel(folder, name)
+        return user.core_wheel(directory, name)
 
     return {"v1": wheel("x86-64"), "v3": wheel("x86-64-v3"), "other": wheel("x86-64-v3", "other")}
 

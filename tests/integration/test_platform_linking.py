@@ -47,18 +47,18 @@ int main(int count, char **paths) {
 OUTER = "const char *level(void); const char *outer(void) { return level(); }"
 
 
-def merged(folder, platform, tag, compiler, commands, files=None):
-    """Build each variant with `commands`, merge and unpack. Returns the folder and manifest."""
+def merged(directory, platform, tag, compiler, commands, files=None):
+    """Build each variant with `commands`, merge and unpack. Returns the directory and manifest."""
     config = 'cpu = ["x86-64-v2", "x86-64-v2-avx", "armv8.6-i8mm"]'
-    project = projects.make(folder / "project", "ctypes", config=config, files=files)
+    project = projects.make(directory / "project", "ctypes", config=config, files=files)
     (project / "outer.c").write_text(OUTER)
     text = (project / "pyproject.toml").read_text()
     own = projects.STYLES["ctypes"][0][0].replace("NAME_", "sample")
     (project / "pyproject.toml").write_text(text.replace(own, " && ".join(commands)))
     workspace = prepare(project, platforms=[platform])
-    plan, reader, builds = workspace.plan.platforms[platform], Reader(folder / "builds"), []
+    plan, reader, builds = workspace.plan.platforms[platform], Reader(directory / "builds"), []
     for name, variant in plan.variants.items():
-        source = shutil.copytree(project, folder / name)
+        source = shutil.copytree(project, directory / name)
         env = {"CC": compiler, "CFLAGS": " ".join(variant.options.flags)}
         env |= {"_PYTHON_HOST_PLATFORM": tag, "PATH": host.search_path()}
         run(sys.executable, "-c", "import backend; backend.build_wheel('.')", cwd=source, env=env)
@@ -67,10 +67,10 @@ def merged(folder, platform, tag, compiler, commands, files=None):
         family.Settings(catalogue=workspace.project.catalogue),
         dict.fromkeys(plan.variants, Built()),
     )
-    core = folder / family.merge(settings, builds, built, folder / "stored", folder).core
-    wheels.unpack(core, folder / "site")
+    core = directory / family.merge(settings, builds, built, directory / "stored", directory).core
+    wheels.unpack(core, directory / "site")
     with wheels.open_wheel(core) as archive:
-        return folder / "site", manifest.read(archive)
+        return directory / "site", manifest.read(archive)
 
 
 def opened(site, described, level, original):
@@ -153,15 +153,15 @@ def test_macos_files_ask_for_the_chosen_copy_by_install_name_and_stay_signed(tmp
     assert chosen.soname.startswith("@rpath/")
     assert chosen.soname in asking.needed
 
-    def folders(path, binary):
+    def directories(path, binary):
         home = os.path.dirname(path)
         return [os.path.normpath(p.replace("@loader_path", home)) for p in binary.search_paths]
 
     # With nothing preloaded the name leads to the baseline, and a moved file searches as before.
     relative = chosen.soname.removeprefix("@rpath/")
-    found = [f"{each}/{relative}" for each in folders(outer, asking)]
+    found = [f"{each}/{relative}" for each in directories(outer, asking)]
     assert list(filter(os.path.exists, found)) == [str(site / "sample/lib/libinner.dylib")]
-    assert folders(inner, chosen) == [str(site / "sample/lib")]
+    assert directories(inner, chosen) == [str(site / "sample/lib")]
     assert [wrong_pages(path) for path in site.rglob("*.dylib*")] == [[], [], []]
 
     before = (site / inner).read_bytes()

@@ -35,23 +35,25 @@ def check():
 IN_PACKAGE = "__import__('sample').__path__[0] + '/%s'"
 
 
-def make(folder, commands, check, style="extension", config=CONFIG, **options):
+def make(directory, commands, check, style="extension", config=CONFIG, **options):
     files = {"main.c": MAIN, "check.py": CHECK % check}
-    return projects.make(folder, style, config=config, commands=commands, files=files, **options)
+    return projects.make(directory, style, config=config, commands=commands, files=files, **options)
 
 
 @pytest.fixture(scope="module")
 def tool(tmp_path_factory):
     """A static program in a wheel that has nothing to import, installed."""
-    folder = tmp_path_factory.mktemp("tool")
+    directory = tmp_path_factory.mktemp("tool")
     commands = [
         f"rm src/*.so; mkdir -p {SCRIPTS}",
         f"COMPILE -static main.c kernel.c -o {SCRIPTS}/tool",
     ]
     config = CONFIG + 'test = "tool; test $? = 7"'
-    release(make(folder / "project", commands, "'tool'", "bare", config))
-    assert not release_json.read(folder / "project/dist").blockers
-    return user.install(folder / "env", user.core_wheel(folder / "project/dist")).with_name("tool")
+    release(make(directory / "project", commands, "'tool'", "bare", config))
+    assert not release_json.read(directory / "project/dist").blockers
+    return user.install(directory / "env", user.core_wheel(directory / "project/dist")).with_name(
+        "tool"
+    )
 
 
 def test_the_launcher_becomes_the_best_variant_with_the_same_name_and_process(tool, tmp_path):
@@ -124,7 +126,7 @@ def test_the_launcher_chooses_each_targets_level(target, tmp_path):
     arch = entries.levels[target.level].arch
     levels, aliases = manifest.levels(entries, entries.baseline(arch))
     described = manifest.Manifest(
-        **dict.fromkeys(["name", "version", "build", "package", "folder"], "sample"),
+        **dict.fromkeys(["name", "version", "build", "package", "directory"], "sample"),
         arch=arch,
         features=entries.features[arch],
         levels=levels,

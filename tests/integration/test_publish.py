@@ -80,7 +80,7 @@ def assert_complete(server, dist):
     assert len(server.files) == FILES
     assert_consistent(server, dist)
     for name in server.files:
-        assert files.sha256(server.folder / name) == files.sha256(dist / name)
+        assert files.sha256(server.directory / name) == files.sha256(dist / name)
 
 
 def edit_record(dist, **changes):
@@ -171,7 +171,7 @@ def test_the_core_waits_until_the_index_lists_its_backends(publish, server, dist
 
 def test_a_file_that_the_index_damaged_holds_the_core_back(publish, server, dist):
     def damage(name):
-        (server.folder / name).write_bytes(b"half")
+        (server.directory / name).write_bytes(b"half")
 
     server.after = damage
     assert "another build" in publish(code=1)
@@ -180,8 +180,8 @@ def test_a_file_that_the_index_damaged_holds_the_core_back(publish, server, dist
 
 @pytest.mark.parametrize("name", ["sample-1.0.tar.gz", "sample_cuda-1.0-cp39-abi3-win_amd64.whl"])
 def test_a_file_of_another_build_stops_everything(publish, server, name):
-    (server.folder / name).write_bytes(b"other bytes")
-    (server.folder / "sample_cuda-1.0.1-py3-none-any.whl").write_bytes(b"another version")
+    (server.directory / name).write_bytes(b"other bytes")
+    (server.directory / "sample_cuda-1.0.1-py3-none-any.whl").write_bytes(b"another version")
     assert f"another build of this version:\n  {name}\nPublish" in publish(code=1)
     assert not server.uploads
 
@@ -189,14 +189,14 @@ def test_a_file_of_another_build_stops_everything(publish, server, name):
 def test_an_index_that_lists_no_hashes_is_compared_by_downloading(publish, server, dist, tmp_path):
     (tmp_path / "mirror/sample").mkdir(parents=True)
     copy = shutil.copy(dist / "sample-1.0.tar.gz", tmp_path / "mirror/sample")
-    with index.serve_folder(tmp_path / "mirror") as url:
+    with index.serve_directory(tmp_path / "mirror") as url:
         assert "already there  sample-1.0.tar.gz" in publish("--dry-run", "--simple-url", url)
         os.truncate(copy, 10)
         assert "another build" in publish("--dry-run", "--simple-url", url, code=1)
 
 
 def test_files_of_an_index_that_this_one_falls_back_on_do_not_count(publish, server, dist):
-    with index.serve_folder(dist) as other:
+    with index.serve_directory(dist) as other:
         server.reading = lambda path: f"{other}{path[1:]}"
         assert publish("--dry-run").count("would upload") == FILES
 
@@ -242,7 +242,7 @@ def test_an_unfit_release_is_refused_before_any_upload(publish, server, dist, pl
     assert not server.files
 
 
-def test_a_folder_without_a_release_is_wrong_usage(publish, dist):
+def test_a_directory_without_a_release_is_wrong_usage(publish, dist):
     (dist / release_json.FILENAME).unlink()
     assert "make a release first" in publish(code=2)
 

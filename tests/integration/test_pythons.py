@@ -37,13 +37,21 @@ def installed(version):
     return None
 
 
-def from_conda_forge(version, folder):
+def from_conda_forge(version, directory):
     if not shutil.which("micromamba"):
         pytest.skip(f"needs python{version} on PATH or in pyenv, or micromamba")
     package = "python-freethreading" if version.endswith("t") else "python"
     channel = ["--override-channels", "--channel=conda-forge"]
-    run("micromamba", "create", "--yes", "-p", folder, *channel, f"{package}={version.rstrip('t')}")
-    return folder / "bin" / "python"
+    run(
+        "micromamba",
+        "create",
+        "--yes",
+        "-p",
+        directory,
+        *channel,
+        f"{package}={version.rstrip('t')}",
+    )
+    return directory / "bin" / "python"
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14t"])

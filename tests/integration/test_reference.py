@@ -20,17 +20,17 @@ print(json.dumps([line.split()[-1] for line in open("/proc/self/maps") if "_cpu.
 """
 
 
-def copy(folder):
-    return shutil.copytree(SOURCE, folder, ignore=shutil.ignore_patterns("dist", ".nox"))
+def copy(directory):
+    return shutil.copytree(SOURCE, directory, ignore=shutil.ignore_patterns("dist", ".nox"))
 
 
 @pytest.fixture(scope="module")
 def python(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reference")
-    config = copy(folder / "kernels") / "pyproject.toml"
+    directory = tmp_path_factory.mktemp("reference")
+    config = copy(directory / "kernels") / "pyproject.toml"
     config.write_text(config.read_text().replace("\ngpu = ", "\n# gpu = "))
     wheel = user.core_wheel(user.merge(config.parent), "wheelset-kernels")
-    return user.install(folder / "env", "--no-index", wheel)
+    return user.install(directory / "env", "--no-index", wheel)
 
 
 def level_that_ran(*command):

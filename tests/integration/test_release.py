@@ -23,8 +23,8 @@ BASELINE = "--step=build-linux-x86_64-x86-64"
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
 
 
-def snapshot(folder, without=()):
-    found = files.listing(folder).items()
+def snapshot(directory, without=()):
+    found = files.listing(directory).items()
     return {name: files.sha256(path) for name, path in found if not name.startswith(without)}
 
 
@@ -39,13 +39,13 @@ def edit(path, old, new):
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = projects.make(
+    directory = projects.make(
         tmp_path_factory.mktemp("released") / "my $project é", "linked", config=CONFIG
     )
-    before = snapshot(folder)
-    release(folder)
-    assert snapshot(folder, without=("dist/", ".nox/")) == before, "the source was written to"
-    return folder
+    before = snapshot(directory)
+    release(directory)
+    assert snapshot(directory, without=("dist/", ".nox/")) == before, "the source was written to"
+    return directory
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_nothing_runs_again_when_nothing_changed(released):
 
 
 def test_no_change_is_missed(tmp_path):
-    folder = projects.make(tmp_path / "p", config=CONFIG)
+    directory = projects.make(tmp_path / "p", config=CONFIG)
     compiler = tmp_path / "wrapper"
     compiler.write_text('#!/bin/sh\nexec cc "$@"\n')
     compiler.chmod(0o755)
@@ -91,29 +91,29 @@ def test_no_change_is_missed(tmp_path):
     seen = []
 
     def build():
-        assert ran(release(folder, BASELINE, env=env))
-        (wheel,) = folder.glob(".nox/wheelset/steps/build*/*.whl")
+        assert ran(release(directory, BASELINE, env=env))
+        (wheel,) = directory.glob(".nox/wheelset/steps/build*/*.whl")
         seen.append(zipfile.ZipFile(wheel).read("sample/_core.abi3.so"))
 
     build()
-    stat = (folder / "kernel.c").stat()
-    edit(folder / "kernel.c", "0.5", "0.7")
-    os.utime(folder / "kernel.c", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    stat = (directory / "kernel.c").stat()
+    edit(directory / "kernel.c", "0.5", "0.7")
+    os.utime(directory / "kernel.c", ns=(stat.st_atime_ns, stat.st_mtime_ns))
     build()
     env["CFLAGS"] = "-O0"
     build()
     edit(compiler, "cc", "cc -fstack-protector-all")
     build()
-    edit(folder / "pyproject.toml", "check =", 'flags = ["-DSAMPLE_GPU"]\ncheck =')
+    edit(directory / "pyproject.toml", "check =", 'flags = ["-DSAMPLE_GPU"]\ncheck =')
     build()
     assert len(set(seen)) == 5
 
 
 def test_a_variant_equal_to_a_lower_one_is_dropped(tmp_path):
     config = CONFIG + '\nvariants.v2.flags = ["-march=x86-64"]'
-    folder = projects.make(tmp_path, config=config)
-    assert "dropped x86-64-v2: its code is the same as x86-64's" in release(folder).stderr
-    names = zipfile.ZipFile(user.core_wheel(folder / "dist")).namelist()
+    directory = projects.make(tmp_path, config=config)
+    assert "dropped x86-64-v2: its code is the same as x86-64's" in release(directory).stderr
+    names = zipfile.ZipFile(user.core_wheel(directory / "dist")).namelist()
     assert not any(".x86-64-v" in name for name in names)
 
 
@@ -186,20 +186,20 @@ def test_a_full_disk_leaves_the_last_release(project):
     ],
 )  # fmt: skip
 def test_bad_input_stops_before_any_build(tmp_path, change, env, message):
-    folder = projects.make(tmp_path, config=CONFIG)
+    directory = projects.make(tmp_path, config=CONFIG)
     if isinstance(change, tuple):
-        edit(folder / "pyproject.toml", *change)
+        edit(directory / "pyproject.toml", *change)
     elif change:
-        for path in folder.glob("*.c"):
+        for path in directory.glob("*.c"):
             path.unlink()
-    assert message in release(folder, code=2, env=env).stderr
-    assert not (folder / ".nox/wheelset/steps").exists()
+    assert message in release(directory, code=2, env=env).stderr
+    assert not (directory / ".nox/wheelset/steps").exists()
 
 
 def test_a_check_that_users_could_not_run_on_their_gpus_is_refused(tmp_path):
     config = CONFIG + '\ngpu = ["opencl"]\ntest-requires = ["Py-Test>=1"]'
-    folder = projects.make(tmp_path, config=config, files={"check.py": "import py_test.x\n"})
-    assert "imports py-test, which users do not have" in release(folder, code=2).stderr
+    directory = projects.make(tmp_path, config=config, files={"check.py": "import py_test.x\n"})
+    assert "imports py-test, which users do not have" in release(directory, code=2).stderr
 
 
 def test_an_optional_backend_without_its_toolchain_is_left_out_and_never_sought(tmp_path):
@@ -208,22 +208,25 @@ def test_an_optional_backend_without_its_toolchain_is_left_out_and_never_sought(
         backends.vulkan.optional = true
         catalogue.backends.vulkan = {{ systems = ["linux"], install = "always", tools = ["none"] }}
     """
-    folder = projects.make(tmp_path, config=config)
-    assert "vulkan is left out: the vulkan backend needs none" in release(folder).stdout
+    directory = projects.make(tmp_path, config=config)
+    assert "vulkan is left out: the vulkan backend needs none" in release(directory).stdout
     assert (
-        "sample-vulkan" not in (folder / ".nox/wheelset/logs/verify-linux-x86_64.log").read_text()
+        "sample-vulkan"
+        not in (directory / ".nox/wheelset/logs/verify-linux-x86_64.log").read_text()
     )
-    python = user.install(tmp_path / "env", "--no-index", "--find-links", folder / "dist", "sample")
+    python = user.install(
+        tmp_path / "env", "--no-index", "--find-links", directory / "dist", "sample"
+    )
     assert run(python, "-c", "import sample; print(sample.level())").stdout == "x86-64-v2\n"
 
 
 def test_the_projects_tests_never_write_to_its_source(tmp_path):
     config = CONFIG + '\ntest = "pytest --pyargs sample"\ntest-requires = ["pytest"]'
     tests = {"src/sample/test_it.py": "def test_it(): pass\n", "pytest.ini": "[pytest]\n"}
-    folder = projects.make(tmp_path, config=config, files=tests)
-    before = snapshot(folder)
-    release(folder)
-    assert snapshot(folder, without=("dist/", ".nox/")) == before
+    directory = projects.make(tmp_path, config=config, files=tests)
+    before = snapshot(directory)
+    release(directory)
+    assert snapshot(directory, without=("dist/", ".nox/")) == before
 
 
 def test_without_an_emulator_its_targets_are_untested(tmp_path):
@@ -231,11 +234,11 @@ def test_without_an_emulator_its_targets_are_untested(tmp_path):
     tools.mkdir()
     for name in ("cc", "gcc", "as", "ld", "sh", "mkdir"):
         (tools / name).symlink_to(shutil.which(name))
-    folder = projects.make(
+    directory = projects.make(
         tmp_path / "p", config=CONFIG.replace('"native"', '"native", "qemu:Nehalem"')
     )
-    release(folder, env={"PATH": str(tools)})
-    (family,) = json.loads((folder / "dist/release.json").read_text())["families"]
+    release(directory, env={"PATH": str(tools)})
+    (family,) = json.loads((directory / "dist/release.json").read_text())["families"]
     assert {(cell["target"], cell["status"]) for cell in family["cells"]} == {
         ("native", "passed"),
         ("qemu:Nehalem", "untested"),
@@ -252,10 +255,10 @@ def test_git_gives_the_version_and_submodules_but_is_never_written_to(tmp_path):
     ]
     files_ = {".gitignore": "*.gen\n*.log\n.nox\n", "a.gen": "generated\n", "big.log": ""}
     config = CONFIG + '\ninclude = ["*.gen"]'
-    folder = projects.make(tmp_path / "p", config=config, commands=commands, files=files_)
-    for repository in (library, folder):
+    directory = projects.make(tmp_path / "p", config=config, commands=commands, files=files_)
+    for repository in (library, directory):
         run("git", "init", "-q", cwd=repository)
-        if repository == folder:
+        if repository == directory:
             run(
                 "git",
                 "-c",
@@ -264,17 +267,17 @@ def test_git_gives_the_version_and_submodules_but_is_never_written_to(tmp_path):
                 "add",
                 library,
                 "vendor",
-                cwd=folder,
+                cwd=directory,
             )
         run("git", "add", ".", cwd=repository)
         run(*GIT, "commit", "-qm", "first", cwd=repository)
-    run("git", "tag", "v7", cwd=folder)
-    before = snapshot(folder / ".git")
+    run("git", "tag", "v7", cwd=directory)
+    before = snapshot(directory / ".git")
 
-    release(folder, BASELINE)
-    (wheel,) = folder.glob(".nox/wheelset/steps/build*/*.whl")
+    release(directory, BASELINE)
+    (wheel,) = directory.glob(".nox/wheelset/steps/build*/*.whl")
     assert zipfile.ZipFile(wheel).read("sample/v.txt") == b"v7\nfrom the submodule\ngenerated\n"
-    assert snapshot(folder / ".git") == before
-    assert not (folder / ".nox/wheelset/source/big.log").exists()
-    run(*GIT, "tag", "-a", "v8", "-m", "v8", cwd=folder)
-    assert ran(release(folder, BASELINE))
+    assert snapshot(directory / ".git") == before
+    assert not (directory / ".nox/wheelset/source/big.log").exists()
+    run(*GIT, "tag", "-a", "v8", "-m", "v8", cwd=directory)
+    assert ran(release(directory, BASELINE))

@@ -27,10 +27,10 @@ def hashes(project):
     return found | pages
 
 
-def release_as_someone_else(source, folder, *arguments, fake_clock=True):
+def release_as_someone_else(source, directory, *arguments, fake_clock=True):
     """Release a copy of the source with another path, date, time zone, umask and hash seed."""
     outputs = shutil.ignore_patterns("dist", ".nox", "__pycache__")
-    project = shutil.copytree(source, folder / "un café" / "deeper", ignore=outputs)
+    project = shutil.copytree(source, directory / "un café" / "deeper", ignore=outputs)
     for path in project.rglob("*"):
         os.utime(path, (time.time() - YEAR,) * 2)
     # Here the date is not that of UTC, so the day differs even without a fake clock.

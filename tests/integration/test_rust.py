@@ -40,12 +40,12 @@ FRONT_ENDS = {
 }
 
 
-def crate(folder, files):
-    shutil.copytree(projects.SAMPLE.with_name("crate"), folder, dirs_exist_ok=True)
+def crate(directory, files):
+    shutil.copytree(projects.SAMPLE.with_name("crate"), directory, dirs_exist_ok=True)
     for name, text in {".cargo/config.toml": CARGO_CONFIG, **files}.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
+        (directory / name).parent.mkdir(exist_ok=True)
+        (directory / name).write_text(text)
+    return directory
 
 
 def features(python, code):

@@ -26,18 +26,18 @@ COUNTER = "int next(void) { static int count; return ++count; }\n"
 KERNEL = (projects.SAMPLE / "kernel.c").read_text() + COUNTER
 
 
-def merged(folder, style="linked", config="", **options):
-    """Merge a sample, and return the folder that it is installed in."""
+def merged(directory, style="linked", config="", **options):
+    """Merge a sample, and return the directory that it is installed in."""
     options["files"] = {"kernel.c": KERNEL, **options.get("files", {})}
-    project = projects.make(folder / "project", style, config=CONFIG + config, **options)
+    project = projects.make(directory / "project", style, config=CONFIG + config, **options)
     for wheel in user.merge(project).glob("*.whl"):
-        wheels.unpack(wheel, folder / "site")
-    return folder / "site"
+        wheels.unpack(wheel, directory / "site")
+    return directory / "site"
 
 
-def refusal(folder, style="linked", config="", **options):
+def refusal(directory, style="linked", config="", **options):
     return user.release(
-        projects.make(folder, style, config=CONFIG + config, **options), code=1
+        projects.make(directory, style, config=CONFIG + config, **options), code=1
     ).stderr
 
 

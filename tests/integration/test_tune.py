@@ -51,7 +51,7 @@ def test_it_keeps_what_pays_and_what_it_cannot_time(tmp_path):
     (tmp_path / "index/sample").mkdir(parents=True)
     (tmp_path / "index/sample" / old.name).write_bytes(old.read_bytes())
 
-    with index.serve_folder(tmp_path / "index") as url:
+    with index.serve_directory(tmp_path / "index") as url:
         said = tune(
             project, "--write", env={"PIP_INDEX_URL": url, "PIP_EXTRA_INDEX_URL": ""}
         ).stdout
@@ -78,18 +78,18 @@ def test_a_strangers_wheel_of_the_same_name_is_not_run(tmp_path):
     from wheelset.formats import wheels
     from wheelset.pipeline.tune import published
 
-    def wheel(folder, author):
-        folder.mkdir(parents=True)
+    def wheel(directory, author):
+        directory.mkdir(parents=True)
         info = {
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             "METADATA": f"Metadata-Version: 2.1\nName: sample\nVersion: 1.0\nAuthor: {author}\n",
         }
-        path = folder / "sample-1.0-py3-none-any.whl"
+        path = directory / "sample-1.0-py3-none-any.whl"
         wheels.pack(path, {f"sample-1.0.dist-info/{k}": v.encode() for k, v in info.items()})
         return path
 
     wheel(tmp_path / "index/sample", "them")
-    with index.serve_folder(tmp_path / "index") as url, pytest.MonkeyPatch.context() as patch:
+    with index.serve_directory(tmp_path / "index") as url, pytest.MonkeyPatch.context() as patch:
         patch.setenv("PIP_INDEX_URL", url)
         patch.setenv("PIP_EXTRA_INDEX_URL", "")
         found = published.find(True, wheel(tmp_path / "ours", "us"), tmp_path / "scratch")

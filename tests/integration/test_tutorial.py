@@ -20,21 +20,21 @@ def test_a_new_user_follows_the_tutorial(tmp_path):
         "PYTHONPATH": str(tmp_path / "tool"),
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]]),
     }
-    folder = tmp_path / "squares"
-    folder.mkdir()
+    directory = tmp_path / "squares"
+    directory.mkdir()
     page = (REPOSITORY / "docs/tutorial.md").read_text()
     output = ""
     for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
         if language == "sh":
             # `setup` would install system packages if any were missing.
             script = text.replace("-s setup release", "-s release")
-            output += run("bash", "-ec", script, cwd=folder, env=variables).stdout
+            output += run("bash", "-ec", script, cwd=directory, env=variables).stdout
         else:
-            (folder / text.split()[1]).write_text(text)
+            (directory / text.split()[1]).write_text(text)
 
     assert "not x86-64: " in output
     assert output.endswith("14\n")
-    release = release_json.read(folder / "dist")
+    release = release_json.read(directory / "dist")
     assert not release.failures + release.blockers
     assert "total" in release.families[0].samples["x86-64"]
-    run("wheelset", "ci", "--check", cwd=folder, env=variables)
+    run("wheelset", "ci", "--check", cwd=directory, env=variables)

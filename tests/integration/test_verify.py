@@ -43,8 +43,8 @@ def check_of(body):
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("verify") / "it's a project"
-    project = projects.make(folder, "ctypes-linked", config=CONFIG, plant=TRAPS)
+    directory = tmp_path_factory.mktemp("verify") / "it's a project"
+    project = projects.make(directory, "ctypes-linked", config=CONFIG, plant=TRAPS)
     return user.core_wheel(user.merge(project))
 
 
@@ -77,11 +77,11 @@ def statuses(cells):
     return {place: cell.status for place, cell in cells.items()}
 
 
-def altered(wheel, folder, member, change):
-    contents = wheels.unpack(wheel, folder / "unpacked")
+def altered(wheel, directory, member, change):
+    contents = wheels.unpack(wheel, directory / "unpacked")
     contents[member] = change(contents[member].read_bytes())
-    wheels.pack(folder / wheel.name, contents)
-    return folder / wheel.name
+    wheels.pack(directory / wheel.name, contents)
+    return directory / wheel.name
 
 
 @on_qemu
@@ -214,20 +214,20 @@ def test_a_wheel_for_a_missing_python_is_untested(verify, wheel, tmp_path):
 
 def test_a_wheel_for_the_oldest_python_runs_in_that_one(wheel, tmp_path):
     pythons = [*Path.home().glob(".pyenv/versions/3.9.*/bin"), Path("/usr/bin")]
-    folder = next((each for each in pythons if (each / "python3.9").exists()), None)
-    if folder is None:
+    directory = next((each for each in pythons if (each / "python3.9").exists()), None)
+    if directory is None:
         pytest.skip("needs Python 3.9")
     other = shutil.copy(wheel, tmp_path / wheel.name.replace("py3-none", "cp39-cp39"))
     check = tmp_path / "check.py"
     check.write_text(check_of("assert sys.version_info[1] == 9; return {'a': [sample.total(3)]}"))
-    env = {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
+    env = {"PATH": os.pathsep.join([str(directory), *os.get_exec_path()])}
     result = user.wheelset("verify", other, "--check", check, "--target=native", env=env)
     assert result.stdout.count("passed") == 2
 
 
 def test_the_tests_import_the_wheel_and_not_the_source_beside_them(verify, tmp_path):
-    def copy(folder):
-        project = folder / "it's $HOME"
+    def copy(directory):
+        project = directory / "it's $HOME"
         files.write(project / "sample" / "__init__.py", b"raise SystemExit('the source')")
         files.write(project / "suite.py", b"import sample; assert sample.level() == 'x86-64'")
         return project
@@ -266,7 +266,7 @@ def test_cpufeature_catches_a_loader_that_imagines_a_feature(verify, wheel, tmp_
     assert (cell.status, cell.reason) == ("failed", "the loader and cpufeature disagree on avx2")
 
 
-def test_a_copied_folder_is_verified_with_installed_packages(wheel, tmp_path):
+def test_a_copied_directory_is_verified_with_installed_packages(wheel, tmp_path):
     dist, output = tmp_path / "dist", tmp_path / "results.json"
     files.write(dist / wheel.name, wheel.read_bytes())
     files.write(tmp_path / "test_it.py", b"import sample\ndef test(): assert sample.total(3)")
@@ -343,16 +343,16 @@ def test_a_result_that_is_only_wrong_in_its_last_bit_fails(verify):
     assert "'hash'[0] is 9223372036854775809" in cells[V2, "native"].reason
 
 
-def with_extension(wheel, folder, name, code, suffix=".abi3.so"):
+def with_extension(wheel, directory, name, code, suffix=".abi3.so"):
     """The wheel with one more extension module, in which `code` runs at load."""
-    source, module = folder / "extra.c", folder / "extra.so"
+    source, module = directory / "extra.c", directory / "extra.so"
     source.write_text(f"__attribute__((constructor)) static void start(void) {{ {code} }}")
     include = sysconfig.get_path("include")
     sources = [source, projects.SAMPLE / "module.c", projects.SAMPLE / "kernel.c"]
     user.run("cc", "-shared", "-fPIC", f"-I{include}", f"-DNAME={name}", *sources, "-o", module)
-    contents = wheels.unpack(wheel, folder / "unpacked") | {f"sample/{name}{suffix}": module}
-    wheels.pack(folder / wheel.name, contents)
-    return folder / wheel.name
+    contents = wheels.unpack(wheel, directory / "unpacked") | {f"sample/{name}{suffix}": module}
+    wheels.pack(directory / wheel.name, contents)
+    return directory / wheel.name
 
 
 def test_an_extension_that_the_check_leaves_out_is_imported_too(verify, wheel, tmp_path):

@@ -29,8 +29,8 @@ TEST = """--test=python -c 'import sample; assert sample.level() == "gpu"'"""
 
 @pytest.fixture(scope="module")
 def dist(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gpu")
-    return user.merge(projects.make(folder, config=CONFIG, plant=PLANT))
+    directory = tmp_path_factory.mktemp("gpu")
+    return user.merge(projects.make(directory, config=CONFIG, plant=PLANT))
 
 
 @pytest.fixture(scope="module")
@@ -82,11 +82,11 @@ def test_kernels_that_only_the_driver_opens_count_once_asked_for(tmp_path, use, 
     check = f"""from sample import _wheelset\ndef check():
         return {{"used": [all({use} for each in _wheelset.backends()) + 0.0]}}"""
     commands = ['test -z "$KERNEL" || echo code > src/sample/kernel.bin']
-    folder = projects.make(
+    directory = projects.make(
         tmp_path / "p", config=config, commands=commands, files={"check.py": check}
     )
     env = Drivers(tmp_path).add("vulkan").env
-    cells = verify(user.merge(folder), "--target=vulkan", code=None, env=env)
+    cells = verify(user.merge(directory), "--target=vulkan", code=None, env=env)
     assert cells["vulkan"]["status"] == status, cells["vulkan"]["reason"]
 
 

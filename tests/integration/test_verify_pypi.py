@@ -23,11 +23,11 @@ def check():
 """
 
 
-def verify(folder, requirement, check, *targets):
-    options = ["--no-deps", "--only-binary=:all:", "--dest", folder]
+def verify(directory, requirement, check, *targets):
+    options = ["--no-deps", "--only-binary=:all:", "--dest", directory]
     user.run(sys.executable, "-m", "pip", "download", *options, requirement)
-    (folder / "check.py").write_text(check)
-    arguments = [*folder.glob("*.whl"), "--check", folder / "check.py", "--json"]
+    (directory / "check.py").write_text(check)
+    arguments = [*directory.glob("*.whl"), "--check", directory / "check.py", "--json"]
     result = user.wheelset("verify", *arguments, *(f"--target=qemu:{t}" for t in targets), code=1)
     (verdict,) = json.loads(result.stdout)["wheels"]
     return [f"{cell['status']}: {cell['reason']}" for cell in verdict["cells"]]

@@ -20,8 +20,8 @@ ONE_PLATFORM = 'ci.platforms = ["linux-x86_64"]'
 @pytest.fixture(scope="module")
 def actionlint():
     """With shellcheck beside it, it checks the scripts too."""
-    folder = act.program("actionlint", "actionlint", "shellcheck").parent
-    return {"PATH": os.pathsep.join([str(folder), *os.get_exec_path()])}
+    directory = act.program("actionlint", "actionlint", "shellcheck").parent
+    return {"PATH": os.pathsep.join([str(directory), *os.get_exec_path()])}
 
 
 def lint(repository, variables, *options, code=0):
@@ -33,8 +33,8 @@ def lint(repository, variables, *options, code=0):
     return first.stdout, second.stdout
 
 
-def generate(folder, config, more="", **options):
-    project = projects.make(folder, config=f"{config}\n{more}")
+def generate(directory, config, more="", **options):
+    project = projects.make(directory, config=f"{config}\n{more}")
     result = user.wheelset("ci", project, **options)
     path = project / WORKFLOW
     return (yaml.safe_load(path.read_text("utf-8")) if path.exists() else None), result

@@ -101,9 +101,11 @@ def test_a_tag_goes_from_the_plan_to_the_index(workflow, server, tmp_path, monke
     gated = sorted(path.name for path in (run.artifacts / "dist").glob("sample*"))
     assert server.files == gated
     assert len(server.minted) == len(gated)
-    assert "release upload --clobber -- v1.0 ./sample-1.0-" in (run.folder / "gh.log").read_text()
+    assert (
+        "release upload --clobber -- v1.0 ./sample-1.0-" in (run.directory / "gh.log").read_text()
+    )
 
-    publishing = json.loads((run.folder / "publishing.json").read_text())
+    publishing = json.loads((run.directory / "publishing.json").read_text())
     assert publishing["files"] == [".git", ".github"]
     assert len(publishing["installed"]) == 7
 
@@ -162,7 +164,7 @@ def test_the_gate_needs_the_gpu_runners_result(workflow, server, tmp_path):
 
 
 def test_a_platform_is_verified_in_its_container(workflow, tmp_path):
-    """As the musl platforms are. Here podman is Docker, and pip reads a folder."""
+    """As the musl platforms are. Here podman is Docker, and pip reads a directory."""
     wheels, docker = tmp_path / "wheels", tmp_path / "bin" / "docker"
     needs = tomllib.loads((user.REPOSITORY / "pyproject.toml").read_text())["project"]
     download = ["download", f"--dest={wheels}", "--python-version=3.11", "--only-binary=:all:"]

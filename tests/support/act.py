@@ -45,7 +45,7 @@ def expand(text):
 
 def program(name, *packages):
     """A program that PyPI lacks, from conda-forge."""
-    prefix = host.tools_folder() / "tests" / name
+    prefix = host.tools_directory() / "tests" / name
     if not (prefix / "bin" / name).exists():
         conda.fetch(conda.subdir(cpu.system(), cpu.architecture()), packages or [name], prefix)
     return prefix / "bin" / name
@@ -53,14 +53,14 @@ def program(name, *packages):
 
 @dataclass(repr=False)
 class Run:
-    folder: Path
+    directory: Path
     results: dict
     """`success` or `failure`, for each job that ran."""
     logs: dict
 
     @property
     def artifacts(self):
-        return self.folder / "artifacts"
+        return self.directory / "artifacts"
 
     def __repr__(self):
         failed = [name for name, result in self.results.items() if result != "success"]
@@ -68,31 +68,31 @@ class Run:
 
 
 def run(
-    repository, folder, event, tools, *options, identity=None, env=None, workflow="release.yml"
+    repository, directory, event, tools, *options, identity=None, env=None, workflow="release.yml"
 ):
     """`identity` has the variables that only the publishing job gets. `tools` is for its Python."""
     path = repository / ".github/workflows" / workflow
     text = path.read_text()
-    (folder / "artifacts").mkdir(parents=True)
-    (folder / "identity.json").write_text(json.dumps(identity or {}))
+    (directory / "artifacts").mkdir(parents=True)
+    (directory / "identity.json").write_text(json.dumps(identity or {}))
     kind, payload = event
     payload = payload | {"repository": {"full_name": "owner/sample", "private": False}}
-    (folder / "event.json").write_text(json.dumps(payload))
-    gh = folder / "bin" / "gh"
+    (directory / "event.json").write_text(json.dumps(payload))
+    gh = directory / "bin" / "gh"
     gh.parent.mkdir()
     gh.write_text('#!/bin/sh\necho "$*" >>"$RUN/gh.log"\ntest "$2" != view\n')
     gh.chmod(0o755)
 
     command = [program("act"), kind, "--json", f"--workflows={path}", "--concurrent-jobs=1"]
     command += ["--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"]
-    command += ["--no-skip-checkout", f"--eventpath={folder / 'event.json'}"]
-    command += [f"--action-cache-path={folder / 'act'}", "--env=GITHUB_REPOSITORY=owner/sample"]
+    command += ["--no-skip-checkout", f"--eventpath={directory / 'event.json'}"]
+    command += [f"--action-cache-path={directory / 'act'}", "--env=GITHUB_REPOSITORY=owner/sample"]
     for label in set(re.findall(r"(?m)(?:runner|runs-on|os): ([\w.-]+)$", text)):
         command.append(f"--platform={label}=-self-hosted")
     script = Path(__file__).with_name("actions.py")
     inputs = json.dumps({name: {"default": ""} for name in _INPUTS})
     for name in _ACTIONS:
-        stand_in = folder / "actions" / name / "action.yml"
+        stand_in = directory / "actions" / name / "action.yml"
         stand_in.parent.mkdir(parents=True)
         stand_in.write_text(
             _STAND_IN.format(python=sys.executable, script=script, name=name, inputs=inputs)
@@ -103,15 +103,15 @@ def run(
         "ACT_DISABLE_VERSION_CHECK": "1",
         "GITHUB_TOKEN": "none",  # or act would ask `gh` for the developer's
         "PATH": os.pathsep.join([str(gh.parent), *os.get_exec_path()]),
-        "RUN": str(folder),
+        "RUN": str(directory),
         "ORIGIN": repository.as_uri(),
         "TOOLS": str(tools),
     }
     result = user.run(
         *command, *options, env=variables | (env or {}), cwd=repository, code=None, timeout=3600
     )
-    (folder / "act.log").write_text(result.stdout + result.stderr)
-    done = Run(folder, {}, {})
+    (directory / "act.log").write_text(result.stdout + result.stderr)
+    done = Run(directory, {}, {})
     for line in result.stdout.splitlines():
         entry = json.loads(line) if line.startswith("{") else {}
         if name := (entry.get("matrix") or {}).get("job") or entry.get("jobID"):

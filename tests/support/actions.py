@@ -1,6 +1,6 @@
 """Stand-ins for GitHub's own actions, which act cannot fetch offline: `actions.py NAME`.
 
-The action's inputs are in INPUTS, as JSON. RUN is the folder that the jobs of one run share.
+The action's inputs are in INPUTS, as JSON. RUN is the directory that the jobs of one run share.
 """
 
 import fnmatch
@@ -45,7 +45,7 @@ def setup_python():
 
 
 def upload_artifact():
-    """Paths are kept from the folder that they share. The executable bit is lost."""
+    """Paths are kept from the directory that they share. The executable bit is lost."""
     paths = [Path(line).absolute() for line in INPUTS["path"].splitlines()]
     found = [file for path in paths for file in path.parent.glob(f"{path.name}/**/*")]
     found += [file for path in paths for file in path.parent.glob(path.name)]

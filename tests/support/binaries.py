@@ -29,18 +29,28 @@ def require(compiler):
     return compiler
 
 
-def compile_for(platform, folder, source, *flags, name="m.so", language="c", compiler=None):
+def compile_for(platform, directory, source, *flags, name="m.so", language="c", compiler=None):
     compiler = require(compiler or COMPILERS[platform])
     if language == "cpp":
         compiler = [compiler[0].replace("gcc", "g++").replace("clang", "clang++"), *compiler[1:]]
-    (folder / f"source.{language}").write_text(source)
-    run(*compiler, "-O2", "-shared", "-fPIC", f"source.{language}", *flags, "-o", name, cwd=folder)
-    return folder / name
+    (directory / f"source.{language}").write_text(source)
+    run(
+        *compiler,
+        "-O2",
+        "-shared",
+        "-fPIC",
+        f"source.{language}",
+        *flags,
+        "-o",
+        name,
+        cwd=directory,
+    )
+    return directory / name
 
 
-def wheel_of(platform, *paths, python="py3-none", folder="p"):
+def wheel_of(platform, *paths, python="py3-none", directory="p"):
     wheel = paths[0].parent / f"p-1-{python}-{platform}.whl"
-    members = {f"{folder}/{path.name}": path for path in paths}
+    members = {f"{directory}/{path.name}": path for path in paths}
     wheels.pack(wheel, {"p-1.dist-info/WHEEL": b"", **members})
     return wheel
 

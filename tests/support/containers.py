@@ -8,7 +8,7 @@ import pytest
 from support import user
 from wheelset.system import files, host
 
-FOLDER = user.REPOSITORY / "build" / "container"
+DIRECTORY = user.REPOSITORY / "build" / "container"
 ARCH = host.platform().partition("-")[2]
 
 
@@ -18,9 +18,9 @@ def needed(test):
 
 def variables(suite="bookworm"):
     """What makes cibuildwheel use a local image, which is made once and kept."""
-    script = FOLDER / "make-image.sh"
+    script = DIRECTORY / "make-image.sh"
     image = f"localhost/wheelset-test:{suite}-{files.sha256(script)[:12]}"
-    podman = {"CONTAINERS_CONF": str(FOLDER / "containers.conf"), "PYTHON": sys.executable}
+    podman = {"CONTAINERS_CONF": str(DIRECTORY / "containers.conf"), "PYTHON": sys.executable}
     assert shutil.which("podman"), "these tests need podman, runc and debootstrap"
     if user.run("podman", "image", "exists", image, env=podman, code=None).returncode:
         user.run(script, image, suite, env=podman)

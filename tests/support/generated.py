@@ -30,7 +30,7 @@ from wheelset.system import files
 from wheelset.workspace import cross, wine
 
 LEVELS = ("x86-64", "x86-64-v2")
-LIBRARY_FOLDERS = ("pk", "pk/lib", "pk/sub", "pk.libs")
+LIBRARY_DIRECTORIES = ("pk", "pk/lib", "pk/sub", "pk.libs")
 MODULES = {
     "pk._a": "pk/_a",
     "pk.sub._a": "pk/sub/_a",
@@ -214,8 +214,8 @@ def generate(seed, toolchain):
 
     for number in range(chance.randint(1, 5)):
         # Windows finds a DLL beside the one that needs it.
-        folder = chance.choice(LIBRARY_FOLDERS) if is_elf else "pk"
-        add(f"l{number}", f"{folder}/libl{number}.{'so' if is_elf else 'dll'}", None, 2)
+        directory = chance.choice(LIBRARY_DIRECTORIES) if is_elf else "pk"
+        add(f"l{number}", f"{directory}/libl{number}.{'so' if is_elf else 'dll'}", None, 2)
     names = list(MODULES) if is_elf else ["pk._a"]
     for number, module in enumerate(chance.sample(names, chance.randint(1, min(3, len(names))))):
         add(f"m{number}", MODULES[module] + (".abi3.so" if is_elf else ".pyd"), module, 3)
@@ -231,9 +231,9 @@ def generate(seed, toolchain):
     return units, roots
 
 
-def build(units, level, toolchain, folder, shared):
-    """Compile one level into `folder`, as an installed ordinary wheel."""
-    python = cross.python_folder("windows-x86_64")
+def build(units, level, toolchain, directory, shared):
+    """Compile one level into `directory`, as an installed ordinary wheel."""
+    python = cross.python_directory("windows-x86_64")
     glue = shared / f"module-{toolchain.compiler}.o"
     if not glue.exists():
         include = python / "include" if toolchain.is_windows else sysconfig.get_path("include")
@@ -242,32 +242,33 @@ def build(units, level, toolchain, folder, shared):
         files.write(shared / "module.c", text.encode())
         run(toolchain.compiler, "-c", "-fPIC", f"-I{include}", shared / "module.c", "-o", glue)
     for name in ("pk/__init__.py", "pk/sub/__init__.py", "pk/plugin.py"):
-        files.write(folder / name, b"")
+        files.write(directory / name, b"")
     for home in {"pk", *(posixpath.dirname(unit.path) for unit in units)}:
-        files.write(folder / home / "data.txt", bytes([65 + len(home)]))
+        files.write(directory / home / "data.txt", bytes([65 + len(home)]))
     for unit in units:
-        home, source = posixpath.dirname(unit.path), folder.with_name("unit.cpp")
+        home, source = posixpath.dirname(unit.path), directory.with_name("unit.cpp")
         source.write_text(unit.source(level))
         command = [toolchain.compiler, "-shared", "-fPIC", "-fno-exceptions", source, *unit.flags]
         command += [] if toolchain.is_windows else ["-Wl,--no-as-needed,--allow-shlib-undefined"]
         for each in unit.needs:
             there = posixpath.dirname(each.path)
-            command += [f"-L{folder / there}", f"-l{each.name}"]
+            command += [f"-L{directory / there}", f"-l{each.name}"]
             way = posixpath.relpath(f"/{there}", f"/{home}")
             command += [] if toolchain.is_windows else [f"-Wl,-rpath,$ORIGIN/{way}"]
         if unit.module:
             command += [glue, *([python / "python3.dll"] if toolchain.is_windows else [])]
-        run(*command, "-o", folder / unit.path, env={"SOURCE_DATE_EPOCH": "1"})
+        run(*command, "-o", directory / unit.path, env={"SOURCE_DATE_EPOCH": "1"})
 
 
-def merge(folders, toolchain, out):
+def merge(directories, toolchain, out):
     reader, builds = Reader(out / "builds"), []
-    for level, folder in folders.items():
+    for level, directory in directories.items():
         wheel = out / level / f"pk-1.0-cp39-abi3-{toolchain.tag}.whl"
         wheel.parent.mkdir(parents=True)
         metadata = {"METADATA": b"Metadata-Version: 2.1\nName: pk\nVersion: 1.0\n", "WHEEL": b""}
         wheels.pack(
-            wheel, files.listing(folder) | {f"pk-1.0.dist-info/{k}": v for k, v in metadata.items()}
+            wheel,
+            files.listing(directory) | {f"pk-1.0.dist-info/{k}": v for k, v in metadata.items()},
         )
         builds.append(reader.read(Variant(level, level, None, BuildOptions()), wheel))
     # MinGW's start-up code mentions LoadLibrary.
@@ -282,7 +283,7 @@ def probe(site, roots, level, toolchain):
     steps = json.dumps([(each.module, each.path, f"{each.name}_report") for each in roots])
     env = {"WHEELSET_CPU": level}
     if toolchain.is_windows:
-        python = cross.python_folder("windows-x86_64") / "python.exe"
+        python = cross.python_directory("windows-x86_64") / "python.exe"
         command, env = (
             wine.command(python, "-IB", "-c", PROBE, wine.path(site)),
             wine.variables() | env,
@@ -311,13 +312,13 @@ def probe_musl(site, described, roots, level, shared):
     return run(harness, *words).stdout.splitlines()
 
 
-def differences(seed, toolchain, folder, shared):
+def differences(seed, toolchain, directory, shared):
     """For each level, the ordinary and the merged wheel's answers that are not the same."""
     units, roots = generate(seed, toolchain)
-    ordinary = {level: Path(folder, "ordinary", level) for level in LEVELS}
+    ordinary = {level: Path(directory, "ordinary", level) for level in LEVELS}
     for level, site in ordinary.items():
         build(units, level, toolchain, site, shared)
-    merged, described = merge(ordinary, toolchain, Path(folder, "merged"))
+    merged, described = merge(ordinary, toolchain, Path(directory, "merged"))
     found = {}
     for level, site in ordinary.items():
         if toolchain.is_musl:

@@ -1,6 +1,6 @@
 """Package indexes on loopback: pypiserver to publish to, and a plain file server for `dist/`.
 
-    with index.serve(folder) as server:
+    with index.serve(directory) as server:
         user.wheelset("publish", dist, env=server.variables)
         assert server.uploads[-1] == "sample-1.0.tar.gz"
 
@@ -33,9 +33,9 @@ class Index:
     """`before(filename)` may return a status to answer an upload with, in place of storing it.
     `after(filename)` may do so once it is stored, and `reading(path)` for any page."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, directory):
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
         self.url = ""
         self.uploads = []
         self.before = self.after = self.reading = lambda name: None
@@ -47,7 +47,7 @@ class Index:
         self._identities = set()
         self._authority = ""
         self._application = pypiserver.app(
-            roots=[self.folder],
+            roots=[self.directory],
             authenticate=[],
             password_file=".",
             disable_fallback=True,
@@ -61,7 +61,7 @@ class Index:
 
     @property
     def files(self):
-        return sorted(path.name for path in self.folder.iterdir())
+        return sorted(path.name for path in self.directory.iterdir())
 
     @property
     def variables(self):
@@ -144,16 +144,16 @@ class Index:
 
 
 @contextlib.contextmanager
-def serve(folder, secure=False):
-    """Run an index that keeps its files in `folder`; if `secure`, with TLS."""
-    index = Index(folder)
+def serve(directory, secure=False):
+    """Run an index that keeps its files in `directory`; if `secure`, with TLS."""
+    index = Index(directory)
     server = simple_server.make_server("127.0.0.1", 0, index, _Server, _Handler)
     if secure:
         authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         authority.issue_cert("127.0.0.1").configure_cert(context)
         server.socket = context.wrap_socket(server.socket, server_side=True)
         server.base_environ["HTTPS"] = "on"
-        index._authority = f"{folder}.pem"
+        index._authority = f"{directory}.pem"
         authority.cert_pem.write_to_path(index._authority)
     index.url = f"{'https' if secure else 'http'}://127.0.0.1:{server.server_port}/"
     with _running(server):
@@ -161,9 +161,9 @@ def serve(folder, secure=False):
 
 
 @contextlib.contextmanager
-def serve_folder(folder):
-    """Serve a folder as any web host would. Yields its URL."""
-    handler = functools.partial(_FileHandler, directory=folder)
+def serve_directory(directory):
+    """Serve a directory as any web host would. Yields its URL."""
+    handler = functools.partial(_FileHandler, directory=directory)
     with _running(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)) as server:
         yield f"http://127.0.0.1:{server.server_port}/"
 

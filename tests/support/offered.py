@@ -32,8 +32,8 @@ requires = { driver = "12.0", architectures = ["sm_60", "sm_80"] }
 KERNEL = 'case "$CFLAGS" in *SAMPLE_GPU*) echo "// no kernels" > src/NAME_/kernels.cu;; esac'
 
 
-def make(folder, version="1.0", config=CONFIG, **options):
-    project = projects.make(folder, config=config, commands=[KERNEL], **options)
+def make(directory, version="1.0", config=CONFIG, **options):
+    project = projects.make(directory, config=config, commands=[KERNEL], **options)
     pyproject = project / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace('"1.0"', f'"{version}"', 1))
     return project

@@ -68,7 +68,7 @@ def check():
 
 
 def make(
-    folder,
+    directory,
     style="extension",
     *,
     name="sample",
@@ -77,7 +77,7 @@ def make(
     commands=(),
     files=None,
 ):
-    """Write a project and return its folder.
+    """Write a project and return its directory.
 
     `config` is the rest of `[tool.wheelset]`. `plant` is C code for the start of `total`.
     `commands` are more build commands, where COMPILE is the compiler with the variant's flags;
@@ -85,7 +85,7 @@ def make(
     """
     module = name.replace("-", "_")
     own_commands, source = STYLES[style]
-    shutil.copytree(SAMPLE, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__py*"))
+    shutil.copytree(SAMPLE, directory, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__py*"))
     steps = ["mkdir -p src/NAME_/lib" if source else "mkdir -p src", *own_commands, *commands]
     written = {
         "pyproject.toml": f"""\
@@ -112,7 +112,7 @@ check = "check.py"
         **(files or {}),
     }
     for path, text in written.items():
-        target = Path(folder, path.replace("NAME_", module))
+        target = Path(directory, path.replace("NAME_", module))
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(text.replace("NAME_", module))
-    return Path(folder)
+    return Path(directory)

@@ -32,9 +32,9 @@ TUNED = {
 }
 
 
-def download(name, folder):
-    """Unpack a project's sdist in `folder`, unless it is there already. Returns its root."""
-    root = Path(folder, name)
+def download(name, directory):
+    """Unpack a project's sdist in `directory`, unless it is there already. Returns its root."""
+    root = Path(directory, name)
     if not root.exists():
         page = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{name}/"
         with urllib.request.urlopen(page) as response:
@@ -43,13 +43,13 @@ def download(name, folder):
         with urllib.request.urlopen(urllib.parse.urljoin(page, html.unescape(link))) as response:
             content = io.BytesIO(response.read())
         with tarfile.open(fileobj=content) as archive:
-            archive.extractall(folder, filter="data")
-            Path(folder, archive.getnames()[0].partition("/")[0]).rename(root)
+            archive.extractall(directory, filter="data")
+            Path(directory, archive.getnames()[0].partition("/")[0]).rename(root)
     return root
 
 
-def adopt(name, folder, more=""):
-    root = download(name, folder)
+def adopt(name, directory, more=""):
+    root = download(name, directory)
     (root / "pyproject.toml").touch()
     own = (root / "pyproject.toml").read_text().partition("\n[tool.wheelset]")[0]
     config = (ADOPTION / name / "config.toml").read_text()

@@ -47,7 +47,7 @@ def release(project, *arguments, **options):
 
 
 def merge(project, **options):
-    """Build and merge, without the gates. Returns the folder that has the wheels."""
+    """Build and merge, without the gates. Returns the directory that has the wheels."""
     from wheelset.pipeline.release import prepare
 
     workspace = prepare(Path(project))
@@ -56,8 +56,8 @@ def merge(project, **options):
     return workspace.results.path(steps[-1])
 
 
-def core_wheel(folder, name="sample"):
-    (wheel,) = Path(folder).glob(f"{name.replace('-', '_')}-*.whl")
+def core_wheel(directory, name="sample"):
+    (wheel,) = Path(directory).glob(f"{name.replace('-', '_')}-*.whl")
     return wheel
 
 
@@ -65,9 +65,9 @@ def pip(python, *arguments, **options):
     return run(sys.executable, "-m", "pip", "--python", python, *arguments, **options)
 
 
-def install(folder, *arguments):
+def install(directory, *arguments):
     """Make a fresh environment, `pip install` into it, and return its Python."""
-    venv.create(folder, symlinks=sys.platform != "win32")
-    python = Path(folder, "Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    venv.create(directory, symlinks=sys.platform != "win32")
+    python = Path(directory, "Scripts/python.exe" if sys.platform == "win32" else "bin/python")
     pip(python, "install", *arguments)
     return python

@@ -6,9 +6,9 @@ from wheelset.planning import plan, project
 from wheelset.system.errors import UsageError
 
 
-def levels(folder, config, platform):
-    (folder / "pyproject.toml").write_text(f"[tool.wheelset]\n{config}")
-    return list(plan.make(project.load(folder), platform).platforms[platform].variants)
+def levels(directory, config, platform):
+    (directory / "pyproject.toml").write_text(f"[tool.wheelset]\n{config}")
+    return list(plan.make(project.load(directory), platform).platforms[platform].variants)
 
 
 @pytest.mark.parametrize("platform", ["linux-x86_64", "macos-x86_64", "windows-x86_64"])

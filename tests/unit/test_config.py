@@ -8,13 +8,13 @@ from wheelset.planning import catalogue, plan, project
 from wheelset.system.errors import UsageError
 
 
-def load(folder, table, header="[tool.wheelset]"):
-    (folder / "pyproject.toml").write_text(f'[project]\nname = "demo"\n{header}\n{table}\n')
-    return project.load(folder)
+def load(directory, table, header="[tool.wheelset]"):
+    (directory / "pyproject.toml").write_text(f'[project]\nname = "demo"\n{header}\n{table}\n')
+    return project.load(directory)
 
 
-def variants(folder, table, platform="linux-x86_64", **options):
-    return plan.make(load(folder, table), platform, **options).platforms[platform].variants
+def variants(directory, table, platform="linux-x86_64", **options):
+    return plan.make(load(directory, table), platform, **options).platforms[platform].variants
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def variants(folder, table, platform="linux-x86_64", **options):
         ("backends.cuda.requires.memmory = 1", "backends.cuda.requires: unknown key 'memmory'"),
         ('backends.vulkan.requires.features = ["shaderInt9"]', "unknown feature 'shaderInt9'"),
         ("variants.avx2 = {}\nvariants.x86-64-v3 = {}", "two entries mean 'x86-64-v3'"),
-        ('source-root = "src"', "must be the project or a folder above it"),
+        ('source-root = "src"', "must be the project or a directory above it"),
         ("cpu = [", "is not valid TOML"),
         ("cpu = " + "[" * 5000 + "]" * 5000, "pyproject.toml"),
         ('catalogue.levels."../x" = {arch = "x86_64", flags = {}}', "may hold only"),

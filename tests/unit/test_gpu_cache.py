@@ -64,21 +64,23 @@ def test_the_cache_stays_small_and_spares_other_files(store, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("unsafe", ["shared", "link"])
-def test_a_temporary_folder_that_others_could_have_made_is_not_used(tmp_path, monkeypatch, unsafe):
+def test_a_temporary_directory_that_others_could_have_made_is_not_used(
+    tmp_path, monkeypatch, unsafe
+):
     monkeypatch.delenv("WHEELSET_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    folder = tmp_path / "cache/wheelset-gpu"
-    assert cache.Cache().folder == str(folder)
+    directory = tmp_path / "cache/wheelset-gpu"
+    assert cache.Cache().directory == str(directory)
     if unsafe == "shared":
-        folder.chmod(0o777)
+        directory.chmod(0o777)
     else:
-        folder.symlink_to(folder.rename(tmp_path / "elsewhere"))
-    assert cache.Cache().folder == str(tmp_path / f"wheelset-gpu-{os.geteuid()}")
+        directory.symlink_to(directory.rename(tmp_path / "elsewhere"))
+    assert cache.Cache().directory == str(tmp_path / f"wheelset-gpu-{os.geteuid()}")
 
 
-def test_without_a_folder_work_is_done_each_time_and_no_notice_is_given(store):
-    store.folder = None
+def test_without_a_directory_work_is_done_each_time_and_no_notice_is_given(store):
+    store.directory = None
     assert [fetch(store, "key", {"value": n}) for n in (1, 2)] == [{"value": 1}, {"value": 2}]
     assert not store.first_time("notice")
 
@@ -98,13 +100,13 @@ def test_a_driver_is_found_through_the_linkers_cache(tmp_path, monkeypatch):
     ("api", "variable", "name", "text"),
     [
         ("vulkan", "VK_DRIVER_FILES", "a.json", '{"ICD": {"library_path": "./libvendor.so"}}'),
-        ("opencl", "OCL_ICD_VENDORS", "a.icd", "FOLDER/libvendor.so\n"),
+        ("opencl", "OCL_ICD_VENDORS", "a.icd", "DIRECTORY/libvendor.so\n"),
     ],
 )
 def test_an_update_behind_an_icd_file_is_noticed(tmp_path, monkeypatch, api, variable, name, text):
     for library in ("libvulkan.so.1", "libOpenCL.so.1", "libvendor.so"):
         (tmp_path / library).touch()
-    (tmp_path / name).write_text(text.replace("FOLDER", str(tmp_path)))
+    (tmp_path / name).write_text(text.replace("DIRECTORY", str(tmp_path)))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv(variable, str(tmp_path))
     before = drivers.find([api])

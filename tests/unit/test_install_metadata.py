@@ -85,9 +85,9 @@ def test_the_gate_refuses_cores_that_were_merged_under_different_plans(loaded):
     sources = {}
     for platform in ("linux-x86_64", "macos-aarch64"):
         own = Distribution("my-sample", "1.0")
-        (folder := loaded.root / platform).mkdir()
-        name = metadata.write_empty_wheel(folder, own, next(cores(loaded, [platform])))
-        sources[f"{platform}/{name}"] = folder / name
+        (directory := loaded.root / platform).mkdir()
+        name = metadata.write_empty_wheel(directory, own, next(cores(loaded, [platform])))
+        sources[f"{platform}/{name}"] = directory / name
     artifacts = [Artifact(path, "core", "", 0) for path in sources]
     made = plan.make(loaded, "linux-x86_64", PLATFORMS, "cibuildwheel")
     found = list(dependencies.problems(made, artifacts, sources))

@@ -8,8 +8,8 @@ from wheelset.system import files
 from wheelset.workspace import mirror
 
 
-def contents(folder):
-    return {name: path.read_bytes() for name, path in files.listing(folder).items()}
+def contents(directory):
+    return {name: path.read_bytes() for name, path in files.listing(directory).items()}
 
 
 def update(root, copy):
@@ -20,7 +20,7 @@ def update(root, copy):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links and ctime")
 def test_whatever_a_build_or_the_user_did_the_copy_is_exact_again(tmp_path):
     root, copy = tmp_path / "root", tmp_path / "copy"
-    for name in ("same", "edited", "gone", "a/touched", "a/b/deleted", "c/d", "becomes-folder"):
+    for name in ("same", "edited", "gone", "a/touched", "a/b/deleted", "c/d", "becomes-directory"):
         files.write(root / name, b"one")
     update(root, copy)
     untouched = (copy / "same").stat().st_ctime_ns
@@ -28,8 +28,8 @@ def test_whatever_a_build_or_the_user_did_the_copy_is_exact_again(tmp_path):
 
     files.write(root / "edited", b"two")
     (root / "gone").unlink()
-    (root / "becomes-folder").unlink()
-    files.write(root / "becomes-folder/x", b"")
+    (root / "becomes-directory").unlink()
+    files.write(root / "becomes-directory/x", b"")
     before = (copy / "a/touched").stat()
     (copy / "a/touched").write_bytes(b"two")
     os.utime(copy / "a/touched", ns=(before.st_atime_ns, before.st_mtime_ns))

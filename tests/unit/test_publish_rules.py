@@ -34,10 +34,10 @@ def test_a_bad_index_is_refused_without_being_repeated(location):
     assert "SECRET" not in str(caught.value)
 
 
-def wheel_with(folder, lines, version="1.0", licences=()):
+def wheel_with(directory, lines, version="1.0", licences=()):
     text = f"Metadata-Version: 2.4\nName: a\nVersion: {version}\n{lines}\n"
     members = {"METADATA": text.encode(), "WHEEL": b""} | {f"licenses/{n}": b"" for n in licences}
-    path = folder / f"a-{version}-py3-none-any.whl"
+    path = directory / f"a-{version}-py3-none-any.whl"
     wheels.pack(path, {f"a-{version}.dist-info/{name}": data for name, data in members.items()})
     return path
 

@@ -66,7 +66,7 @@ def test_every_level_that_qemu_can_run_has_a_target():
 
 FAST, GPU = "p/libk.so.fast-copy", "_wheelset_p_cuda/cuda/p/libk.so"
 MANIFEST = Manifest(
-    name="p", version="1", build="0", package="p", folder="_wheelset_p", arch="x86_64",
+    name="p", version="1", build="0", package="p", directory="_wheelset_p", arch="x86_64",
     features={}, levels={"base": [], "fast": ["avx"]}, aliases={}, common=Layer(),
     variants=[Variant("fast", "fast", Layer({"p/libk.so": FAST})),
               Variant("base", "base", Layer())],
@@ -82,10 +82,10 @@ def trace(cpu, *mapped, gpu=None, escaped=()):
     return {"cpu": cpu, "gpu": gpu, "mapped": mapped, "used": mapped, "escaped": escaped}
 
 
-def write_wheel(folder, name, members, requires=(), tag="py3-none-manylinux2014_x86_64"):
+def write_wheel(directory, name, members, requires=(), tag="py3-none-manylinux2014_x86_64"):
     metadata = "".join(f"Requires-Dist: {each}\n" for each in requires).encode()
     info = {f"{name}-1.dist-info/WHEEL": b"", f"{name}-1.dist-info/METADATA": metadata}
-    path = folder / f"{name}-1-{tag}.whl"
+    path = directory / f"{name}-1-{tag}.whl"
     wheels.pack(path, dict.fromkeys(members, b"PyInit_bare\0") | info)
     return path
 

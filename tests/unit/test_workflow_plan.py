@@ -11,8 +11,8 @@ COMMIT, HASH = "a" * 40, "b" * 64
 SDE = 'catalogue.targets.sde = { emulator = ["sde64", "-skx", "--"], level = "x86-64-v4" }'
 
 
-def make(folder, config, platforms, **scope):
-    loaded = project.load(projects.make(folder, config=config))
+def make(directory, config, platforms, **scope):
+    loaded = project.load(projects.make(directory, config=config))
     scope = Scope(**{"use": "workflow", **scope})
     return plan.make(loaded, "linux-x86_64", platforms, "cibuildwheel", scope)
 

@@ -27,7 +27,7 @@ def test_the_noxfile_says_which_project_the_workflow_releases(tmp_path, monkeypa
     (tmp_path / ".git").mkdir()
     (tmp_path / "noxfile.py").write_text(f"import wheelset.nox\nwheelset.nox.{call}\n")
     monkeypatch.chdir(tmp_path)
-    expected = noxfile.Layout(tmp_path, tmp_path, tmp_path / "a/b")
+    expected = noxfile.Paths(tmp_path, tmp_path, tmp_path / "a/b")
     assert noxfile.find(None) == noxfile.find(tmp_path / "a/b") == expected
     assert noxfile.find(tmp_path / "a/c").home == tmp_path / "a/c"
 

@@ -7,7 +7,7 @@ from wheelset.planning import identifiers
 from wheelset.planning.catalogue.platforms import Container
 from wheelset.planning.plan import Plan, Step
 from wheelset.planning.project import Project
-from wheelset.planning.runners import HUB
+from wheelset.planning.runners import COORDINATOR
 from wheelset.system.errors import UsageError
 
 GATE = "gate"
@@ -61,20 +61,23 @@ def runner(project: Project, platform: str) -> str:
 
 
 def _job(project: Project, made: Plan, step: Step) -> Job:
-    hub = runner(project, HUB)
+    coordinator = runner(project, COORDINATOR)
     if step.kind in ("sdist", "rebuild"):
-        return Job("sdist", "build", hub)
+        return Job("sdist", "build", coordinator)
     if step.kind == "ordinary":
         planned = made.ordinary[step.name]
         machine = planned.platform or identifiers.built_on(planned.tag)
         return Job(step.name, "build", runner(project, machine))
     if not step.platform:
-        return Job(GATE, GATE, hub)
-    if step.kind in ("merge", "audit"):  # they only read wheels, and the hub has every tool for it
-        return Job(f"merge-{step.platform}", "merge", hub)
+        return Job(GATE, GATE, coordinator)
+    if step.kind in (
+        "merge",
+        "audit",
+    ):  # they only read wheels, and the coordinator has every tool for it
+        return Job(f"merge-{step.platform}", "merge", coordinator)
     if step.kind == "gpu":
         return Job(step.name, "gpu", project.config.ci.gpu_runners[step.variant])
-    machine = HUB if made.platforms[step.platform].cross else step.platform
+    machine = COORDINATOR if made.platforms[step.platform].cross else step.platform
     if step.kind == "build":
         return Job(f"build-{step.platform}-{part(made, step)}", "build", runner(project, machine))
     container = project.catalogue.platforms[machine].container

@@ -17,11 +17,11 @@ SESSIONS = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class Paths:
     root: Path
     """The top of the repository."""
     home: Path
-    """The folder of the noxfile, where the jobs run."""
+    """The directory of the noxfile, where the jobs run."""
     project: Path
 
     @property
@@ -41,13 +41,15 @@ class Layout:
         return prefix
 
 
-def at(home: Path, project: Path) -> Layout:
-    root = next((folder for folder in (home, *home.parents) if (folder / ".git").exists()), home)
-    return Layout(root, home, project)
+def at(home: Path, project: Path) -> Paths:
+    root = next(
+        (directory for directory in (home, *home.parents) if (directory / ".git").exists()), home
+    )
+    return Paths(root, home, project)
 
 
-def find(given: Path | None) -> Layout:
-    """The layout of a project. By default it is the one that this folder's noxfile releases."""
+def find(given: Path | None) -> Paths:
+    """The layout of a project. By default it is the one that this directory's noxfile releases."""
     project = (given or Path()).resolve()
     if given is None:
         return at(project, _registered(project) or _require_no_other(project))
@@ -67,18 +69,18 @@ def session_names(noxfile: Path) -> set[str]:
 
 
 def _home(project: Path) -> Path | None:
-    for folder in (project, *project.parents):
-        if _registered(folder) == project:
-            return folder
-        if (folder / ".git").exists():
+    for directory in (project, *project.parents):
+        if _registered(directory) == project:
+            return directory
+        if (directory / ".git").exists():
             break
     return None
 
 
-def _registered(folder: Path) -> Path | None:
-    """The project that a folder's noxfile releases."""
-    arguments = _registration(folder / "noxfile.py")
-    return None if arguments is None else (folder / arguments.get("project", ".")).resolve()
+def _registered(directory: Path) -> Path | None:
+    """The project that a directory's noxfile releases."""
+    arguments = _registration(directory / "noxfile.py")
+    return None if arguments is None else (directory / arguments.get("project", ".")).resolve()
 
 
 def _registration(noxfile: Path) -> dict[str, str] | None:

@@ -26,7 +26,7 @@ from wheelset.system.errors import BadWheelError, UsageError
 
 log = logging.getLogger(__name__)
 
-FOLDER = ".github/wheelset"
+DIRECTORY = ".github/wheelset"
 """Where the repository keeps its copy."""
 
 _PUBLIC_HOSTS = ("github.com", "gitlab.com", "codeberg.org", "files.pythonhosted.org")
@@ -36,7 +36,7 @@ _GIT_RULES = {".gitignore": b"!*.whl\n", ".gitattributes": b"*.whl binary -filte
 
 
 @dataclass(frozen=True)
-class Source:
+class Pin:
     requirement: str
     """For `pip install` at the top of the repository."""
     sha256: str | None = None
@@ -47,27 +47,27 @@ class Source:
     """What must be written into the repository, or deleted from it."""
 
 
-def find(repository: Path, configured: str | None, vendor: bool = False) -> Source:
+def find(repository: Path, configured: str | None, vendor: bool = False) -> Pin:
     """With `vendor`, or once the repository has a copy, the source is that copy."""
     if configured:
         is_path = configured.startswith(".")
         if not (is_path or _PINNED.search(configured)):
             log.warning("`ci.requirement` names no commit or hash, so what it installs can change")
-        return Source(configured, checkout="." if is_path else None)
+        return Pin(configured, checkout="." if is_path else None)
     if _is_wheelset(repository):
-        return Source(".", checkout=".")
+        return Pin(".", checkout=".")
     try:
         installed = metadata.distribution("wheelset")
     except metadata.PackageNotFoundError:
         raise UsageError("wheelset is not installed; install it, or set `ci.requirement`") from None
-    if not vendor and not any((repository / FOLDER).glob("*.whl")):
+    if not vendor and not any((repository / DIRECTORY).glob("*.whl")):
         origin = json.loads(installed.read_text("direct_url.json") or "{}")
         if public := from_origin(origin):
             return public
     return _vendored(repository, installed)
 
 
-def from_origin(origin: dict[str, Any]) -> Source | None:
+def from_origin(origin: dict[str, Any]) -> Pin | None:
     """The source that a `direct_url.json` (PEP 610) pins, if a runner can fetch it."""
     url = origin.get("url", "")
     parts = urlsplit(url)
@@ -76,9 +76,9 @@ def from_origin(origin: dict[str, Any]) -> Source | None:
     vcs, hashes = origin.get("vcs_info", {}), origin.get("archive_info", {}).get("hashes", {})
     if vcs.get("vcs") == "git" and re.fullmatch("[0-9a-f]{40}", vcs.get("commit_id", "")):
         inside = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-        return Source(f"wheelset @ git+{url}@{vcs['commit_id']}{inside}")
+        return Pin(f"wheelset @ git+{url}@{vcs['commit_id']}{inside}")
     if "sha256" in hashes and url.endswith(".whl"):
-        return Source(f"wheelset @ {url}#sha256={hashes['sha256']}", hashes["sha256"])
+        return Pin(f"wheelset @ {url}#sha256={hashes['sha256']}", hashes["sha256"])
     return None
 
 
@@ -88,11 +88,15 @@ def _is_wheelset(repository: Path) -> bool:
     return is_like and validation.read_toml(path).get("project", {}).get("name") == "wheelset"
 
 
-def _vendored(repository: Path, installed: metadata.Distribution) -> Source:
-    folder, contents = repository / FOLDER, _contents(installed)
-    wheel = folder / f"wheelset-{__version__}-py3-none-any.whl"
-    changes: dict[Path, bytes | None] = {old: None for old in folder.glob("*.whl") if old != wheel}
-    changes |= {folder / n: text for n, text in _GIT_RULES.items() if not (folder / n).exists()}
+def _vendored(repository: Path, installed: metadata.Distribution) -> Pin:
+    directory, contents = repository / DIRECTORY, _contents(installed)
+    wheel = directory / f"wheelset-{__version__}-py3-none-any.whl"
+    changes: dict[Path, bytes | None] = {
+        old: None for old in directory.glob("*.whl") if old != wheel
+    }
+    changes |= {
+        directory / n: text for n, text in _GIT_RULES.items() if not (directory / n).exists()
+    }
     # Two builds of zlib need not compress alike, so a copy is judged by what it holds.
     if _holds(wheel, contents):
         data = wheel.read_bytes()
@@ -100,20 +104,20 @@ def _vendored(repository: Path, installed: metadata.Distribution) -> Source:
         with tempfile.TemporaryDirectory() as scratch:
             wheels.pack(Path(scratch, wheel.name), contents)
             data = changes[wheel] = Path(scratch, wheel.name).read_bytes()
-    return Source(f"./{FOLDER}/{wheel.name}", hashlib.sha256(data).hexdigest(), FOLDER, changes)
+    return Pin(f"./{DIRECTORY}/{wheel.name}", hashlib.sha256(data).hexdigest(), DIRECTORY, changes)
 
 
 def _contents(installed: metadata.Distribution) -> dict[str, Content]:
     """The members of a wheel of the code that is running."""
-    folders = {
+    directories = {
         "wheelset": resources.PACKAGE,
         "wheelset/data/variants": resources.VARIANTS,
         "wheelset/data/build": resources.BUILD_INPUTS,
     }
     contents: dict[str, Content] = {
         f"{prefix}/{name}": path
-        for prefix, folder in folders.items()
-        for name, path in files.listing(folder).items()
+        for prefix, directory in directories.items()
+        for name, path in files.listing(directory).items()
         if "__pycache__" not in name
     }
     info = f"wheelset-{__version__}.dist-info"

@@ -20,7 +20,7 @@ from wheelset.workspace.state import Workspace
 log = logging.getLogger(__name__)
 
 OUTGOING = "outgoing"
-"""The folder, in the workspace's, that holds the results of this job alone."""
+"""The directory, in the workspace's, that holds the results of this job alone."""
 
 
 def run_job(root: Path, home: Path, names: Sequence[str]) -> None:
@@ -87,7 +87,7 @@ def _close(workspace: Workspace, steps: Sequence[Step]) -> None:
 
 
 def _collect(workspace: Workspace, steps: Sequence[Step]) -> None:
-    outgoing = files.empty_folder(workspace.work.own / OUTGOING)
+    outgoing = files.empty_directory(workspace.work.own / OUTGOING)
     for step in steps:
         with contextlib.suppress(GateError):  # a step that left no result
             workspace.results.record(step.name)
@@ -103,7 +103,9 @@ def pushed_tag() -> str | None:
 
 def show_report(workspace: Workspace) -> None:
     """Make the latest report, of a pass or of a failure, the job's summary."""
-    pages = [folder / "summary.md" for folder in (workspace.dist, workspace.work.own / "failed")]
+    pages = [
+        directory / "summary.md" for directory in (workspace.dist, workspace.work.own / "failed")
+    ]
     if written := [page for page in pages if page.is_file()]:
         report = max(written, key=lambda page: page.stat().st_mtime_ns).read_text(encoding="utf-8")
         if not _add_to_summary(report):

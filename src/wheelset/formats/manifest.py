@@ -64,14 +64,14 @@ class Runtime(msgspec.Struct, frozen=True):
     """Where a vendor's library comes from, if it has a wheel."""
 
     requirement: str | None = None
-    folder: str | None = None
+    directory: str | None = None
 
 
 class Backend(msgspec.Struct, frozen=True):
     name: str
     distribution: str
-    folder: str
-    """The top-level folder of the backend's wheel, which holds all its stored paths."""
+    directory: str = msgspec.field(name="folder")
+    """The top-level directory of the backend's wheel, which holds all its stored paths."""
     stamp: str
     """A file that exists only in the backend wheel that was released with this core."""
     install: Install
@@ -96,7 +96,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """A hash of everything in the release's wheels for this platform."""
     package: str
     """The import name that has `_wheelset`; empty in a wheel of programs alone."""
-    folder: str
+    directory: str = msgspec.field(name="folder")
     """The top-level package that holds the loader and the CPU variants."""
     arch: Arch
     features: dict[str, Feature]

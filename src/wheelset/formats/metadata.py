@@ -156,11 +156,11 @@ def backend_info(
     }
 
 
-def write_empty_wheel(folder: Path, own: Distribution, content: bytes) -> str:
+def write_empty_wheel(directory: Path, own: Distribution, content: bytes) -> str:
     """Write a wheel that installs anywhere and holds only this METADATA. Returns its name."""
     name = own.wheel_name([ANYWHERE])
     members = {"METADATA": content, "WHEEL": wheel_file([ANYWHERE])}
-    wheels.pack(folder / name, {f"{own.dist_info}/{key}": data for key, data in members.items()})
+    wheels.pack(directory / name, {f"{own.dist_info}/{key}": data for key, data in members.items()})
     return name
 
 

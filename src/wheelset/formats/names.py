@@ -1,4 +1,4 @@
-"""The names of a release's distributions, and of their files and folders."""
+"""The names of a release's distributions, and of their files and directories."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,8 +21,8 @@ class Distribution:
         return f"{self.identifier}-{self.version}.dist-info"
 
     @property
-    def folder(self) -> str:
-        """The top-level folder for what wheelset adds."""
+    def directory(self) -> str:
+        """The top-level directory for what wheelset adds."""
         return f"_wheelset_{self.identifier}"
 
     def companion(self, suffix: str) -> "Distribution":

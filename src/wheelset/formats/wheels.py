@@ -27,6 +27,8 @@ MAX_UNPACKED_BYTES = 16 << 30
 MAX_EXPANSION = 200
 """How many times its own size a wheel may unpack to, once that is more than 256 MiB."""
 MAX_FILES = 200_000
+VENDORED = ("*.libs/*", "*.dylibs/*")
+"""Where the repair tools put their copies of libraries."""
 
 _FIRST_ZIP_DAY = 315_532_800
 _CHUNK = 1 << 20
@@ -77,12 +79,18 @@ def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
 
 
 def dist_info(archive: zipfile.ZipFile) -> str:
-    """The name of the wheel's `.dist-info` folder."""
+    """The name of the wheel's `.dist-info` directory."""
     for name in archive.namelist():
-        folder, _, rest = name.partition("/")
-        if folder.endswith(".dist-info") and rest == "WHEEL":
-            return folder
+        directory, _, rest = name.partition("/")
+        if directory.endswith(".dist-info") and rest == "WHEEL":
+            return directory
     raise BadWheelError(f"{archive.filename} is not a wheel: it has no .dist-info/WHEEL")
+
+
+def name_and_version(filename: str) -> tuple[str, str]:
+    """As a wheel's name spells them. `packaging` would normalise both, and refuses a label."""
+    name, version, *_ = filename.split("-")
+    return name, version
 
 
 def abi(filename: str) -> str:
@@ -97,9 +105,9 @@ def record_hash(digest: bytes) -> str:
 
 def installed_name(member: str) -> str:
     """Where a member lands, relative to site-packages. Scripts and data keep their `.data` path."""
-    folder, _, rest = member.partition("/")
+    directory, _, rest = member.partition("/")
     scheme, _, inner = rest.partition("/")
-    return inner if folder.endswith(".data") and scheme in ("purelib", "platlib") else member
+    return inner if directory.endswith(".data") and scheme in ("purelib", "platlib") else member
 
 
 def extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, target: Path) -> None:
@@ -110,14 +118,14 @@ def extract(archive: zipfile.ZipFile, member: zipfile.ZipInfo, target: Path) -> 
         target.chmod(0o755)
 
 
-def unpack(path: Path, folder: Path) -> dict[str, Path]:
+def unpack(path: Path, directory: Path) -> dict[str, Path]:
     """Unpack a wheel as it would be installed. Returns its files by installed name."""
     found = {}
     with open_wheel(path) as archive:
         for member in archive.infolist():
             if not member.is_dir():
                 name = installed_name(member.filename)
-                found[name] = folder / name
+                found[name] = directory / name
                 extract(archive, member, found[name])
     return found
 
@@ -158,14 +166,14 @@ def recompress(source: Path, target: Path, original: Path) -> None:
     """Copy a wheel that a tool has made from `original`, and has left uncompressed."""
     known = dict(_deflated(original))
     with open_wheel(source) as stored, zipfile.ZipFile(target, "w") as archive:
-        hashes = _recorded(stored)
+        hashes = recorded(stored)
         for each in stored.infolist():
             member = copy.copy(each)
             with stored.open(each) as content:
                 _write(archive, member, content, hashes.get(each.filename, ""), known)
 
 
-def _recorded(archive: zipfile.ZipFile) -> dict[str, str]:
+def recorded(archive: zipfile.ZipFile) -> dict[str, str]:
     """Each file's hash, by RECORD."""
     name = f"{dist_info(archive)}/RECORD"
     text = archive.read(name).decode(errors="replace") if name in archive.NameToInfo else ""
@@ -180,7 +188,7 @@ def _deflated(path: Path) -> Iterator[tuple[_Identity, _Deflated]]:
             if member.compress_type == zipfile.ZIP_DEFLATED
             and member.file_size > max(_LARGE, member.compress_size)
         ]
-        hashes = _recorded(archive) if large else {}
+        hashes = recorded(archive) if large else {}
     for member in large:
         if digest := hashes.get(member.filename):
             yield (digest, member.CRC, member.file_size), (path, member)

@@ -140,35 +140,37 @@ def _can_run_wine() -> bool:
     return host.platform() == "linux-x86_64" and bool(host.which("wine"))
 
 
-def _install_python(platform: str, target: cross.Target) -> None:
+def _install_python(platform: str, target: cross.CrossTarget) -> None:
     """A Python of another platform: its headers for the build, and itself for the tests."""
-    folder = cross.python_folder(platform)
-    if not folder.is_dir():
-        log.info("setup: fetching Python %s for %s from conda-forge", folder.name, platform)
+    directory = cross.python_directory(platform)
+    if not directory.is_dir():
+        log.info("setup: fetching Python %s for %s from conda-forge", directory.name, platform)
         # From 3.13 there is also a free-threaded build, which this is not.
-        major, minor = folder.name.split(".")
+        major, minor = directory.name.split(".")
         build = "*_cpython" if int(minor) < 13 else f"*_cp{major}{minor}"
-        conda.fetch(target.conda, [f"python {folder.name}.* {build}"], folder)
+        conda.fetch(target.conda, [f"python {directory.name}.* {build}"], directory)
     log.info("setup: Python for %s: ready", platform)
 
 
 def _install_privately(name: str, tool: Tool) -> None:
-    """From its makers' wheel or from conda-forge, into wheelset's own folder."""
-    folder = host.tools_folder() / name
+    """From its makers' wheel or from conda-forge, into wheelset's own directory."""
+    directory = host.tools_directory() / name
     if "pip" in tool.packages:
         log.info("setup: pip install %s", " ".join(tool.packages["pip"]))
-        environment = Environment(folder)
+        environment = Environment(directory)
         environment.create(sys.executable)
         environment.pip("install", *tool.packages["pip"])
     else:
         log.info("setup: fetching %s from conda-forge", " ".join(tool.packages["conda"]))
-        conda.fetch(conda.subdir(cpu.system(), cpu.architecture()), tool.packages["conda"], folder)
+        conda.fetch(
+            conda.subdir(cpu.system(), cpu.architecture()), tool.packages["conda"], directory
+        )
     for program in tool.programs:
-        for path in folder.rglob(f"{program}.exe" if sys.platform == "win32" else program):
+        for path in directory.rglob(f"{program}.exe" if sys.platform == "win32" else program):
             if not (path.is_file() and os.access(path, os.X_OK)):
                 continue
             # A script, not a link: compilers find their other parts from their own path.
-            launcher = host.tools_folder() / "bin" / program
+            launcher = host.tools_directory() / "bin" / program
             launcher.parent.mkdir(exist_ok=True)
             if sys.platform == "win32":
                 launcher.with_suffix(".cmd").write_text(f'@"{path}" %*\n')

@@ -61,8 +61,8 @@ def _find(python: str) -> str | None:
 def _fetch(version: str) -> None:
     """If this fails, verify reports the wheels as untested."""
     places = {
-        "UV_PYTHON_INSTALL_DIR": str(host.tools_folder() / "interpreters"),
-        "UV_PYTHON_BIN_DIR": str(host.tools_folder() / "bin"),
+        "UV_PYTHON_INSTALL_DIR": str(host.tools_directory() / "interpreters"),
+        "UV_PYTHON_BIN_DIR": str(host.tools_directory() / "bin"),
     }
     # In full, because on Windows for Arm uv would rather take an x64 Python.
     request = f"cpython-{version.replace('t', '+freethreaded')}-{cpu.system()}-{cpu.architecture()}"

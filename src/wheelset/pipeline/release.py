@@ -15,7 +15,7 @@ from wheelset.planning import identifiers, plan, project, validation
 from wheelset.planning.config import Builder
 from wheelset.planning.plan import Scope, Step
 from wheelset.planning.project import Project
-from wheelset.planning.runners import HUB
+from wheelset.planning.runners import COORDINATOR
 from wheelset.system import host
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
@@ -51,15 +51,15 @@ def prepare_workflow(
     loaded = project.load(root)
     config, ci = loaded.config, loaded.config.ci
     if not gpu_runners:
-        allowed = (*config.allow_untested, *(f"{HUB}/{group}" for group in ci.gpu_runners))
+        allowed = (*config.allow_untested, *(f"{COORDINATOR}/{group}" for group in ci.gpu_runners))
         config = structs.replace(
             config, allow_untested=allowed, ci=structs.replace(ci, gpu_runners={})
         )
         loaded = structs.replace(loaded, config=config)
     is_portable = ci.builder == "cibuildwheel"
-    names = ci.platforms or (tuple(loaded.catalogue.platforms) if is_portable else (HUB,))
+    names = ci.platforms or (tuple(loaded.catalogue.platforms) if is_portable else (COORDINATOR,))
     scope = Scope(use="workflow", pythons=(identifiers.OLDEST,) if small and is_portable else ())
-    return planned(loaded, home, HUB, names, ci.builder, scope)
+    return planned(loaded, home, COORDINATOR, names, ci.builder, scope)
 
 
 def planned(

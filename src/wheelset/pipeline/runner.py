@@ -153,8 +153,8 @@ def _execute(
     step, out = context.step, context.out
     # The old result goes first and the record comes last, so a killed step leaves no result.
     (out / STEP_RECORD).unlink(missing_ok=True)
-    files.empty_folder(out)
-    scratch = files.empty_folder(context.scratch)
+    files.empty_directory(out)
+    scratch = files.empty_directory(context.scratch)
     started = time.monotonic()
     with console.step(step.name, workspace.work.log(step.name)):
         try:

@@ -17,7 +17,7 @@ from wheelset.pipeline import pythons, release, runner
 from wheelset.planning import project
 from wheelset.planning.plan import Scope
 from wheelset.planning.project import Project
-from wheelset.planning.runners import HUB
+from wheelset.planning.runners import COORDINATOR
 from wheelset.shipped.loader import cpu
 from wheelset.steps.building.cibuildwheel import selection
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
@@ -32,8 +32,8 @@ _OLDEST_QEMU = (7, 2)
 
 
 @contextmanager
-def package_folder(package: Path) -> Iterator[tuple[Path, Path]]:
-    """The package's folder, and the one that cibuildwheel would copy: this one, or an sdist's."""
+def package_directory(package: Path) -> Iterator[tuple[Path, Path]]:
+    """The package's directory, and what cibuildwheel would copy: this one, or an sdist's."""
     package, top = package.resolve(), Path.cwd().resolve()
     if not package.is_file():
         yield package, top if package.is_relative_to(top) else package
@@ -44,7 +44,7 @@ def package_folder(package: Path) -> Iterator[tuple[Path, Path]]:
                 archive.extractall(unpacked, filter="data")
             (root,) = Path(unpacked).resolve().iterdir()
         except (tarfile.TarError, EOFError, ValueError):
-            raise UsageError(f"{package} is not an sdist with one folder in it") from None
+            raise UsageError(f"{package} is not an sdist with one directory in it") from None
         yield root, root
 
 
@@ -70,7 +70,7 @@ def prepare(root: Path, top: Path, options: Sequence[str], config: str, out: Pat
 
 
 def run(workspace: Workspace) -> list[Path]:
-    """Build and test. Nothing reaches the output folder unless everything has passed."""
+    """Build and test. Nothing reaches the output directory unless everything has passed."""
     from wheelset.steps import gate
 
     made = workspace.plan
@@ -96,7 +96,7 @@ def run(workspace: Workspace) -> list[Path]:
 
 def _deliver(workspace: Workspace, whole: Release, sources: dict[str, Path]) -> list[Path]:
     # Each job would write another selector under the same name, so only one does.
-    left = {"labelled", *(() if HUB in workspace.plan.platforms else ("selector",))}
+    left = {"labelled", *(() if COORDINATOR in workspace.plan.platforms else ("selector",))}
     names = [each.path for each in whole.artifacts if each.role not in left]
     for name in names:
         files.copy(sources[name], workspace.dist / name)

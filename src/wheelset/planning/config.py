@@ -100,7 +100,7 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         str | None, doc("The import name that gets `_wheelset`. Default: found in the wheel.")
     ] = None
     source_root: Annotated[
-        str, doc("The folder that holds all the source, if the build reads above the project.")
+        str, doc("The directory that holds all the source, if the build reads above the project.")
     ] = "."
     include: Annotated[Names, doc("Globs of files that git ignores and the build needs.")] = ()
     sdist: Annotated[bool, doc("Release an sdist, once a wheel has been built from it.")] = True

@@ -18,6 +18,7 @@ from wheelset.planning.catalogue.platforms import System
 from wheelset.planning.config import BackendOptions, Builder
 from wheelset.planning.gpu_wheels import BackendPlan as BackendPlan
 from wheelset.planning.project import Project
+from wheelset.planning.runners import COORDINATOR
 from wheelset.planning.variants import Variant as Variant
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system.architectures import Arch
@@ -138,7 +139,7 @@ def make(
         # The wheel from the sdist is built last, when the compiler cache can serve it.
         steps = [Step("sdist", "sdist"), *steps, Step("sdist-build", "rebuild", ("sdist",))]
     if scope.use == "workflow":
-        steps += _gpu_steps(project, plans.get(runners.HUB))
+        steps += _gpu_steps(project, plans.get(COORDINATOR))
     if any(plan.backends for plan in plans.values()):
         merges = tuple(step.name for step in steps if step.kind == "merge")
         steps.append(Step("companions", "companions", merges))
@@ -214,9 +215,9 @@ def _gpu_steps(project: Project, platform: PlatformPlan | None) -> Iterator[Step
     for group in project.config.ci.gpu_runners:
         if group not in groups:
             raise UsageError(
-                f"tool.wheelset.ci.gpu-runners: no platform builds {group!r} for {runners.HUB}"
+                f"tool.wheelset.ci.gpu-runners: no platform builds {group!r} for {COORDINATOR}"
             )
-        yield Step(f"gpu-{group}", "gpu", (f"merge-{runners.HUB}",), runners.HUB, group)
+        yield Step(f"gpu-{group}", "gpu", (f"merge-{COORDINATOR}",), COORDINATOR, group)
 
 
 def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from wheelset.planning import build_backends, catalogue, validation
-from wheelset.planning.catalogue import Catalogue
+from wheelset.planning import build_backends, validation
+from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.config import Config
 from wheelset.system.errors import UsageError
@@ -21,7 +21,7 @@ Resolver = Callable[[str], str]
 class Project(msgspec.Struct, frozen=True):
     root: Path
     name: str
-    """The distribution's name, or the folder's where only the build backend knows it."""
+    """The distribution's name, or the directory's where only the build backend knows it."""
     build_backend: str
     """For an in-tree backend that wraps a known one, the known one."""
     build_requires: tuple[str, ...]
@@ -80,7 +80,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
     path = root / "pyproject.toml"
     if not path.is_file():
         has_script = (root / "setup.py").is_file()
-        remedy = "`wheelset init` writes one" if has_script else "name the project's folder"
+        remedy = "`wheelset init` writes one" if has_script else "name the project's directory"
         raise UsageError(f"{root} has no pyproject.toml; {remedy}")
     pyproject = validation.read_toml(path)
     try:
@@ -92,8 +92,8 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         )
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
         config = replace(config, **overrides)
-        entries = catalogue.builtin().extended(config.catalogue)
-        config = _canonical(config, entries, root)
+        catalogue = builtin().extended(config.catalogue)
+        config = _canonical(config, catalogue, root)
     except UsageError as error:
         problems = "".join(f"\n  {line}" for line in str(error).splitlines())
         raise UsageError(f"{path}:{problems}") from None
@@ -104,7 +104,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         build_requires=build_system.requires,
         pyproject=pyproject,
         config=config,
-        catalogue=_with_baselines(entries, _listed(config.baseline)),
+        catalogue=_with_baselines(catalogue, _listed(config.baseline)),
     )
 
 
@@ -112,19 +112,19 @@ def _listed(names: str | tuple[str, ...]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else names
 
 
-def _with_baselines(entries: Catalogue, baselines: tuple[str, ...]) -> Catalogue:
+def _with_baselines(catalogue: Catalogue, baselines: tuple[str, ...]) -> Catalogue:
     """A baseline is built on every platform, also where a level would be left out."""
-    levels = dict(entries.levels)
+    levels = dict(catalogue.levels)
     for name in baselines:
-        lower = [each for n, each in entries.levels.items() if entries.includes(name, n)]
+        lower = [each for n, each in catalogue.levels.items() if catalogue.includes(name, n)]
         nearest = {compiler: flags for each in lower for compiler, flags in each.flags.items()}
         nearest.pop("apple", None)
         levels[name] = replace(levels[name], flags=nearest | levels[name].flags)
     platforms = {
         name: replace(each, implied=tuple(n for n in each.implied if n not in baselines))
-        for name, each in entries.platforms.items()
+        for name, each in catalogue.platforms.items()
     }
-    return replace(entries, levels=levels, platforms=platforms)
+    return replace(catalogue, levels=levels, platforms=platforms)
 
 
 def _table(pyproject: dict[str, Any]) -> object:
@@ -167,43 +167,45 @@ class _Names:
         return found
 
 
-def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
+def _canonical(config: Config, catalogue: Catalogue, root: Path) -> Config:
     names = _Names()
-    level = entries.level_name
-    backend = partial(validation.resolve, "GPU backend", valid=entries.backends)
-    platform = partial(validation.resolve, "platform", valid=entries.platforms)
+    level = catalogue.level_name
+    backend = partial(validation.resolve, "GPU backend", valid=catalogue.backends)
+    platform = partial(validation.resolve, "platform", valid=catalogue.platforms)
 
     def target(given: str) -> str:
         is_model = given.startswith("qemu:")
-        return given if is_model else validation.resolve("target", given, entries.targets)
+        return given if is_model else validation.resolve("target", given, catalogue.targets)
 
     def untested(given: str) -> str:
         scope, slash, name = given.rpartition("/")
         if not (name := name.strip()).startswith("qemu:"):
-            aliases = {alias: n for n, entry in entries.levels.items() for alias in entry.aliases}
-            known = [*entries.levels, *entries.backends, *entries.targets]
+            aliases = {alias: n for n, entry in catalogue.levels.items() for alias in entry.aliases}
+            known = [*catalogue.levels, *catalogue.backends, *catalogue.targets]
             name = validation.resolve("variant or target", name, known, aliases)
         return f"{platform(scope)}/{name}" if slash else name
 
     cpu = [name for name in config.cpu if validation.fold(name) != "default"]
     preset_name = "".join(
         names.listed(
-            "preset", [config.preset], partial(validation.resolve, "preset", valid=entries.presets)
+            "preset",
+            [config.preset],
+            partial(validation.resolve, "preset", valid=catalogue.presets),
         )
     )
-    preset = entries.presets.get(preset_name, Preset())
+    preset = catalogue.presets.get(preset_name, Preset())
     baselines = names.listed("baseline", _listed(config.baseline), level)
     for lowest in baselines:
-        rivals = entries.levels_of(entries.levels[lowest].arch)
+        rivals = catalogue.levels_of(catalogue.levels[lowest].arch)
         if (first := next(name for name in baselines if name in rivals)) != lowest:
             names.problems.append(f"tool.wheelset.baseline: name either {first} or {lowest}")
         names.problems += [
             f"tool.wheelset.cpu: {name} does not include the baseline, {lowest}"
             for name in _Names().listed("cpu", cpu, level)
-            if name in rivals and not entries.includes(name, lowest)
+            if name in rivals and not catalogue.includes(name, lowest)
         ]
     if len(cpu) < len(config.cpu):
-        cpu += entries.default_levels(preset)
+        cpu += catalogue.default_levels(preset)
     config = replace(
         config,
         preset=preset_name,
@@ -241,10 +243,12 @@ def _canonical(config: Config, entries: Catalogue, root: Path) -> Config:
         if not parts or PureWindowsPath(pattern).anchor or any("**" in p != "**" for p in parts):
             names.problems.append(
                 f"tool.wheelset.include: {pattern!r} must be a glob relative to the project, "
-                "with `**` only as a whole folder name"
+                "with `**` only as a whole directory name"
             )
     if not root.is_relative_to((root / config.source_root).resolve()):
-        names.problems.append("tool.wheelset.source-root: must be the project or a folder above it")
+        names.problems.append(
+            "tool.wheelset.source-root: must be the project or a directory above it"
+        )
     if names.problems:
         raise UsageError("\n".join(names.problems))
     return config

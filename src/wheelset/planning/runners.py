@@ -8,7 +8,7 @@ from wheelset.planning.catalogue.platforms import Platform
 from wheelset.planning.project import Project
 from wheelset.shipped.loader.gpu.api_table import api_of
 
-HUB = "linux-x86_64"
+COORDINATOR = "linux-x86_64"
 """The platform of the jobs that only read wheels, and of the GPU runners."""
 
 
@@ -36,11 +36,11 @@ def cannot_run_backend(project: Project, name: str, runner: Platform, group: str
     config, catalogue = project.config, project.catalogue
     if runner.runs is None or allows_untested(config.allow_untested, name, group):
         return None
-    if name == HUB and group in config.ci.gpu_runners:
+    if name == COORDINATOR and group in config.ci.gpu_runners:
         return None
     planned = levels.targets(project, catalogue.platforms[name], [group])
     has_target = any(catalogue.targets[t].backend for t in planned if t in catalogue.targets)
     if has_target and api_of(group) in runner.runs:
         return None
-    remedy = "`ci.gpu-runners` or " if name == HUB else ""
+    remedy = "`ci.gpu-runners` or " if name == COORDINATOR else ""
     return f"no runner or target can run it; name it in {remedy}`allow-untested`"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from wheelset.planning import catalogue
+from wheelset.planning.catalogue import builtin
 from wheelset.planning.config import Config
 from wheelset.system import files
 
@@ -60,11 +60,11 @@ def reference() -> str:
 
 
 def _levels() -> Iterator[str]:
-    entries = catalogue.builtin()
+    catalogue = builtin()
     yield "## CPU levels\n"
     yield "Each architecture's levels run from the baseline to the most preferred.\n"
     yield "| Level | Default | Needs | Other names |\n|---|---|---|---|"
-    for name, level in entries.levels.items():
+    for name, level in catalogue.levels.items():
         needs = ", ".join([*([f"`{level.base}`"] if level.base else []), *level.features])
         aliases = ", ".join(f"`{alias}`" for alias in level.aliases)
         yield f"| `{name}` | {'yes' if level.default else ''} | {needs} | {aliases} |"

@@ -26,23 +26,23 @@ def subdir(system: str, arch: str) -> str:
     return ARCHITECTURES[arch].conda[system]
 
 
-def fetch(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str] = ("*",)) -> None:
-    """Make `folder` hold the packages, and those that they need and `only` matches, or nothing.
+def fetch(subdir: str, specs: Sequence[str], directory: Path, only: Sequence[str] = ("*",)) -> None:
+    """Make `directory` hold the packages, and those that they need and `only` matches, or nothing.
 
     They are unpacked and not installed: installing for macOS takes Apple's tools, and these
     packages find their files wherever they are.
     """
     on_demand.provide_rattler()
-    partial = files.empty_folder(folder.with_name(f"partial-{folder.name}"))
+    partial = files.empty_directory(directory.with_name(f"partial-{directory.name}"))
     try:
         asyncio.run(_unpack(subdir, specs, partial, only))
     except Exception as error:  # rattler's errors have no common base
         raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
-    files.remove(folder)
-    partial.rename(folder)
+    files.remove(directory)
+    partial.rename(directory)
 
 
-async def _unpack(subdir: str, specs: Sequence[str], folder: Path, only: Sequence[str]) -> None:
+async def _unpack(subdir: str, specs: Sequence[str], directory: Path, only: Sequence[str]) -> None:
     import rattler
     from rattler.package_streaming import download_and_extract
 
@@ -60,19 +60,19 @@ async def _unpack(subdir: str, specs: Sequence[str], folder: Path, only: Sequenc
     for record in records:
         if not any(fnmatchcase(record.name.normalized, glob) for glob in only):
             continue
-        with tempfile.TemporaryDirectory(dir=folder.parent) as unpacked:
+        with tempfile.TemporaryDirectory(dir=directory.parent) as unpacked:
             digest, _ = await download_and_extract(
                 client, record.url, Path(unpacked), record.sha256
             )
             if digest != record.sha256:
                 raise BuildError(f"{record.url} does not have the checksum that its channel lists")
             shutil.rmtree(f"{unpacked}/info")
-            _move_into(Path(unpacked), folder)
+            _move_into(Path(unpacked), directory)
 
 
-def _move_into(source: Path, folder: Path) -> None:
+def _move_into(source: Path, directory: Path) -> None:
     for path in source.iterdir():
-        target = folder / path.name
+        target = directory / path.name
         if not target.is_dir():
             path.replace(target)
         elif not path.is_symlink():

@@ -1,4 +1,4 @@
-"""Hashing files, and replacing files and folders so that nobody sees them half written."""
+"""Hashing files, and replacing files and directories so that nobody sees them half written."""
 
 import hashlib
 import os
@@ -33,11 +33,11 @@ def digest(value: object, convert: Callable[[Any], object] = os.fspath) -> str:
     return hashlib.sha256(msgspec.json.encode(value, enc_hook=convert)).hexdigest()
 
 
-def listing(folder: Path) -> dict[str, Path]:
-    """Every file below a folder, by its relative POSIX path, in order."""
+def listing(directory: Path) -> dict[str, Path]:
+    """Every file below a directory, by its relative POSIX path, in order."""
     found = {
-        Path(parent, name).relative_to(folder).as_posix(): Path(parent, name)
-        for parent, _, names in os.walk(folder)
+        Path(parent, name).relative_to(directory).as_posix(): Path(parent, name)
+        for parent, _, names in os.walk(directory)
         for name in names
     }
     return dict(sorted(found.items()))
@@ -70,17 +70,17 @@ def _replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def empty_folder(path: Path) -> Path:
+def empty_directory(path: Path) -> Path:
     remove(path)
     path.mkdir(parents=True)
     return path
 
 
-def remove(folder: Path) -> None:
-    """Delete a folder if it exists, read-only files and all."""
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        for path in [folder, *folder.rglob("*")]:
+def remove(directory: Path) -> None:
+    """Delete a directory if it exists, read-only files and all."""
+    shutil.rmtree(directory, ignore_errors=True)
+    if directory.exists():
+        for path in [directory, *directory.rglob("*")]:
             if not path.is_symlink():
                 path.chmod(0o700)
-        shutil.rmtree(folder)
+        shutil.rmtree(directory)

@@ -22,7 +22,7 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
-def tools_folder() -> Path:
+def tools_directory() -> Path:
     """Where `setup` puts what is not a system package. Programs go in its `bin`."""
     from platformdirs import user_cache_path
 
@@ -31,8 +31,12 @@ def tools_folder() -> Path:
 
 def search_path() -> str:
     """PATH, after what `setup` installed, and before the programs that came with wheelset."""
-    folders = [str(tools_folder() / "bin"), *os.get_exec_path(), sysconfig.get_path("scripts")]
-    return os.pathsep.join(dict.fromkeys(folders))
+    directories = [
+        str(tools_directory() / "bin"),
+        *os.get_exec_path(),
+        sysconfig.get_path("scripts"),
+    ]
+    return os.pathsep.join(dict.fromkeys(directories))
 
 
 def which(program: str) -> str | None:

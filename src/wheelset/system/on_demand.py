@@ -32,7 +32,7 @@ def provide_rattler() -> None:
 
 
 def _fetched(requirement: str) -> Path:
-    parent = host.tools_folder() / "packages"
+    parent = host.tools_directory() / "packages"
     target = parent / files.digest([requirement, host.platform(), sysconfig.get_platform()])[:12]
     if target.is_dir():
         return target

@@ -16,7 +16,7 @@ PYTHON: Version = sys.version_info[:2]
 """The build backend runs in this Python, so the target's has the same version."""
 
 
-class Target(validation.Model, frozen=True, kw_only=True):
+class CrossTarget(validation.Model, frozen=True, kw_only=True):
     tag: str
     """The platform as `sysconfig` spells it."""
     conda: str
@@ -40,13 +40,13 @@ class Target(validation.Model, frozen=True, kw_only=True):
 
 
 @cache
-def targets() -> dict[str, Target]:
+def targets() -> dict[str, CrossTarget]:
     return validation.convert(
-        validation.read_toml(INPUTS / "targets.toml"), dict[str, Target], "cross"
+        validation.read_toml(INPUTS / "targets.toml"), dict[str, CrossTarget], "cross"
     )
 
 
-def target(platform: str) -> Target:
+def target(platform: str) -> CrossTarget:
     """How to build for a platform here. Raises if that cannot be done."""
     advice = "build it on its own kind of machine, or with `--builder cibuildwheel`"
     if not host.platform().startswith("linux-"):
@@ -58,14 +58,14 @@ def target(platform: str) -> Target:
     return targets()[platform]
 
 
-def python_folder(platform: str, version: Version = PYTHON) -> Path:
+def python_directory(platform: str, version: Version = PYTHON) -> Path:
     """Where `setup` puts a Python of another platform."""
-    return host.tools_folder() / "pythons" / platform / "{}.{}".format(*version)
+    return host.tools_directory() / "pythons" / platform / "{}.{}".format(*version)
 
 
 def installed_pythons(platform: str) -> list[Version]:
     """The versions that `setup` has installed, this Python's own first."""
-    found = [(3, int(path.suffix[1:])) for path in python_folder(platform).parent.glob("3.*")]
+    found = [(3, int(path.suffix[1:])) for path in python_directory(platform).parent.glob("3.*")]
     return sorted(found, key=lambda version: (version != PYTHON, version))
 
 

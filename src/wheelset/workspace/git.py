@@ -9,30 +9,30 @@ from pathlib import Path
 from wheelset.system import files, host, process
 
 
-def ask(folder: Path, *arguments: str) -> str:
+def ask(directory: Path, *arguments: str) -> str:
     """Git's answer, or nothing where there is no git or no repository."""
     if not host.which("git"):
         return ""
     command = ["git", "--no-optional-locks", *arguments]
-    result = process.run(command, cwd=folder, check=False, stderr=False)
+    result = process.run(command, cwd=directory, check=False, stderr=False)
     return "" if result.returncode else result.output
 
 
-def names(folder: Path, command: str, *arguments: str) -> list[str]:
+def names(directory: Path, command: str, *arguments: str) -> list[str]:
     """The paths that a command lists."""
-    return [name for name in ask(folder, command, "-z", *arguments).split("\0") if name]
+    return [name for name in ask(directory, command, "-z", *arguments).split("\0") if name]
 
 
-def feed(folder: Path, paths: Iterable[str], *arguments: str) -> None:
+def feed(directory: Path, paths: Iterable[str], *arguments: str) -> None:
     """Run a command that reads paths from its standard input."""
     with tempfile.TemporaryFile() as listed:
         listed.write(os.fsencode("".join(f"{path}\0" for path in paths)))
         listed.seek(0)
-        process.run(["git", *arguments], cwd=folder, env=_environment(), stdin=listed)
+        process.run(["git", *arguments], cwd=directory, env=_environment(), stdin=listed)
 
 
 def attach(repository: Path, copy: Path, inside: str = "") -> None:
-    """Give `copy` the history and index of `repository`, of which it holds the folder `inside`.
+    """Give `copy` the history and index of `repository`, of which it holds the directory `inside`.
 
     It is a clone, so that no build can write to the real one.
     """

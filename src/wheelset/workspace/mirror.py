@@ -39,12 +39,12 @@ def identify(path: Path) -> Identity:
     return Identity(link, digest, size, bool(path.stat().st_mode & stat.S_IXUSR))
 
 
-def update(root: Path, identities: Mapping[str, Identity], folder: Path) -> None:
-    """Make `folder` hold just these files of `root`. An identity changes when its file does.
+def update(root: Path, identities: Mapping[str, Identity], directory: Path) -> None:
+    """Make `directory` hold just these files of `root`. An identity changes when its file does.
 
     Whatever a build added is removed, and whatever it touched is copied again.
     """
-    state_file = folder.with_name(f"{folder.name}.state")
+    state_file = directory.with_name(f"{directory.name}.state")
     earlier: _State = {}
     with contextlib.suppress(OSError, msgspec.DecodeError):
         earlier = msgspec.msgpack.decode(state_file.read_bytes(), type=_State)
@@ -55,8 +55,8 @@ def update(root: Path, identities: Mapping[str, Identity], folder: Path) -> None
 
     kept: _State = {}
     for parent in sorted(parents):  # each comes before what is in it
-        os.makedirs(folder / parent, exist_ok=True)
-        for entry in list(os.scandir(folder / parent)):
+        os.makedirs(directory / parent, exist_ok=True)
+        for entry in list(os.scandir(directory / parent)):
             path = f"{parent}/{entry.name}".lstrip("/")
             if entry.is_dir(follow_symlinks=False):
                 if path not in parents:
@@ -67,8 +67,8 @@ def update(root: Path, identities: Mapping[str, Identity], folder: Path) -> None
                 os.unlink(entry.path)
 
     for path, identity in identities.items():
-        if ascii(path) not in kept and _copy(root, root / path, folder / path, identity):
-            kept[ascii(path)] = _state(identity, folder / path)
+        if ascii(path) not in kept and _copy(root, root / path, directory / path, identity):
+            kept[ascii(path)] = _state(identity, directory / path)
     files.write(state_file, msgspec.msgpack.encode(kept))
 
 

@@ -1,7 +1,7 @@
 """What each finished step left behind.
 
-A step's folder holds its output files and a record of them. That folder is all that later steps
-read, so copying it to another machine is all that CI has to do.
+A step's directory holds its output files and a record of them. Later steps read nothing else, so
+copying it to another machine is all that CI has to do.
 """
 
 from dataclasses import dataclass

@@ -15,7 +15,7 @@ from wheelset.workspace import git, mirror
 
 log = logging.getLogger(__name__)
 
-_TOOL_FOLDERS = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuild"}
+_TOOL_DIRECTORIES = {".git", ".hg", ".nox", ".tox", ".hypothesis", "__pycache__", "_skbuild"}
 _GENERATED_MARKERS = {"CACHEDIR.TAG", "CMakeCache.txt", "meson-private", "pyvenv.cfg"}
 # setuptools would take the objects in these for up to date, and compile nothing.
 _SETUPTOOLS_OUTPUT = ("lib.*", "temp.*", "bdist.*")
@@ -28,7 +28,7 @@ _BUILD_FILES = [
     *["build.rs", "config.toml"],
 ]
 _BUILD_FILE = re.compile("|".join(map(translate, _BUILD_FILES)))
-# Build requirements that ask git for a version or a list of files, even from a subfolder.
+# Build requirements that ask git for a version or a list of files, even from a subdirectory.
 _READS_GIT = re.compile("scm|vcs|git|version|hatch|pdm|poetry|flit|maturin", re.IGNORECASE)
 
 
@@ -110,29 +110,29 @@ class Source:
         texts[self._pyproject] = repr(self._project.own_tables).replace("#", "")
         return {path: re.sub(r"(?m)(^|\s)#.*", "", text) for path, text in texts.items()}
 
-    def copy_to(self, folder: Path) -> Path:
-        """Make `folder` an exact copy. Returns the project's folder inside it."""
+    def copy_to(self, directory: Path) -> Path:
+        """Make `directory` an exact copy. Returns the project's directory inside it."""
         top = self._top or self.root
         inside = self.root.relative_to(top)
         identities = {(inside / path).as_posix(): each for path, each in self._identities.items()}
         for path in (p / n for p in inside.parents for n in (".gitignore", ".gitmodules")):
             if (top / path).is_file():
                 identities[path.as_posix()] = mirror.identify(top / path)
-        mirror.update(top, identities, folder)
+        mirror.update(top, identities, directory)
         if self._top:
-            git.attach(top, folder, inside.as_posix() if inside.parts else "")
+            git.attach(top, directory, inside.as_posix() if inside.parts else "")
             for submodule in self._repositories[1:]:
-                if (copy := folder / submodule.relative_to(top)).is_dir():
+                if (copy := directory / submodule.relative_to(top)).is_dir():
                     git.attach(submodule, copy)
-        project = self.project_in(folder)
+        project = self.project_in(directory)
         pyproject = project / "pyproject.toml"
         if (content := pyproject.read_bytes()).startswith(codecs.BOM_UTF8):
             files.write(pyproject, content.removeprefix(codecs.BOM_UTF8))  # backends reject it
         return project
 
-    def project_in(self, folder: Path) -> Path:
-        """Where a copy in `folder` has the project."""
-        return folder / self._project.root.relative_to(self._top or self.root)
+    def project_in(self, directory: Path) -> Path:
+        """Where a copy in `directory` has the project."""
+        return directory / self._project.root.relative_to(self._top or self.root)
 
     @cached_property
     def _identities(self) -> dict[str, mirror.Identity]:
@@ -165,9 +165,11 @@ class Source:
     def _repositories(self) -> list[Path]:
         """`root`, and each submodule or other repository below it."""
         found = [self.root]
-        for folder in found:
-            for name in git.names(folder, "ls-files", "--cached", "--others", "--exclude-standard"):
-                path = folder / name
+        for directory in found:
+            for name in git.names(
+                directory, "ls-files", "--cached", "--others", "--exclude-standard"
+            ):
+                path = directory / name
                 is_nested = not path.is_symlink() and os.path.exists(path / ".git")
                 if is_nested and not self._in_generated(path.parent):
                     found.append(path)
@@ -202,8 +204,8 @@ class Source:
                 is_named = path.name in named and path.name not in ("build", "dist")
                 if (packages.isdisjoint(path.parents) and not is_named) or self._in_generated(path):
                     continue
-                is_folder = path.is_dir() and not path.is_symlink()
-                for name in self._walk(path) if is_folder else [self._relative(path)]:
+                is_directory = path.is_dir() and not path.is_symlink()
+                for name in self._walk(path) if is_directory else [self._relative(path)]:
                     if not _COMPILED.search(name):
                         yield name
                     elif name.rpartition("/")[2].startswith("lib"):
@@ -222,21 +224,21 @@ class Source:
             elif entry.is_file() or entry.is_symlink():
                 yield self._relative(path)
 
-    def _in_generated(self, folder: Path) -> bool:
-        if folder not in self._generated:
-            self._generated[folder] = self._in_generated(folder.parent) or self._is_generated(
-                folder
+    def _in_generated(self, directory: Path) -> bool:
+        if directory not in self._generated:
+            self._generated[directory] = self._in_generated(directory.parent) or self._is_generated(
+                directory
             )
-        return self._generated[folder]
+        return self._generated[directory]
 
-    def _is_generated(self, folder: Path) -> bool:
-        if folder.name in _TOOL_FOLDERS or folder in self._outputs:
+    def _is_generated(self, directory: Path) -> bool:
+        if directory.name in _TOOL_DIRECTORIES or directory in self._outputs:
             return True
-        if folder.parent.name == "build" and any(
-            fnmatch(folder.name, pattern) for pattern in _SETUPTOOLS_OUTPUT
+        if directory.parent.name == "build" and any(
+            fnmatch(directory.name, pattern) for pattern in _SETUPTOOLS_OUTPUT
         ):
             return True
-        names = os.listdir(folder) if folder.is_dir() else []
+        names = os.listdir(directory) if directory.is_dir() else []
         # A build in place leaves its cache among the source.
         in_place = "CMakeLists.txt" in names or "__init__.py" in names
         return not in_place and not _GENERATED_MARKERS.isdisjoint(names)

@@ -1,4 +1,4 @@
-"""A release in progress: its project, its plan, its source and its folders."""
+"""A release in progress: its project, its plan, its source and its directories."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Workspace:
     project: Project
     plan: Plan
     home: Path
-    """The folder that gets `dist/` and `.nox/`."""
+    """The directory that gets `dist/` and `.nox/`."""
     python: str | None = None
     """The version or path of the Python that the host builder builds for, if not wheelset's own."""
     output: Path | None = None

@@ -43,7 +43,7 @@ class Need:
     @property
     def fetched(self) -> Path | None:
         """wheelset's own copy, if it has all that is needed."""
-        for prefix in sorted(folder(self.platform).glob(f"{self._stem}-*")):
+        for prefix in sorted(directory(self.platform).glob(f"{self._stem}-*")):
             root = prefix / "Library" if self.platform.os == "windows" else prefix
             if set(self.libraries) <= set(prefix.name.removeprefix(self._stem).split("-")):
                 return root
@@ -56,7 +56,7 @@ class Need:
     def fetch(self) -> None:
         specs = [*self.entry.conda, *(each.conda for each in self.libraries.values() if each.conda)]
         log.info("fetching %s from conda-forge: %s", self.name, ", ".join(specs))
-        prefix = folder(self.platform) / "-".join([self._stem, "with", *self.libraries])
+        prefix = directory(self.platform) / "-".join([self._stem, "with", *self.libraries])
         subdir = conda.subdir(self.platform.os, self.platform.arch)
         conda.fetch(subdir, specs, prefix, self.entry.conda_only)
         # Build scripts look in NVIDIA's own layout, and conda's keeps everything below `targets`.
@@ -74,9 +74,9 @@ class Need:
         return f"{self.name}-{files.digest(self.entry.conda)[:8]}"
 
 
-def folder(platform: PlatformPlan) -> Path:
+def directory(platform: PlatformPlan) -> Path:
     """Where fetched tools are. Both builders use them; cibuildwheel's containers mount it."""
-    return host.tools_folder() / "portable" / f"{platform.os}-{platform.arch}"
+    return host.tools_directory() / "portable" / f"{platform.os}-{platform.arch}"
 
 
 def needed(recipe: Recipe) -> Need | None:

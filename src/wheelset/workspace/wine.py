@@ -14,7 +14,7 @@ _OVERRIDES = (
 
 
 def prefix() -> Path:
-    return host.tools_folder() / "wine"
+    return host.tools_directory() / "wine"
 
 
 def is_ready() -> bool:

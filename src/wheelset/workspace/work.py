@@ -1,4 +1,4 @@
-"""The folders that steps work in, and the locks that keep two runs apart there."""
+"""The directories that steps work in, and the locks that keep two runs apart there."""
 
 import logging
 import os
@@ -19,7 +19,7 @@ class Work:
     shared: Path
     """For every Python. Builds that see the same paths share compiled code."""
     own: Path
-    """For one Python: `shared` itself, or a folder in it."""
+    """For one Python: `shared` itself, or a directory in it."""
 
     @property
     def source_copy(self) -> Path:
@@ -36,7 +36,7 @@ class Work:
         return self.own / "requirements"
 
     def scratch(self, step: str) -> Path:
-        """A folder for a running step. It is empty at the start and removed after success."""
+        """A directory for a running step. It is empty at the start and removed after success."""
         return self.own / "scratch" / step
 
     def log(self, step: str) -> Path:
@@ -54,7 +54,7 @@ class Work:
 
     @contextmanager
     def locked(self, name: str, quiet: bool = False) -> Iterator[None]:
-        """Keep other processes in this folder out of `name`. The lock dies with its process."""
+        """Keep other processes in this directory out of `name`. The lock dies with its process."""
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.shared / "locks" / name)

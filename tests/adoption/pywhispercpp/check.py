@@ -62,8 +62,8 @@ def model(frames):
 
 
 def detector(frames):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "tiny.bin")
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "tiny.bin")
         path.write_bytes(model(frames))
         options = whisper.whisper_context_default_params()
         context = whisper.whisper_init_from_file_with_params(str(path), options)

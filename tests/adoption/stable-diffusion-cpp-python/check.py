@@ -38,8 +38,8 @@ def safetensors():
 
 
 def upscaler(side):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "tiny.safetensors")
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "tiny.safetensors")
         path.write_bytes(safetensors())
         context = sd.new_upscaler_ctx(bytes(path), False, False, 1, 128)
     assert context, "the model did not load"

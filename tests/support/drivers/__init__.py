@@ -53,19 +53,19 @@ DEFAULTS = {
 
 
 class Drivers:
-    """A folder of drivers, at first empty."""
+    """A directory of drivers, at first empty."""
 
-    def __init__(self, folder):
+    def __init__(self, directory):
         if sys.platform != "linux" or not shutil.which("cc"):
             pytest.skip("fake drivers need Linux and a C compiler")
-        self.folder = Path(folder)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
 
     @property
     def env(self):
-        nowhere = str(self.folder / "nowhere")
+        nowhere = str(self.directory / "nowhere")
         return {
-            "LD_LIBRARY_PATH": str(self.folder),
+            "LD_LIBRARY_PATH": str(self.directory),
             "VK_DRIVER_FILES": nowhere,
             "OCL_ICD_VENDORS": nowhere,
         }
@@ -78,29 +78,31 @@ class Drivers:
         flags = self._macros(api, device)
         if api == "cuda" and CUDA_HEADER.exists():
             flags += ["-DREAL_HEADER", f"-I{CUDA_HEADER.parent}"]
-        library = self.folder / LIBRARIES[api].format(**DEFAULTS[api] | device)
+        library = self.directory / LIBRARIES[api].format(**DEFAULTS[api] | device)
         source = SOURCES / f"{api}.c"
         subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
         return self
 
     def add_windows_cuda(self):
-        """Install nvcuda.dll, for a python.exe in this folder under Wine."""
+        """Install nvcuda.dll, for a python.exe in this directory under Wine."""
         command = ["x86_64-w64-mingw32-gcc", "-shared", *self._macros("cuda", {})]
-        subprocess.run([*command, SOURCES / "cuda.c", "-o", self.folder / "nvcuda.dll"], check=True)
+        subprocess.run(
+            [*command, SOURCES / "cuda.c", "-o", self.directory / "nvcuda.dll"], check=True
+        )
         return self
 
     def _macros(self, api, device):
-        macros = DEFAULTS[api] | device | {"folder": str(self.folder)}
+        macros = DEFAULTS[api] | device | {"directory": str(self.directory)}
         return [f"-D{key.upper()}={json.dumps(value)}" for key, value in macros.items()]
 
     def fault(self, api, fault):
         """From now on: `crash`, `exit`, `hang`, `daemon`, `noise`, a status to return, or None."""
-        (self.folder / f"{api}.fault").write_text(str(fault or ""))
+        (self.directory / f"{api}.fault").write_text(str(fault or ""))
         return self
 
     def starts(self):
         """The API and process of each initialisation since the last call."""
-        log = self.folder / "starts"
+        log = self.directory / "starts"
         lines = log.read_text().splitlines() if log.exists() else []
         log.unlink(missing_ok=True)
         return [(api, int(pid)) for api, pid in map(str.split, lines)]

@@ -1,4 +1,4 @@
-/* What all fake drivers share. FOLDER is where the library is; the device comes from macros. */
+/* What all fake drivers share. DIRECTORY is where the library is; the device comes from macros. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,12 +9,12 @@
    Returns the status to fail with, or zero. */
 static int start(const char *api) {
     char path[4096], fault[32] = "";
-    FILE *file = fopen(FOLDER "/starts", "a");
+    FILE *file = fopen(DIRECTORY "/starts", "a");
     if (file) {
         fprintf(file, "%s %d\n", api, (int)getpid());
         fclose(file);
     }
-    snprintf(path, sizeof path, "%s/%s.fault", FOLDER, api);
+    snprintf(path, sizeof path, "%s/%s.fault", DIRECTORY, api);
     if ((file = fopen(path, "r"))) {
         if (!fgets(fault, sizeof fault, file)) fault[0] = 0;
         fclose(file);

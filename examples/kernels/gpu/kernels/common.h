@@ -1,5 +1,5 @@
-/* The kernels in this folder are written once, in what CUDA, HIP, OpenCL C and GLSL have in
-   common. Each language's file in the folder above defines the rest:
+/* The kernels in this directory are written once, in what CUDA, HIP, OpenCL C and GLSL have in
+   common. Each language's file in the directory above defines the rest:
 
    KERNEL(name, arrays, sizes, memory) ... END
        arrays: WRITE and READ (position, type, name); sizes: the fields of `p`; memory: SHARED

@@ -11,10 +11,10 @@ from pathlib import Path
 import jinja2
 
 from wheelset.ci import jobs, own_source, sessions
-from wheelset.ci.noxfile import NOXFILE, Layout
+from wheelset.ci.noxfile import NOXFILE, Paths
 from wheelset.pipeline import release
 from wheelset.planning import plan
-from wheelset.planning.runners import HUB
+from wheelset.planning.runners import COORDINATOR
 from wheelset.system import files, resources
 from wheelset.system.errors import GateError, UsageError
 
@@ -35,18 +35,18 @@ _USES = re.compile(r"(?m)^( +(?:- )?uses: \"?)([\w./-]+)@(.*)$")
 @dataclass(frozen=True)
 class _Rendered:
     text: str
-    source: own_source.Source
+    source: own_source.Pin
     omissions: list[str]
 
 
-def _render(layout: Layout, vendor: bool = False) -> _Rendered:
+def _render(layout: Paths, vendor: bool = False) -> _Rendered:
     workspace = release.prepare_workflow(layout.project)
     loaded, made, ci = workspace.project, workspace.plan, workspace.project.config.ci
     if not (made.platforms or made.ordinary):
         raise UsageError(plan.nothing_for(*made.left_out))
     home = layout.home.relative_to(layout.root).as_posix()
     if not re.fullmatch(r"\w[\w ./+@-]*|\.", home):
-        raise UsageError(f"actions would read the folder name {home!r} as a pattern; rename it")
+        raise UsageError(f"actions would read the directory name {home!r} as a pattern; rename it")
     divided = jobs.divide(loaded, made)
     stages: dict[str, list[jobs.Job]] = {}
     for job in divided.values():
@@ -68,7 +68,7 @@ def _render(layout: Layout, vendor: bool = False) -> _Rendered:
             stage: list(dict.fromkeys(divided[n].stage for job in own for n in job.needs))
             for stage, own in stages.items()
         },
-        hub=jobs.runner(loaded, HUB),
+        coordinator=jobs.runner(loaded, COORDINATOR),
         ci=ci,
         actions={name.partition("/")[2]: f"{name}@{pin}" for name, pin in ACTIONS.items()},
         p=layout.prefix,
@@ -82,9 +82,9 @@ def _render(layout: Layout, vendor: bool = False) -> _Rendered:
     return _Rendered(_header(layout) + notes + body, source, omissions)
 
 
-def _header(layout: Layout) -> str:
-    folder = layout.project.relative_to(layout.root).as_posix()
-    where = "" if folder == "." else f" in {json.dumps(folder)}"
+def _header(layout: Paths) -> str:
+    directory = layout.project.relative_to(layout.root).as_posix()
+    where = "" if directory == "." else f" in {json.dumps(directory)}"
     return f"{MARK} from [tool.wheelset]{where}. Change that, and run it again.\n"
 
 
@@ -101,7 +101,7 @@ def _omissions(made: plan.Plan) -> Iterator[str]:
         yield f"{each.tag}: ordinary wheels for {pythons}: {each.reason}"
 
 
-def _locked(source: own_source.Source) -> list[str]:
+def _locked(source: own_source.Pin) -> list[str]:
     """The lines of the requirements file of the job that publishes."""
     names = ["requirements.txt", *([] if source.sha256 else ["build-requirements.txt"])]
     texts = ((resources.BUILD_INPUTS / "publish" / name).read_text("utf-8") for name in names)
@@ -135,12 +135,12 @@ def _step(step: dict[str, object]) -> str:
     return "      - " + "\n        ".join(pairs)
 
 
-def is_ours(layout: Layout) -> bool:
+def is_ours(layout: Paths) -> bool:
     """Whether some version of wheelset wrote the workflow that is there."""
     return _read(layout.workflow).startswith(MARK)
 
 
-def write(layout: Layout, vendor: bool = False) -> None:
+def write(layout: Paths, vendor: bool = False) -> None:
     """Write the workflow, its copy of wheelset if it needs one, and a noxfile if there is none."""
     path = layout.workflow
     current, wanted = _read(path), _render(layout, vendor)
@@ -165,7 +165,7 @@ def write(layout: Layout, vendor: bool = False) -> None:
         log.info("%s %s", "removed" if content is None else "wrote", target)
 
 
-def check(layout: Layout) -> None:
+def check(layout: Paths) -> None:
     """Raise, with the difference, unless the workflow is the plan's, whatever its pins."""
     path, remedy = layout.workflow, f"run `wheelset ci` in {layout.home}"
     current, wanted = _read(path), _render(layout)

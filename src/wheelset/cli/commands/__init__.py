@@ -19,7 +19,7 @@ def add_project(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path(),
         metavar="PROJECT",
-        help="the folder with pyproject.toml (default: this one)",
+        help="the directory with pyproject.toml (default: this one)",
     )
 
 

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path(),
         metavar="PACKAGE",
-        help="the project's folder, or an sdist (default: this folder)",
+        help="the project's directory, or an sdist (default: this directory)",
     )
     parser.add_argument("--platform", help="cibuildwheel's, such as linux or pyodide")
     parser.add_argument("--archs", help="the architectures to build for")
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
     given = {name: getattr(arguments, name) for name in ("platform", "archs", "only")}
     options = [f"--{name}={value}" for name, value in given.items() if value]
     options += [f"--enable={group}" for group in arguments.enable]
-    with stand_in.package_folder(arguments.package) as (root, top):
+    with stand_in.package_directory(arguments.package) as (root, top):
         inputs = (root, top, options, arguments.config_file, arguments.output_dir)
         workspace = stand_in.prepare(*inputs)
         if arguments.print_build_identifiers:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=Path,
         metavar="PROJECT",
-        help="the folder with pyproject.toml (default: the one that ./noxfile.py releases)",
+        help="the directory with pyproject.toml (default: the one that ./noxfile.py releases)",
     )
     parser.add_argument(
         "--check", action="store_true", help="write nothing; fail if the workflow is stale"

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--python",
         default=sys.executable,
         metavar="PATH",
-        help="the Python whose cupy, vulkan and pyopencl give a second opinion (default: this one)",
+        help="the Python whose cupy, vulkan and pyopencl check the probes (default: this one)",
     )
 
 
@@ -41,8 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     machine = cpu.probe(msgspec.to_builtins(catalogue.features).get(cpu.architecture(), {}))
     apis = [name for name in APIS if machine["os"] in catalogue.backends[name].systems]
     machine["gpu"] = probe.machine(apis)
-    opinions = {each.api: each for each in cross_check.gather(arguments.python, machine["gpu"])}
-    machine["second_opinions"] = {api: opinion.describe() for api, opinion in opinions.items()}
+    checks = {each.api: each for each in cross_check.gather(arguments.python, machine["gpu"])}
+    machine["second_opinions"] = {api: check.describe() for api, check in checks.items()}
     profile = json.dumps(machine, indent=2)
     if arguments.save:
         arguments.save.write_text(f"{profile}\n")
@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     _show_cpu(catalogue, machine)
     print("GPUs:")
     for api, report in machine["gpu"].items():
-        _show_api(api, report, opinions.get(api))
+        _show_api(api, report, checks.get(api))
 
 
 def _show_cpu(catalogue: Catalogue, machine: dict[str, Any]) -> None:
@@ -64,7 +64,7 @@ def _show_cpu(catalogue: Catalogue, machine: dict[str, Any]) -> None:
         print(f"  {level:<18}", f"lacks {', '.join(lacking)}" if lacking else "runs")
 
 
-def _show_api(api: str, report: dict[str, Any], opinion: cross_check.CrossCheck | None) -> None:
+def _show_api(api: str, report: dict[str, Any], check: cross_check.CrossCheck | None) -> None:
     lines = []
     for device in report.get("devices", ()):
         details = [f"{label}{device[key]}" for key, label in _DETAILS.items() if device.get(key)]
@@ -76,6 +76,6 @@ def _show_api(api: str, report: dict[str, Any], opinion: cross_check.CrossCheck 
     found_any = bool(lines)
     if not found_any:
         lines.append(report.get("error", "no device"))
-    if opinion and (found_any or opinion.disagreements):
-        lines.append(f"second opinion: {opinion.describe()}")
+    if check and (found_any or check.disagreements):
+        lines.append(f"cross-check: {check.describe()}")
     print(f"  {api:<8} " + f"\n{'':11}".join(lines))

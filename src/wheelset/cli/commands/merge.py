@@ -57,16 +57,17 @@ def _level_and_wheel(text: str) -> tuple[str, Path]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from wheelset.planning import catalogue, validation
+    from wheelset.planning import validation
+    from wheelset.planning.catalogue import builtin
     from wheelset.steps.audit.standalone import audit
     from wheelset.steps.merge import family, standalone
     from wheelset.system import console, files
 
     console.start()
-    entries = catalogue.builtin()
-    preset = entries.presets[validation.resolve("preset", arguments.preset, entries.presets)]
+    catalogue = builtin()
+    preset = catalogue.presets[validation.resolve("preset", arguments.preset, catalogue.presets)]
     settings = family.Settings(
-        catalogue=entries,
+        catalogue=catalogue,
         preset=preset,
         package=arguments.package,
         use_baseline=arguments.use_baseline,
@@ -74,7 +75,7 @@ def run(arguments: argparse.Namespace) -> None:
         tolerance=preset.tolerance,
     )
     with tempfile.TemporaryDirectory() as name:
-        scratch, out = Path(name, "scratch"), files.empty_folder(Path(name, "out"))
+        scratch, out = Path(name, "scratch"), files.empty_directory(Path(name, "out"))
         merged = standalone.merge(arguments.wheels, settings, scratch, out)
         target = arguments.output_dir / merged.core
         if target.exists() and any(target.samefile(path) for _, path in arguments.wheels):

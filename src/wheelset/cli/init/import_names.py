@@ -33,7 +33,7 @@ def distribution(project: Project) -> str:
 def main(project: Project, paths: list[str]) -> str | None:
     """The package that gets `_wheelset`; None for a project of programs alone.
 
-    `paths` are the project's files, relative to its folder.
+    `paths` are the project's files, relative to its directory.
     """
     if project.config.package:
         return project.config.package
@@ -41,7 +41,7 @@ def main(project: Project, paths: list[str]) -> str | None:
     paths = [path for path in paths if not _NOT_THE_PACKAGE.search(path)]
     packages = _packages(project.root, paths)
     declared = [_outermost(name, packages) for name in _declared(project)]
-    found = [_dotted(project, folder, own, paths) for folder in packages]
+    found = [_dotted(project, directory, own, paths) for directory in packages]
     for names in (declared, found, _extensions(project.root, paths)):
         if valid := [name for name in names if all(map(str.isidentifier, name.split(".")))]:
             # A private extension is the helper of a package that was not declared by name.
@@ -93,40 +93,44 @@ def _declared(project: Project) -> Iterator[str]:
 
 def _packages(root: Path, paths: list[str]) -> list[str]:
     """The directories of the outermost regular packages, shallowest first."""
-    folders = {
+    directories = {
         posixpath.dirname(path)
         for path in paths
         if posixpath.basename(path).startswith("__init__.py")
         and not _NAMESPACE.search(_text(root / path))
     } - {""}
-    outermost = (f for f in folders if not any(f.startswith(f"{other}/") for other in folders))
-    return sorted(outermost, key=lambda folder: (folder.count("/"), folder))
+    outermost = (
+        f for f in directories if not any(f.startswith(f"{other}/") for other in directories)
+    )
+    return sorted(outermost, key=lambda directory: (directory.count("/"), directory))
 
 
 def _outermost(name: str, packages: list[str]) -> str:
     """The regular package that holds a module, or else the module."""
     parts = name.replace("/", ".").split(".")
     for count in range(1, len(parts)):
-        if any(f"/{folder}".endswith("/" + "/".join(parts[:count])) for folder in packages):
+        if any(f"/{directory}".endswith("/" + "/".join(parts[:count])) for directory in packages):
             return ".".join(parts[:count])
     return ".".join(parts)
 
 
-def _dotted(project: Project, folder: str, own: str, paths: list[str]) -> str:
+def _dotted(project: Project, directory: str, own: str, paths: list[str]) -> str:
     """A package's name, with the namespaces above it. Only the project's use of it can tell."""
-    parts = folder.split("/")
+    parts = directory.split("/")
     while parts[1:] and (parts[0] in _ROOTS or not parts[0].isidentifier()):
         del parts[0]
     longer = [".".join(parts[start:]) for start in range(len(parts) - 1)]
     if not longer:
         return parts[0]
     texts = [_text(path) for path in project.root.glob("README*")]
-    texts += [_text(project.root / p) for p in paths if p.startswith(folder) and p.endswith(".py")]
+    texts += [
+        _text(project.root / p) for p in paths if p.startswith(directory) and p.endswith(".py")
+    ]
     for name in longer:
         is_imported = re.compile(rf"\b(from|import) {re.escape(name)}\b")
         if _plain(name) == own or any(map(is_imported.search, texts)):
             return name
-    return longer[0] if folder.startswith("src/") and _plain(parts[-1]) != own else parts[-1]
+    return longer[0] if directory.startswith("src/") and _plain(parts[-1]) != own else parts[-1]
 
 
 def _extensions(root: Path, paths: list[str]) -> list[str]:

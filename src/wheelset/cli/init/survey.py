@@ -28,7 +28,7 @@ def survey(workspace: Workspace) -> Survey:
 
 
 def project_paths(workspace: Workspace) -> list[str]:
-    """The project's files, relative to its folder."""
+    """The project's files, relative to its directory."""
     root = workspace.project.root
     inside = (workspace.source.root / path for path in workspace.source.paths)
     return [path.relative_to(root).as_posix() for path in inside if path.is_relative_to(root)]

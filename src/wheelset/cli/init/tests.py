@@ -42,7 +42,7 @@ class Tests:
 
 
 def find(project: Project, paths: list[str], package: str | None) -> Tests:
-    """The command that cibuildwheel is told to run, or else pytest on the folder of tests."""
+    """The command that cibuildwheel is told to run, or else pytest on the directory of tests."""
     settings = project.pyproject.get("tool", {}).get("cibuildwheel", {})
 
     def listed(key: str) -> list[str]:
@@ -69,8 +69,8 @@ def find(project: Project, paths: list[str], package: str | None) -> Tests:
         command = f"cd {{project}} && {command}" if "test-sources" in settings else command
         return Tests(command.replace("{package}", "{project}"), tuple(requires))
 
-    for folder in ("tests", "test"):
-        pattern = re.compile(rf"{folder}/(.*/)?(test_\w*|\w*_test|conftest)\.py")
+    for directory in ("tests", "test"):
+        pattern = re.compile(rf"{directory}/(.*/)?(test_\w*|\w*_test|conftest)\.py")
         if own := [path for path in paths if pattern.fullmatch(path)]:
             needed = project.pyproject.get("project", {}).get("dependencies", [])
             named = {*_names([*requires, *needed, *script.listed("install_requires")])}
@@ -89,7 +89,7 @@ def find(project: Project, paths: list[str], package: str | None) -> Tests:
             requires += [each for each in _plugins(project, own) if each not in {*_names(requires)}]
             unknown = ", ".join(name for name in missing if name not in known)
             obstacle = f"The tests import {unknown}, which nothing provides." if unknown else None
-            return Tests(f"pytest {{project}}/{folder}", tuple(requires), obstacle)
+            return Tests(f"pytest {{project}}/{directory}", tuple(requires), obstacle)
     return Tests()
 
 
@@ -114,14 +114,18 @@ def _in_groups(groups: dict[str, Any], names: list[str]) -> Iterator[str]:
 
 
 def _requirements(
-    project: Project, extras: dict[str, Any], lines: Iterable[str], folder: Path, seen: set[object]
+    project: Project,
+    extras: dict[str, Any],
+    lines: Iterable[str],
+    directory: Path,
+    seen: set[object],
 ) -> Iterator[str]:
     """Plain requirements, with those behind `-r FILE` and behind the project's own extras."""
     pending = iter(lines)
     for line in pending:
         if option := re.fullmatch(r"(?:-r|--requirement)[ =]*(.*)", line):
             name = re.sub(r"\{(project|package)\}/", "", option[1] or next(pending, ""))
-            if (path := (folder / name).resolve()).is_file() and path not in seen:
+            if (path := (directory / name).resolve()).is_file() and path not in seen:
                 seen.add(path)
                 text = path.read_text("utf-8-sig", "replace")
                 own = re.sub(r"(?m)(^|\s)#.*|\\$|--hash[= ]\S+", "", text).splitlines()
@@ -136,7 +140,7 @@ def _requirements(
                 each for name in sorted(requirement.extras - seen) for each in extras.get(name, [])
             ]
             seen |= requirement.extras
-            yield from _requirements(project, extras, more, folder, seen)
+            yield from _requirements(project, extras, more, directory, seen)
 
 
 def _parsed(line: str) -> Requirement | None:

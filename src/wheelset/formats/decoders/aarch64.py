@@ -88,11 +88,11 @@ def flow_of(word: int) -> tuple[Flow, int | None]:
     return Flow.PADDING if word == _NOP else Flow.NEXT, None
 
 
-def steps(code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
+def steps(code: bytes, base: int, start: int, strict: bool) -> Iterator[Step]:
     for word in words_of(code)[start - base >> 2 :]:
         flow, distance = flow_of(word)
         sets = sets_of(word) if _TABLE[word >> _KEY_SHIFT] else ()
-        if wary and flow is Flow.NEXT and _text(word) is None:
+        if strict and flow is Flow.NEXT and _text(word) is None:
             flow = Flow.JUNK
         yield start, start + 4, flow, None if distance is None else start + distance, sets
         start += 4

@@ -28,17 +28,21 @@ class Instruction:
 def instruction_at(path: Path, file_offset: int) -> Instruction | None:
     """The instruction that starts at an offset in a binary; None if no code is there."""
     binary = binaries.read(path)
-    for code in binaries.code(path, binary) if binary else ():
-        for section in code.sections if code.arch in ARCHITECTURES else ():
-            if 0 <= file_offset - section.offset < section.size:
-                address = section.address + file_offset - section.offset
-                with path.open("rb") as file:
-                    file.seek(file_offset)
-                    content = file.read(_LONGEST_INSTRUCTION)
-                text, sets = isa.load(code.arch).describe(content, address)
-                known = next(f for a, f in catalogue.builtin().features.items() if a == code.arch)
-                features = tuple(feature_names(sets, known).values())
-                return Instruction(address, symbol_at(code, address), text, features)
+    if binary:
+        for code in binaries.code(path, binary):
+            if code.arch in ARCHITECTURES:
+                for section in code.sections:
+                    if 0 <= file_offset - section.offset < section.size:
+                        address = section.address + file_offset - section.offset
+                        with path.open("rb") as file:
+                            file.seek(file_offset)
+                            content = file.read(_LONGEST_INSTRUCTION)
+                        text, sets = isa.load(code.arch).describe(content, address)
+                        known = next(
+                            f for a, f in catalogue.builtin().features.items() if a == code.arch
+                        )
+                        features = tuple(feature_names(sets, known).values())
+                        return Instruction(address, symbol_at(code, address), text, features)
     return None
 
 

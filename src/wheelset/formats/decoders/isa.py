@@ -36,8 +36,8 @@ class Isa(Protocol):
     def sweep(self, code: bytes) -> tuple[Counter[str], bool] | None:
         """Quickly: the uses of each set, if any, and whether all the bytes look like code."""
 
-    def steps(self, code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
-        """Decode from `start`. Without `wary`, junk that is slow to tell may pass for `NEXT`."""
+    def steps(self, code: bytes, base: int, start: int, strict: bool) -> Iterator[Step]:
+        """Decode from `start`. Without `strict`, junk that is slow to tell may pass for `NEXT`."""
 
     def describe(self, code: bytes, address: int) -> tuple[str, Sets]:
         """The text and the sets of the first instruction."""

@@ -81,7 +81,7 @@ def sweep(code: bytes) -> tuple[Counter[str], bool] | None:
     return (found, clean) if found else None
 
 
-def steps(code: bytes, base: int, start: int, wary: bool) -> Iterator[Step]:
+def steps(code: bytes, base: int, start: int, strict: bool) -> Iterator[Step]:
     decoder = Decoder(64, code, ip=start)
     decoder.position = start - base
     for instruction in decoder:

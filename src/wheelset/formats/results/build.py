@@ -9,7 +9,7 @@ class Built(msgspec.Struct, frozen=True):
     """The result of a build step."""
 
     wheels: list[str] = []
-    """Repaired ordinary wheels in the step's folder, one for each Python ABI."""
+    """Repaired ordinary wheels in the step's directory, one for each Python ABI."""
     toolchain: dict[str, str] = {}
     """The version of each compiler and build requirement."""
     left_out: str | None = None
@@ -70,6 +70,6 @@ class WheelFamily(msgspec.Struct, frozen=True):
 
 
 class Merged(msgspec.Struct, frozen=True):
-    """The result of a merge step. The wheels are in its folder."""
+    """The result of a merge step. The wheels are in its directory."""
 
     families: list[WheelFamily]

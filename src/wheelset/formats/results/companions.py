@@ -9,4 +9,4 @@ class Companions(msgspec.Struct, frozen=True):
     """The result of the companions step."""
 
     roles: dict[str, Role]
-    """Each file, by its path in the step's folder, which is also its path in `dist/`."""
+    """Each file, by its path in the step's directory, which is also its path in `dist/`."""

@@ -60,7 +60,7 @@ def run(
     family, core = _merged(workspace, ("build", "merge"))
 
     with workspace.work.locked(_STEP), console.step(_STEP, workspace.work.log(_STEP)):
-        scratch = files.empty_folder(workspace.work.scratch(_STEP))
+        scratch = files.empty_directory(workspace.work.scratch(_STEP))
         options = _options(workspace, scratch, core)
         if not (by_tests or options.check):
             raise UsageError(_NOTHING)

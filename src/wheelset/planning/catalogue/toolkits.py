@@ -34,7 +34,7 @@ class RuntimeWheel(Model, frozen=True, kw_only=True):
     """The vendor's own wheel of a runtime library."""
 
     requirement: Annotated[str, doc("What a backend that links to the library depends on.")]
-    folder: Annotated[str, doc("Its folder in site-packages, above `lib` and `bin`.")]
+    directory: Annotated[str, doc("Its directory in site-packages, above `lib` and `bin`.")]
 
 
 class Runtime(Model, frozen=True, kw_only=True):

@@ -1,4 +1,4 @@
-"""`python -I FOLDER`, which cibuildwheel runs before each build."""
+"""`python -I DIRECTORY`, which cibuildwheel runs before each build."""
 
 import importlib
 import os

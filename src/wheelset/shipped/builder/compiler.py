@@ -50,7 +50,7 @@ if TYPE_CHECKING:
         listing: str
         """Changes when a file is added to the source."""
         private: str
-        """The folder that holds the source and all that is made from it."""
+        """The directory that holds the source and all that is made from it."""
         reads: str | None
         """The file that lists what was read from elsewhere."""
 
@@ -148,14 +148,14 @@ def _compile(
     errors: int = 2,
 ) -> int:
     environment = dict(inherited)
-    folders = [f for f in _include_folders(words) if not f.startswith(settings["private"])]
+    directories = [f for f in _include_directories(words) if not f.startswith(settings["private"])]
     command = [program["path"], *_respelt(settings, words)]
     if settings["ccache"] and not program["fortran"]:
         command.insert(0, settings["ccache"])
         environment["CCACHE_COMPILERCHECK"] = f"string:{program['identity']}"
         # ccache's direct mode misses a new header that shadows one it has seen. It hashes this
         # variable, which C and C++ ignore; its preprocessor mode does not, and so still hits.
-        seen = [settings["listing"], *(str(_modified(folder)) for folder in folders)]
+        seen = [settings["listing"], *(str(_modified(directory)) for directory in directories)]
         environment["OBJCPLUS_INCLUDE_PATH"] = "/wheelset/" + "-".join(seen)[:4000]
 
     is_query = bool({"-E", "-M", "-MM", "-"} & {*words})
@@ -168,7 +168,7 @@ def _compile(
     if not settings["reads"] or program["fortran"] or is_query:
         status = _run(command, environment, errors)
     else:
-        status = _run_and_note(settings, command, environment, folders, errors)
+        status = _run_and_note(settings, command, environment, directories, errors)
     if mode and not status and not flags.is_probe(settings, os.path.abspath(output)):
         stand_ins.after_link(settings["state"], mode, output)
     return status
@@ -185,7 +185,7 @@ def _run_and_note(
     settings: Settings,
     command: list[str],
     environment: dict[str, str],
-    folders: list[str],
+    directories: list[str],
     errors: int,
 ) -> int:
     own = f"{settings['reads']}.{os.getpid()}"
@@ -198,7 +198,7 @@ def _run_and_note(
         command += ["-MD", "-MF", own]
     status = _run(command, environment, errors)
 
-    read = [*folders, *_headers(own), *(_headers(depfile) if depfile else ())]
+    read = [*directories, *_headers(own), *(_headers(depfile) if depfile else ())]
     if "-c" not in command:
         read += _libraries(command)
     outside = [p for p in map(os.path.abspath, read) if not p.startswith(settings["private"])]
@@ -216,13 +216,13 @@ def _values(words: list[str], option: str) -> Iterator[str]:
 
 
 def _listed(variable: str) -> list[str]:
-    return [folder for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
+    return [directory for directory in os.environ.get(variable, "").split(os.pathsep) if directory]
 
 
-def _include_folders(words: list[str]) -> list[str]:
+def _include_directories(words: list[str]) -> list[str]:
     named = [*_values(words, "-I"), *_values(words, "-isystem"), "/usr/local/include"]
-    named += [folder for variable in _INCLUDE_VARIABLES for folder in _listed(variable)]
-    return [os.path.abspath(folder) for folder in dict.fromkeys(named)]
+    named += [directory for variable in _INCLUDE_VARIABLES for directory in _listed(variable)]
+    return [os.path.abspath(directory) for directory in dict.fromkeys(named)]
 
 
 def _modified(path: str) -> int:
@@ -246,10 +246,10 @@ def _headers(depfile: str) -> list[str]:
 def _libraries(words: list[str]) -> Iterator[str]:
     """Each file that the link may have used, and those that would have gone before it."""
     usual = ["/usr/local/lib", "/usr/lib", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu"]
-    folders = [*_values(words, "-L"), *_listed("LIBRARY_PATH"), *usual]
+    directories = [*_values(words, "-L"), *_listed("LIBRARY_PATH"), *usual]
     for name in _values(words, "-l"):
         files = [name[1:]] if name[:1] == ":" else [f"lib{name}{s}" for s in _LIBRARY_SUFFIXES[:3]]
-        yield from (f"{folder}/{file}" for folder in folders for file in files)
+        yield from (f"{directory}/{file}" for directory in directories for file in files)
     for word in words[1:]:
         if word[:1] == "/" and (word.endswith(_LIBRARY_SUFFIXES) or ".so." in word):
             yield word

@@ -48,12 +48,12 @@ class Finding(TypedDict):
 
 def main() -> int:
     request: Request = json.loads(os.environ[REQUEST])
-    folder = Path(request["compilers"]["folder"])
+    directory = Path(request["compilers"]["directory"])
     # The same paths for every build let them share compiled code, but no build may see another's.
     for name in ("objects", "requirements"):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    _install(request["packages"], folder / "tried")
+        shutil.rmtree(directory / name, ignore_errors=True)
+    directory.mkdir(parents=True, exist_ok=True)
+    _install(request["packages"], directory / "tried")
     if os.environ["CIBUILDWHEEL_BUILD_IDENTIFIER"] in request["fixed_requirements"]:
         _upgrade_frontend()
 
@@ -66,7 +66,7 @@ def main() -> int:
         "unsupported": error,
     }
     print(MARK + json.dumps(finding), flush=True)
-    _wrap_repair(folder / "bin", request["excluded"])
+    _wrap_repair(directory / "bin", request["excluded"])
     return 1 if finding["missing"] or error else 0
 
 
@@ -105,16 +105,16 @@ def _upgrade_frontend() -> None:
         subprocess.run([*pip, "install", "--upgrade", "build"], check=True)
 
 
-def _wrap_repair(folder: Path, excluded: list[str]) -> None:
+def _wrap_repair(directory: Path, excluded: list[str]) -> None:
     """Add our arguments to the project's repair command, whatever else that does."""
     from . import rpaths
 
     if sys.platform == "win32":
         more = subprocess.list2cmdline(rpaths.delvewheel_arguments(excluded))
         line = f"@python -m delvewheel %* {more}\r\n"
-        (folder / "delvewheel.cmd").write_bytes(line.encode())
+        (directory / "delvewheel.cmd").write_bytes(line.encode())
     elif auditwheel := shutil.which("auditwheel"):
         command = shlex.join(
             [sys.executable, "-I", rpaths.__file__, json.dumps(excluded), auditwheel]
         )
-        prepare.script(folder / "auditwheel", f'exec {command} "$@"')
+        prepare.script(directory / "auditwheel", f'exec {command} "$@"')

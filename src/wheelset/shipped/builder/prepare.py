@@ -35,7 +35,7 @@ class Rust(TypedDict):
 
 
 class Request(TypedDict):
-    folder: str
+    directory: str
     """For the wrappers. Its `bin` leads the build's PATH."""
     private: str
     flags: list[str]
@@ -58,10 +58,10 @@ class Request(TypedDict):
 
 def ask(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, list[str]]:
     """A program's exit code and output. One that is missing is left for the build to report."""
-    with tempfile.TemporaryDirectory() as folder:  # zig leaves an object file wherever it runs
+    with tempfile.TemporaryDirectory() as directory:  # zig leaves an object file wherever it runs
         try:
             result = subprocess.run(
-                command, capture_output=True, errors="replace", env=environment, cwd=folder
+                command, capture_output=True, errors="replace", env=environment, cwd=directory
             )
         except OSError:
             return 0, []
@@ -98,13 +98,13 @@ def unknown_architectures(
 
 def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
     """Write the wrappers. Returns the compiler's error if it cannot build the level."""
-    folder = Path(request["folder"], "bin")
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    directory = Path(request["directory"], "bin")
+    shutil.rmtree(directory, ignore_errors=True)
+    directory.mkdir(parents=True)
     if sys.platform == "win32":
         return None
     entries = environment.get("PATH", "").split(os.pathsep)
-    path = os.pathsep.join(entry for entry in entries if entry != str(folder))
+    path = os.pathsep.join(entry for entry in entries if entry != str(directory))
     environment = {**environment, "PATH": path}
 
     respell: dict[str, list[str]] = {}
@@ -126,24 +126,24 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
         "rust": request["rust"],
         "homes": _homes(request),
         "state": request["state"] or shared_state(environment),
-        "start_files": _start_files(compiler, folder.with_name("start"), environment),
+        "start_files": _start_files(compiler, directory.with_name("start"), environment),
         "respell": respell,
         "ccache": shutil.which("ccache", path=path),
         "listing": request["listing"],
         "private": os.path.join(request["private"], ""),
         "reads": request["reads"],
     }
-    stored = folder.with_name("compilers")
+    stored = directory.with_name("compilers")
     stored.write_bytes(marshal.dumps(cast("dict[str, str]", settings)))
     Path(f"{stored}.macros").unlink(missing_ok=True)
     wrapper = [*command_for("compiler"), str(stored)]
     # A cache in front of these scripts knows them by their content, and cannot see the flags.
     digest = hashlib.sha256(repr(settings).encode(errors="replace")).hexdigest()
     for name in (*settings["programs"], rustc.WRAPPER):
-        script(folder / name, f'# {digest}\nexec {shlex.join([*wrapper, name])} "$@"')
+        script(directory / name, f'# {digest}\nexec {shlex.join([*wrapper, name])} "$@"')
     if settings["ccache"]:  # build systems put it in front by themselves
         real = shlex.quote(settings["ccache"])
-        script(folder / "ccache", f'case "$1" in -*|"") exec {real} "$@" ;; esac\nexec "$@"')
+        script(directory / "ccache", f'case "$1" in -*|"") exec {real} "$@" ;; esac\nexec "$@"')
     return None
 
 
@@ -161,20 +161,22 @@ def shared_state(environment: Mapping[str, str]) -> str:
     return os.path.join(environment.get("CCACHE_DIR", os.devnull), state.NAME)
 
 
-def _start_files(compiler: list[str], folder: Path, environment: Mapping[str, str]) -> str | None:
+def _start_files(
+    compiler: list[str], directory: Path, environment: Mapping[str, str]
+) -> str | None:
     """Before GCC 13, a library that is linked with fast maths changes the whole process."""
     question = [*compiler, "-###", "-shared", "-ffast-math", os.devnull]
     if "crtfastmath" not in "".join(ask(question, environment)[1]):
         return None
-    folder.mkdir(exist_ok=True)
-    (folder / "crtfastmath.o").write_text("/* Linkers read text as a script. */\n")
-    return os.path.join(folder, "")
+    directory.mkdir(exist_ok=True)
+    (directory / "crtfastmath.o").write_text("/* Linkers read text as a script. */\n")
+    return os.path.join(directory, "")
 
 
 def _homes(request: Request) -> tuple[str, ...]:
     """A container has the source in /project, and so the whole file system is private."""
     is_container = request["private"] == "/"
-    homes = ["/project", request["folder"]] if is_container else [request["private"]]
+    homes = ["/project", request["directory"]] if is_container else [request["private"]]
     return tuple(os.path.join(home, "") for home in homes)
 
 

@@ -2,7 +2,7 @@
 
 A project that copies binaries out of its build tree leaves them looking for each other there, and
 auditwheel would bundle a second copy of each. One that preloads its libraries gives them no path to
-each other, and auditwheel would stop. pyenv, conda and CMake add folders of their own.
+each other, and auditwheel would stop. pyenv, conda and CMake add directories of their own.
 
 As a script it stands in front of auditwheel: `rpaths.py EXCLUDED AUDITWHEEL ARGUMENT...`.
 """
@@ -47,7 +47,7 @@ def delvewheel_arguments(excluded: Sequence[str]) -> list[str]:
 
 
 def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
-    """Edit a wheel in place. Returns the absolute folders that were taken out of its RPATHs.
+    """Edit a wheel in place. Returns the absolute directories that were taken out of its RPATHs.
 
     auditwheel may still have to bundle libraries from those. `state` may have files that the
     wheel holds only stand-ins for.
@@ -103,13 +103,13 @@ def _rpath(name: str, found: Mapping[str, Elf]) -> list[str]:
         return rpath
     for needed in elf.needed:
         reached = [posixpath.normpath(_ORIGIN.sub(lambda _: f"./{home}", e)) for e in rpath]
-        folders = [
+        directories = [
             posixpath.dirname(other) or "."
             for other in found
             if posixpath.basename(other) == needed and not other.partition("/")[0].endswith(".data")
         ]
-        if folders and not {*folders} & {*reached}:
-            nearest = min(folders, key=lambda folder: _relative(folder, name).count(".."))
+        if directories and not {*directories} & {*reached}:
+            nearest = min(directories, key=lambda directory: _relative(directory, name).count(".."))
             rpath.append(f"$ORIGIN/{_relative(nearest, name)}".removesuffix("/."))
     return rpath
 
@@ -142,7 +142,7 @@ def has_dt_rpath(path: Path) -> bool:
 
 
 def _fix_pkg_config(name: str, path: Path) -> bool:
-    """These name the random folder that scikit-build-core staged the wheel in."""
+    """These name the random directory that scikit-build-core staged the wheel in."""
     staging = re.escape(os.fsencode(tempfile.gettempdir())) + rb"/[^/\n]+/wheel/platlib"
     text, count = re.subn(
         staging, f"${{pcfiledir}}/{_relative('.', name)}".encode(), path.read_bytes()
@@ -151,9 +151,9 @@ def _fix_pkg_config(name: str, path: Path) -> bool:
     return bool(count)
 
 
-def _relative(folder: str, name: str) -> str:
-    """The way from a file of the wheel to one of its folders."""
-    return posixpath.relpath(f"/{folder}", posixpath.dirname(f"/{name}"))
+def _relative(directory: str, name: str) -> str:
+    """The way from a file of the wheel to one of its directories."""
+    return posixpath.relpath(f"/{directory}", posixpath.dirname(f"/{name}"))
 
 
 def _replace(
@@ -185,21 +185,23 @@ def _record(record: bytes, changed: Mapping[str, Path]) -> bytes:
     return text.getvalue().encode()
 
 
-def library_path(folders: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+def library_path(directories: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
     """The environment in which auditwheel still finds what the removed RPATHs led to."""
     name = "AUDITWHEEL_LD_LIBRARY_PATH"
-    return {**environment, name: ":".join(filter(None, [*folders, environment.get(name)]))}
+    return {**environment, name: ":".join(filter(None, [*directories, environment.get(name)]))}
 
 
 def _main(excluded: str, auditwheel: str, *arguments: str) -> int:
     from .prepare import shared_state
 
-    folders: list[str] = []
+    directories: list[str] = []
     if "repair" in arguments:
         for wheel in (Path(word) for word in arguments if word.endswith(".whl")):
-            folders += fix(wheel, shutil.which("patchelf") or "patchelf", shared_state(os.environ))
+            directories += fix(
+                wheel, shutil.which("patchelf") or "patchelf", shared_state(os.environ)
+            )
         arguments = (*arguments, *auditwheel_arguments(json.loads(excluded)))
-    return subprocess.call([auditwheel, *arguments], env=library_path(folders, os.environ))
+    return subprocess.call([auditwheel, *arguments], env=library_path(directories, os.environ))
 
 
 if __name__ == "__main__":

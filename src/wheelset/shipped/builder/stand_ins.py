@@ -45,11 +45,12 @@ def restore(directory: str, files: Mapping[str, Path], patchelf: str) -> dict[st
     """Put the level's files in place of the stand-ins among `files`. Returns those replaced."""
     built = {bytes.fromhex(path.stem): path for path in Path(directory).glob("*.level")}
     replaced = {}
-    for name, path in files.items() if built else ():
-        content = path.read_bytes()
-        if own := next((built[mark] for mark in built if mark in content), None):
-            _replace(path, content, own, patchelf)
-            replaced[name] = path
+    if built:
+        for name, path in files.items():
+            content = path.read_bytes()
+            if own := next((built[mark] for mark in built if mark in content), None):
+                _replace(path, content, own, patchelf)
+                replaced[name] = path
     return replaced
 
 

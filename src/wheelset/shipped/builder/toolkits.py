@@ -52,8 +52,8 @@ def _roots(wanted: Wanted, environment: Mapping[str, str], first: Path | None) -
     if first:
         yield first
     if wanted["program"]:
-        for folder in environment.get("PATH", "").split(os.pathsep):
-            if path := shutil.which(wanted["program"], path=folder or None):
+        for directory in environment.get("PATH", "").split(os.pathsep):
+            if path := shutil.which(wanted["program"], path=directory or None):
                 yield Path(path).parents[1]
                 yield Path(path).resolve().parents[1]
     for root in wanted["roots"]:

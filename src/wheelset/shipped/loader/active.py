@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     from .gpu.selection import Candidate, Selection
 
-_FOLDER = os.path.dirname(os.path.abspath(__file__))
-SITE = os.path.dirname(_FOLDER)
+_DIRECTORY = os.path.dirname(os.path.abspath(__file__))
+SITE = os.path.dirname(_DIRECTORY)
 PREFIX = __name__.rpartition(MANIFEST["folder"])[0]
 """What stands before every module's name, if the whole installation is vendored."""
 _BASELINE = MANIFEST["variants"][-1]
@@ -126,8 +126,8 @@ def enter(namespace: "dict[str, Any]") -> None:
         namespace = getattr(sys.modules.get(main), "__dict__", {})
     if namespace:
         # A module must be a package to have a `_wheelset`.
-        folders = namespace.setdefault("__path__", [os.path.join(_FOLDER, "public")])
-        imports.offer_public(next(iter(folders)))
+        directories = namespace.setdefault("__path__", [os.path.join(_DIRECTORY, "public")])
+        imports.offer_public(next(iter(directories)))
 
 
 def replace(stand_in: "dict[str, Any]", original: str) -> bool:

@@ -52,15 +52,15 @@ class Finder:
                 found.loader = _Then(found.loader, self.after_import[name])  # type: ignore[assignment]
             return found
         home = join(self._overlay.site, original)
-        folder = os.path.dirname(os.path.dirname(home) if _is_package(original) else home)
+        directory = os.path.dirname(os.path.dirname(home) if _is_package(original) else home)
         if found and found.origin:
-            stand_in = os.path.join(folder, name.rpartition(".")[2], "__init__.py")
+            stand_in = os.path.join(directory, name.rpartition(".")[2], "__init__.py")
             origin = (
                 found.origin.removesuffix("c") if found.origin.endswith(".pyc") else found.origin
             )
             is_ours = same(origin, home) or same(origin, stand_in)
         else:  # a module that only the chosen variant has
-            is_ours = any(same(os.fspath(entry), folder) for entry in path or sys.path)
+            is_ours = any(same(os.fspath(entry), directory) for entry in path or sys.path)
         return (is_ours and self.spec(name, original)) or found
 
     def spec(self, name: str, original: str) -> "ModuleSpec | None":
@@ -150,7 +150,7 @@ def replace(stand_in: "dict[str, Any]", spec: "ModuleSpec") -> "ModuleType":
 
 
 class _WithPublic:
-    """The finder of one folder, plus `_wheelset`.
+    """The finder of one directory, plus `_wheelset`.
 
     A file of that name would be taken for a plug-in by packages that list their own modules.
     """
@@ -189,16 +189,17 @@ def public_spec(name: str) -> "ModuleSpec | None":
     return _WithPublic(None).find_spec(name)
 
 
-def offer_public(folder: str) -> None:
-    inner = sys.path_importer_cache.get(folder)
+def offer_public(directory: str) -> None:
+    inner = sys.path_importer_cache.get(directory)
     if not isinstance(inner, _WithPublic):
-        for hook in () if inner else sys.path_hooks:
-            try:
-                inner = hook(folder)
-                break
-            except ImportError:
-                continue
-        sys.path_importer_cache[folder] = _WithPublic(inner)
+        if not inner:
+            for hook in sys.path_hooks:
+                try:
+                    inner = hook(directory)
+                    break
+                except ImportError:
+                    continue
+        sys.path_importer_cache[directory] = _WithPublic(inner)
 
 
 def _is_package(original: str) -> bool:

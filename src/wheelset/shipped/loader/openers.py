@@ -36,14 +36,15 @@ class Openers:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return path
         given = os.fsdecode(path)
-        folder, name = os.path.split(os.path.normcase(given))
+        directory, name = os.path.split(os.path.normcase(given))
         if sys.platform == "win32":
             name, mode = name if "." in name else f"{name}.dll", DEFAULT_MODE
         elif not (mode or 0) & os.RTLD_LAZY:
             mode = (mode or 0) | os.RTLD_NOW
-        for original in self._by_name.get(name, ()) if folder else ():
-            if same(os.path.join(folder, name), join(self._overlay.site, original)):
-                return self._overlay.prepare(original, mode or DEFAULT_MODE)
+        if directory:
+            for original in self._by_name.get(name, ()):
+                if same(os.path.join(directory, name), join(self._overlay.site, original)):
+                    return self._overlay.prepare(original, mode or DEFAULT_MODE)
         return path
 
     def _wrap_ctypes(self, ctypes: "Any") -> None:

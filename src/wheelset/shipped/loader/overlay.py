@@ -123,8 +123,9 @@ class Overlay:
     def _open(self, original: str, closure: "list[str]", mode: int) -> None:
         from .native import open_library
 
-        for name in closure if self.before_open else ():
-            self.before_open(name)  # type: ignore[misc]
+        if self.before_open:
+            for name in closure:
+                self.before_open(name)
         if original in self._stubs:
             return open_library(self._stubs[original], mode)
         # On Linux a binary in the core finds its unchanged libraries by itself.
@@ -150,8 +151,8 @@ class Overlay:
             is_ours = is_loaded(self.files[original])
             return None if is_ours else f"another copy of {original} was loaded first"
         if name and sys.platform == "linux":
-            for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
-                path = os.path.join(folder, name)
+            for directory in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+                path = os.path.join(directory, name)
                 # musl searches there before any RPATH, so even the baseline or a copy of it counts.
                 if os.path.isfile(path) and (
                     self._common.get("musl") or not _is_copy(path, self.baseline(original))

@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 
 
-def hook_folders() -> list[str]:
+def hook_directories() -> list[str]:
     from importlib.metadata import distribution
 
     from .manifest import MANIFEST
 
-    folders = [os.path.join(os.path.dirname(__file__), "hooks")]
+    directories = [os.path.join(os.path.dirname(__file__), "hooks")]
     for entry in distribution(MANIFEST["name"]).entry_points:
         if entry.name == f"hook-dirs-{MANIFEST['folder']}":  # the project's own hooks
-            folders += entry.load()()
-    return folders
+            directories += entry.load()()
+    return directories
 
 
 def collect() -> tuple[list[tuple[str, str]], list[str]]:
-    """The files that a frozen app needs, each with its folder there, and the modules."""
+    """The files that a frozen app needs, each with its directory there, and the modules."""
     from importlib.metadata import PackageNotFoundError, files
 
     from .manifest import MANIFEST

@@ -21,7 +21,7 @@ class Variant(TypedDict):
 
 class Runtime(TypedDict):
     requirement: str | None
-    folder: str | None
+    directory: str | None
 
 class Backend(TypedDict):
     name: str

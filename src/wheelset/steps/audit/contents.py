@@ -1,6 +1,5 @@
 """Checking a wheel's files against its tags, its RECORD, its manifest and the plan."""
 
-import csv
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
@@ -32,9 +31,9 @@ def architecture(promise: Promise, found: Mapping[str, Binary]) -> Iterator[Find
             )
 
 
-def record(name: str, text: str, hashes: Mapping[str, str]) -> Iterator[Finding]:
+def record(name: str, recorded: Mapping[str, str], hashes: Mapping[str, str]) -> Iterator[Finding]:
     """`hashes` has the SHA-256 of each member but the RECORD at `name`."""
-    listed = {row[0]: row[1] for row in csv.reader(text.splitlines()) if row[1:] and row[0] != name}
+    listed = {member: digest for member, digest in recorded.items() if member != name}
     for member, digest in hashes.items():
         if member not in listed:
             yield _wrong(member, "is not in RECORD")
@@ -52,7 +51,7 @@ def layout(manifest: Manifest, backend: str | None, files: Mapping[str, str]) ->
     expected.update(filter(None, [own.stamp if own else manifest.check]))
     for file in sorted(expected - files.keys()):
         yield _wrong(file, "is in the manifest, but not in the wheel")
-    store = "" if own else f"{manifest.folder}/variants/"
+    store = "" if own else f"{manifest.directory}/variants/"
     for file in sorted(files.keys() - expected):
         if file.startswith(store) and not file.partition("/")[0].endswith(".dist-info"):
             yield _wrong(file, "belongs to no variant in the manifest")

@@ -33,9 +33,9 @@ def audit(
     readings: dict[str | None, Reading] = {}
     with tempfile.TemporaryDirectory(dir=scratch) as temporary, Scanner() as scanner:
         for backend, path in [(None, core), *backends.items()]:
-            folder = Path(tempfile.mkdtemp(dir=temporary))
+            directory = Path(tempfile.mkdtemp(dir=temporary))
             inspect = kernels[backend].add if backend else None
-            readings[backend] = reading.read(path, policy, scanner, folder, inspect)
+            readings[backend] = reading.read(path, policy, scanner, directory, inspect)
         interfaces = {file: i for r in readings.values() for file, i in r.interfaces.items()}
         imported = {name for interface in interfaces.values() for name in interface.imports}
         verdicts = {backend: _verdicts(each, imported) for backend, each in readings.items()}
@@ -63,7 +63,7 @@ def audit(
             findings += contents.layout(policy.manifest, backend, each.hashes)
         if expect and not backend:
             findings += expect({f: h for r in readings.values() for f, h in r.hashes.items()})
-        on_gpu = kernels[backend].judge(each.binaries) if backend else gpu.Verdict()
+        on_gpu = kernels[backend].judge(each.binaries) if backend else gpu.GpuVerdict()
         audits.append(_summary(each, verdicts[backend], policy, findings, on_gpu))
     return audits
 
@@ -99,7 +99,7 @@ def _summary(
     verdicts: Mapping[tuple[str, str], Verdict],
     policy: Policy,
     findings: list[Finding],
-    on_gpu: gpu.Verdict,
+    on_gpu: gpu.GpuVerdict,
 ) -> WheelAudit:
     used: dict[tuple[str | None, str], set[str]] = {}
     for (file, arch), verdict in verdicts.items():

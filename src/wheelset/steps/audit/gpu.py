@@ -10,13 +10,14 @@ from pathlib import Path
 from wheelset.formats.binaries import Binary
 from wheelset.formats.manifest import Variant
 from wheelset.formats.results.audit import Finding
+from wheelset.formats.wheels import VENDORED
 from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.shipped.loader.gpu.rules import runs, version
 from wheelset.steps.audit import device_code
 from wheelset.steps.audit.device_code import DeviceCode
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import VENDORED, exempting, matches_file
+from wheelset.steps.audit.rules import exempting, matches_file
 
 _SOURCES = ("*.cu", "*.cuh", "*.hip")
 _RUNTIMES = {
@@ -40,7 +41,7 @@ _Problem = tuple[str, str, str | None]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GpuVerdict:
     findings: list[Finding] = field(default_factory=list)
     code: dict[str, list[str]] = field(default_factory=dict)
     missing_tiers: dict[str, list[str]] = field(default_factory=dict)
@@ -57,15 +58,17 @@ class Kernels:
     def add(self, file: str, copy: Path) -> None:
         self._found[file] = device_code.find(copy)
 
-    def judge(self, binaries: Mapping[str, Binary]) -> Verdict:
-        verdict, manifest = Verdict(), self._policy.manifest
-        for backend in manifest.backends if manifest else ():
-            for variant in backend.variants if backend.name == self._name else ():
-                self._judge(variant, backend.requires, binaries, verdict)
+    def judge(self, binaries: Mapping[str, Binary]) -> GpuVerdict:
+        verdict, manifest = GpuVerdict(), self._policy.manifest
+        if manifest:
+            for backend in manifest.backends:
+                if backend.name == self._name:
+                    for variant in backend.variants:
+                        self._judge(variant, backend.requires, binaries, verdict)
         return verdict
 
     def _judge(
-        self, variant: Variant, requires: Requirements, found: Mapping[str, Binary], out: Verdict
+        self, variant: Variant, requires: Requirements, found: Mapping[str, Binary], out: GpuVerdict
     ) -> None:
         stored, api = variant.layer.files, api_of(self._name)
         code = {name: self._found[file] for name, file in stored.items() if file in self._found}

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import explain, isa
 from wheelset.formats.results.audit import Finding
+from wheelset.formats.wheels import VENDORED
 from wheelset.steps.audit import scan
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import RULES, VENDORED, exempting, matches_file
+from wheelset.steps.audit.rules import RULES, exempting, matches_file
 from wheelset.steps.audit.scan import Hit
 from wheelset.system.errors import BadWheelError
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from wheelset.formats import binaries
 from wheelset.formats.binaries import Binary
-from wheelset.formats.binaries.linking import is_relative, search_folders
+from wheelset.formats.binaries.linking import is_relative, search_directories
 from wheelset.formats.manifest import Manifest, Variant
 from wheelset.formats.results.audit import Finding, Kind
 from wheelset.steps.audit.policy import Policy
@@ -34,8 +34,8 @@ def check(
                     continue
                 reported.add((file, library))
                 elsewhere = has_dependencies and any(
-                    folder.partition("/")[0] not in (*tops, ".", "..")
-                    for folder in search_folders(file, binary)
+                    directory.partition("/")[0] not in (*tops, ".", "..")
+                    for directory in search_directories(file, binary)
                 )
                 reason = _excuse(library, backend, elsewhere, policy)
                 message = f"needs {library}, which is neither in the wheel nor part of the system"
@@ -85,7 +85,9 @@ def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) 
 
 def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding]:
     for entry in binary.search_paths:
-        if not is_relative(entry) and not matches(entry.lower().rstrip("/"), RULES.outside.folders):
+        if not is_relative(entry) and not matches(
+            entry.lower().rstrip("/"), RULES.outside.directories
+        ):
             message = f"looks for libraries in {entry}, a path of the machine that built it"
             harmless = not policy.manifest and entry.startswith(_PROTECTED)
             reason = "only an administrator can put libraries there" if harmless else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wheelset.formats.manifest import Manifest, Variant
-from wheelset.planning import catalogue
+from wheelset.planning.catalogue import builtin
 from wheelset.planning.catalogue.cpu import Feature
 from wheelset.planning.config import Exemption
 from wheelset.system.architectures import ARCHITECTURES
@@ -28,9 +28,9 @@ class Policy:
     @cached_property
     def levels(self) -> dict[str, dict[str, frozenset[str]]]:
         """Per architecture, the features of each level, from the baseline up."""
-        entries = catalogue.builtin()
+        catalogue = builtin()
         found = {
-            arch: {n: frozenset(entries.level_features(n)) for n in entries.levels_of(arch)}
+            arch: {n: frozenset(catalogue.level_features(n)) for n in catalogue.levels_of(arch)}
             for arch in ARCHITECTURES
         }
         if self.manifest:
@@ -39,7 +39,7 @@ class Policy:
 
     def features(self, arch: str) -> Mapping[str, Feature]:
         own = self.manifest.features if self.manifest and self.manifest.arch == arch else {}
-        known = {str(name): table for name, table in catalogue.builtin().features.items()}
+        known = {str(name): table for name, table in builtin().features.items()}
         return known[arch] | {name: feature for name, feature in own.items() if feature.decoder}
 
     def lowest(self, arch: str, features: set[str]) -> str | None:

@@ -24,11 +24,11 @@ _SYSTEMS = {"elf": "linux", "macho": "darwin", "pe": "win"}
 
 def module_name(path: str, binary: Binary) -> str | None:
     """The path of an extension module without its suffix; None for any other binary."""
-    folder, name = posixpath.split(path)
+    directory, name = posixpath.split(path)
     stem = name.partition(".")[0]
-    own = posixpath.basename(folder) if stem == "__init__" else stem
+    own = posixpath.basename(directory) if stem == "__init__" else stem
     is_module = own in binary.module_inits and name.endswith((".so", ".pyd"))
-    return posixpath.join(folder, stem) if is_module else None
+    return posixpath.join(directory, stem) if is_module else None
 
 
 def suffixes(

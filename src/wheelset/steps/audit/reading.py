@@ -1,6 +1,5 @@
 """One pass over a wheel: hash each file, and unpack and scan each binary while the next is read."""
 
-import email
 import hashlib
 import zipfile
 from collections import deque
@@ -9,6 +8,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+
+from packaging.metadata import parse_email
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
@@ -50,9 +51,9 @@ class Reading:
 
 
 def read(
-    path: Path, policy: Policy, scanner: Scanner, folder: Path, inspect: Inspect | None
+    path: Path, policy: Policy, scanner: Scanner, directory: Path, inspect: Inspect | None
 ) -> Reading:
-    """Binaries are unpacked into `folder`. `inspect` is shown every file, unpacked."""
+    """Binaries are unpacked into `directory`. `inspect` is shown every file, unpacked."""
     with wheels.open_wheel(path) as archive:
         reader = _Reader(Reading(path.name, Promise.of(path.name)), policy, scanner)
         reading, info = reader.reading, wheels.dist_info(archive)
@@ -61,7 +62,7 @@ def read(
         for member in sorted(archive.infolist(), key=lambda member: -member.file_size):
             if member.is_dir() or member.filename == f"{info}/RECORD":
                 continue
-            file, copy = wheels.installed_name(member.filename), folder / str(len(members))
+            file, copy = wheels.installed_name(member.filename), directory / str(len(members))
             digest, unpacked = _unpack(archive, member, copy, everything=inspect is not None)
             members[member.filename] = reading.hashes[file] = digest
             if unpacked:
@@ -72,9 +73,9 @@ def read(
         reading.sha256 = files.sha256(path)
         if policy.manifest:
             record = f"{info}/RECORD"
-            reading.record += contents.record(record, _text(archive, record), members)
-        metadata = email.message_from_string(_text(archive, f"{info}/METADATA"))
-        reading.has_dependencies = "Requires-Dist" in metadata
+            reading.record += contents.record(record, wheels.recorded(archive), members)
+        fields, _ = parse_email(_text(archive, f"{info}/METADATA"))
+        reading.has_dependencies = "requires_dist" in fields
     return reading
 
 

@@ -16,9 +16,6 @@ from wheelset.shipped.loader.gpu.api_table import APIS
 
 Names = tuple[str, ...]
 
-VENDORED = ("*.libs/*", "*.dylibs/*")
-"""Where the repair tools put their copies of libraries."""
-
 
 class Problem(NamedTuple):
     """A broken promise of a wheel's tag."""
@@ -30,7 +27,7 @@ class Problem(NamedTuple):
     """Why it does not fail the audit."""
 
 
-class Runtime(Model, frozen=True, kw_only=True):
+class UncheckedLibrary(Model, frozen=True, kw_only=True):
     files: Names
     reason: str
 
@@ -38,7 +35,7 @@ class Runtime(Model, frozen=True, kw_only=True):
 class Outside(Model, frozen=True, kw_only=True):
     redistributable: Names
     drivers: Names
-    folders: Names
+    directories: Names
 
 
 class Rules(Model, frozen=True, kw_only=True):
@@ -46,7 +43,7 @@ class Rules(Model, frozen=True, kw_only=True):
     system_libraries: dict[str, Names]
     debug_runtimes: Names
     outside: Outside
-    runtimes: tuple[Runtime, ...]
+    runtimes: tuple[UncheckedLibrary, ...]
 
 
 RULES = msgspec.convert(tomllib.loads(Path(__file__).with_suffix(".toml").read_text()), Rules)

@@ -44,14 +44,15 @@ def _level(wheel: Path, given: str, policy: Policy) -> str:
 
 def _core_beside(wheel: Path, names: set[str]) -> tuple[Path, Manifest, str]:
     """Only the core wheel's manifest says what a backend wheel must hold."""
-    distribution = wheel.name.partition("-")[0]
+    distribution = wheels.name_and_version(wheel.name)[0]
     for path in sorted(wheel.parent.glob("*.whl")):
         if distribution.startswith(f"{path.name.partition('-')[0]}_"):
             with wheels.open_wheel(path) as archive:
                 described = manifest.read(archive)
-            for backend in described.backends if described else ():
-                if described and backend.stamp in names:
-                    return path, described, backend.name
+            if described:
+                for backend in described.backends:
+                    if described and backend.stamp in names:
+                        return path, described, backend.name
     raise UsageError(
         f"{wheel.name} is a backend wheel; put the core wheel of the same release beside it"
     )

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from wheelset.formats import manifest, wheels
 from wheelset.formats.results.audit import Audited, WheelAudit
 from wheelset.formats.results.build import Merged, WheelFamily
+from wheelset.formats.wheels import VENDORED
 from wheelset.planning.config import Exemption
 from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.steps.audit import advice, contents, family
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import VENDORED, matches_file
+from wheelset.steps.audit.rules import matches_file
 from wheelset.system.errors import GateError
 from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.source import Source
@@ -35,9 +36,9 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 
 def execute(inputs: Inputs, context: Context) -> Audited:
     platform, source, (merge,) = inputs.platform, inputs.source.value, context.needs
-    folder, audits = merge.path, []
+    directory, audits = merge.path, []
     for merged in merge.result(Merged).families:
-        with wheels.open_wheel(folder / merged.core) as archive:
+        with wheels.open_wheel(directory / merged.core) as archive:
             described = manifest.read(archive)
         if described is None:
             raise GateError(f"{merged.core} has no manifest")
@@ -49,14 +50,14 @@ def execute(inputs: Inputs, context: Context) -> Audited:
             toolchains={variant.name: variant.toolchain for variant in merged.variants},
         )
         found = family.audit(
-            folder / merged.core,
-            {backend: folder / name for backend, name in merged.backends.items()},
+            directory / merged.core,
+            {backend: directory / name for backend, name in merged.backends.items()},
             policy,
             context.scratch,
             partial(contents.planned, platform, merged, described),
         )
         audits += [
-            _advised(a, folder / a.wheel, merged, policy, source) if a.failures else a
+            _advised(a, directory / a.wheel, merged, policy, source) if a.failures else a
             for a in found
         ]
     return Audited(audits)

@@ -37,7 +37,7 @@ def until_right(recipe: Recipe, work: Work, build: Callable[[Recipe], Result]) -
         return settled(shared, lambda: build(dataclasses.replace(recipe, variant=which)))
 
     with work.locked("wrappers", quiet=True):
-        files.empty_folder(shared)
+        files.empty_directory(shared)
         try:
             built, read = attempt(variant)
         except BuildError as error:
@@ -47,7 +47,7 @@ def until_right(recipe: Recipe, work: Work, build: Callable[[Recipe], Result]) -
             attempt(recipe.lowest, "record")
             built, read = attempt(variant, "substitute")
         notes = state.notes(str(shared))
-        files.empty_folder(shared)
+        files.empty_directory(shared)
     if built.left_out is not None:
         return built, read
     return replace(

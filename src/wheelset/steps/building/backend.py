@@ -37,7 +37,7 @@ class BuildBackend:
         self.source = copy_source(source, work, sdist)
         self.output = ""
         """What the last hook printed."""
-        self.build_folder = files.empty_folder(work.objects)
+        self.build_directory = files.empty_directory(work.objects)
         self.environment = Environment(work.requirements)
         self._variables: Mapping[str, str] = {}
         try:
@@ -125,7 +125,7 @@ class BuildBackend:
         is_missing = re.search("No such file|not found|does not exist|doesn't match", output)
         reads_above = re.search(r"\.\.[/\\]", self._original.build_text + output)
         if is_missing and reads_above and project.source_root == project.root:
-            return "\nIf the build reads files above the project's folder, set `source-root`."
+            return "\nIf the build reads files above the project's directory, set `source-root`."
         return ""
 
 
@@ -139,7 +139,7 @@ def fresh(
 
 
 def copy_source(source: Source, work: Work, sdist: Path | None) -> Path:
-    """Put the source, or an unpacked sdist, where builds see it. Returns the project's folder."""
+    """Put the source, or an unpacked sdist, where builds see it. Returns the project's root."""
     if sdist is None:
         return source.copy_to(work.source_copy)
     project = source.project_in(work.source_copy)

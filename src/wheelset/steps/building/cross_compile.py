@@ -29,7 +29,7 @@ def check(project: Buildable, platform: PlatformPlan) -> None:
             f"{project.build_backend} cannot build for {platform.name} on Linux; "
             "build it on its own kind of machine, as the workflow from `wheelset ci` does"
         )
-    if not cross.python_folder(platform.name).is_dir():
+    if not cross.python_directory(platform.name).is_dir():
         raise UsageError(
             f"there is no Python for {platform.name}; {cross.setup_hint(platform.name)}"
         )
@@ -37,16 +37,16 @@ def check(project: Buildable, platform: PlatformPlan) -> None:
 
 def variables(work: Path, platform: PlatformPlan, current: Mapping[str, str]) -> dict[str, str]:
     """What to set on top of the `current` variables of a build."""
-    target, python = cross.target(platform.name), cross.python_folder(platform.name)
+    target, python = cross.target(platform.name), cross.python_directory(platform.name)
     include = next(python.glob("include/**/Python.h")).parent
-    folder = files.empty_folder(work / "cross-programs")
+    directory = files.empty_directory(work / "cross-programs")
     # One word for each program, as build systems want, and nothing can drop its arguments.
     programs = {role: f"{platform.name}-{role.lower()}" for role in target.commands}
     for role, command in target.commands.items():
         files.write(
-            folder / programs[role], f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode()
+            directory / programs[role], f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'.encode()
         )
-        (folder / programs[role]).chmod(0o755)
+        (directory / programs[role]).chmod(0o755)
     # Ahead of the headers of this machine's Python, which setuptools and Meson add.
     headers = shlex.join([f"-I{include}", f"-ffile-prefix-map={python}=python"])
     return {
@@ -54,7 +54,7 @@ def variables(work: Path, platform: PlatformPlan, current: Mapping[str, str]) ->
         **{name: f"{current.get(name, '')} {headers}" for name in ("CFLAGS", "CXXFLAGS")},
         "LDSHARED": f"{programs['CC']} -shared",
         "LDCXXSHARED": f"{programs['CXX']} -shared",
-        "PATH": os.pathsep.join([str(folder), current["PATH"]]),
+        "PATH": os.pathsep.join([str(directory), current["PATH"]]),
         "PKG_CONFIG_LIBDIR": f"{target.sysroot or python}/lib/pkgconfig",
         "_PYTHON_HOST_PLATFORM": target.tag,
         "SETUPTOOLS_EXT_SUFFIX": target.extension_suffix,
@@ -83,8 +83,8 @@ def retarget(wheel: Path, platform: PlatformPlan) -> Path:
     platform_tag = target.tag.replace("-", "_").replace(".", "_")
     tags = parse_tag("-".join([*middle[-2:], platform_tag]))
     contents: dict[str, wheels.Content] = {}
-    folder = files.empty_folder(wheel.parent / "retargeted")
-    for member, path in wheels.unpack(wheel, folder).items():
+    directory = files.empty_directory(wheel.parent / "retargeted")
+    for member, path in wheels.unpack(wheel, directory).items():
         binary = binaries.read(path)
         if binary and binary.module_inits:
             if binary.format != _FORMATS[platform.os] or platform.arch not in binary.arches:
@@ -104,7 +104,7 @@ def retarget(wheel: Path, platform: PlatformPlan) -> Path:
     return result
 
 
-def _module_file(member: str, target: cross.Target) -> str:
+def _module_file(member: str, target: cross.CrossTarget) -> str:
     stem = member.removesuffix(".so").removesuffix(".pyd")
     if stem.endswith(own := f".{sysconfig.get_config_var('SOABI')}"):
         return stem.removesuffix(own) + target.extension_suffix

@@ -62,7 +62,7 @@ def install(workspace: Workspace, level: str, python: Path, package: str | None)
     with workspace.work.locked("develop"):
         wheel = _build(recipe, python, Work(workspace.work.shared, work))
         contents: dict[str, wheels.Content] = {
-            **wheels.unpack(wheel, files.empty_folder(work / "unpacked"))
+            **wheels.unpack(wheel, files.empty_directory(work / "unpacked"))
         }
         info = next(name for name in contents if name.endswith(".dist-info/METADATA"))
         own = metadata.distribution((work / "unpacked" / info).read_bytes())
@@ -76,14 +76,14 @@ def install(workspace: Workspace, level: str, python: Path, package: str | None)
     return own.name
 
 
-def _build(recipe: Recipe, python: Path, folders: Work) -> Path:
-    loaded, variant, work = recipe.project, recipe.variant, folders.own
-    requirements = Environment(folders.requirements)
+def _build(recipe: Recipe, python: Path, directories: Work) -> Path:
+    loaded, variant, work = recipe.project, recipe.variant, directories.own
+    requirements = Environment(directories.requirements)
     search_path = os.pathsep.join([str(requirements.scripts), host.search_path()])
     tools = toolchain.find(recipe)
     if not requirements.python.exists():
         requirements.create(str(python))
-    environment = host_builder.build_environment(recipe, tools, search_path, folders, None)
+    environment = host_builder.build_environment(recipe, tools, search_path, directories, None)
     environment |= rust.in_place(loaded, work / "cargo")
     settings = options.settings(loaded, variant.options, str(work / "objects"))
 
@@ -97,14 +97,14 @@ def _build(recipe: Recipe, python: Path, folders: Work) -> Path:
 
     def once() -> Path:
         files.remove(work / "objects")
-        return Path(builder.build("editable", files.empty_folder(work / "wheel"), settings))
+        return Path(builder.build("editable", files.empty_directory(work / "wheel"), settings))
 
     try:
         builder = build.ProjectBuilder(loaded.root, str(requirements.python), run)
         requirements.pip("install", "--", *sorted(builder.build_system_requires) or ["pip"])
         if more := builder.get_requires_for_build("editable", settings):
             requirements.pip("install", "--", *sorted(more))
-        return attempts.settled(files.empty_folder(attempts.directory(work)), once)
+        return attempts.settled(files.empty_directory(attempts.directory(work)), once)
     except build.BuildBackendException as error:
         raise BuildError(str(error.exception)) from None
     except build.BuildException as error:
@@ -121,7 +121,7 @@ def _loader(
         version=own.version,
         build="editable",
         package=package,
-        folder=own.folder,
+        directory=own.directory,
         arch=platform.arch,
         features=catalogue.features[platform.arch],
         levels=levels,
@@ -130,13 +130,13 @@ def _loader(
         variants=[manifest.Variant(level, level, manifest.Layer())],
     )
     loader = files.listing(resources.LOADER).items()
-    start = f"import {own.folder}.develop as d; d.start({package!a}, {own.folder!a})\n"
+    start = f"import {own.directory}.develop as d; d.start({package!a}, {own.directory!a})\n"
     return {
-        **{f"{own.folder}/{name}": path for name, path in loader if not name.endswith(".pyc")},
-        f"{own.folder}/manifest.py": described.source(),
-        f"{own.folder}/develop.py": resources.SHIPPED / "develop.py",
+        **{f"{own.directory}/{name}": path for name, path in loader if not name.endswith(".pyc")},
+        f"{own.directory}/manifest.py": described.source(),
+        f"{own.directory}/develop.py": resources.SHIPPED / "develop.py",
         # Its name sorts last, so that its finder goes ahead of the backend's.
-        f"zz{own.folder}.pth": start.encode(),
+        f"zz{own.directory}.pth": start.encode(),
     }
 
 

@@ -67,7 +67,9 @@ class HostBuilder:
             except UnsupportedLevel as error:
                 return Built(left_out=toolchain.unbuildable(recipe, str(error))), []
             environment = rust.with_shared_cache(recipe, work, environment)
-            settings = options.settings(project, recipe.variant.options, str(builder.build_folder))
+            settings = options.settings(
+                project, recipe.variant.options, str(builder.build_directory)
+            )
             if recipe.platform.cross:
                 settings = cross_compile.settings(project, recipe.platform, settings)
             wheel = builder.build("wheel", context.scratch, environment, settings)
@@ -88,10 +90,10 @@ def build_environment(
 ) -> dict[str, str]:
     """Write the compiler wrappers, and return the environment that uses them.
 
-    Without `reads`, the build is in the project's own folder.
+    Without `reads`, the build is in the project's own directory.
     """
     platform, wrappers = recipe.platform, work.own / "wrappers"
-    inherited = clean_variables() | {"PATH": os.pathsep.join([*tools.folders, search_path])}
+    inherited = clean_variables() | {"PATH": os.pathsep.join([*tools.directories, search_path])}
     added = options.additions(
         recipe,
         hidden=[work.shared, work.own] if reads else [],
@@ -104,7 +106,7 @@ def build_environment(
     request = options.wrapper_request(
         recipe,
         inject=added.inject,
-        folder=wrappers,
+        directory=wrappers,
         private=work.shared if reads else recipe.source.root,
         reads=reads,
     )

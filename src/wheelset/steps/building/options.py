@@ -58,7 +58,7 @@ def additions(
     inputs: PurePath,
     has_own_flags: bool,
 ) -> Additions:
-    """`hidden` are folders whose names must not reach the binaries. `inputs` has our CMake files.
+    """The paths in `hidden` must not reach the binaries. `inputs` has our CMake files.
 
     `has_own_flags` says that the inherited environment sets CFLAGS, or hides the compiler from us.
     """
@@ -74,7 +74,7 @@ def additions(
         # Without /Brepro each file holds the time, so no two builds would have one in common.
         result.after.update(CL=subprocess.list2cmdline([*flags, "/Brepro"]), _LINK_="/Brepro")
     else:
-        flags += [f"-ffile-prefix-map={folder}=." for folder in hidden]
+        flags += [f"-ffile-prefix-map={directory}=." for directory in hidden]
         is_set = has_own_flags or not {"CFLAGS", "CXXFLAGS"}.isdisjoint(options.environment)
         if backend.adds_cflags or is_set or platform.cross or _reads_cflags(source):
             for name in ("CFLAGS", "CXXFLAGS"):
@@ -107,7 +107,7 @@ def wrapper_request(
     recipe: Recipe,
     *,
     inject: list[str],
-    folder: PurePath,
+    directory: PurePath,
     private: PurePath,
     reads: PurePath | None,
 ) -> prepare.Request:
@@ -119,7 +119,7 @@ def wrapper_request(
     is_named = any(flag.startswith("-march=x86-64-v") for flag in flags)
     baseline = catalogue.levels[recipe.baseline.level]
     return {
-        "folder": str(folder),
+        "directory": str(directory),
         "private": str(private),
         "flags": flags,
         "spelt_out": ["-march=x86-64", *features] if is_named else [],
@@ -138,11 +138,11 @@ def wrapper_request(
 
 
 def settings(
-    project: Buildable, options: BuildOptions, build_folder: str | None = None
+    project: Buildable, options: BuildOptions, build_directory: str | None = None
 ) -> Settings:
     backend, result = build_backends.of(project.build_backend), Settings()
-    if build_folder and backend.build_directory:
-        result[backend.build_directory] = build_folder
+    if build_directory and backend.build_directory:
+        result[backend.build_directory] = build_directory
     for key, value in options.config_settings.items():
         result[key] = value if isinstance(value, str) else list(value)
     if options.defines and backend.defines == "meson":

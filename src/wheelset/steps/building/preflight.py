@@ -28,7 +28,7 @@ def check(workspace: Workspace) -> None:
     work = workspace.work.own
     if os.pathsep in str(work.relative_to(work.anchor)):
         raise UsageError(
-            f"PATH cannot hold a folder with {os.pathsep!r} in its name; rename {workspace.home}"
+            f"PATH cannot hold a directory with {os.pathsep!r} in its name; rename {workspace.home}"
         )
     existing = next(path for path in (work, *work.parents) if path.exists())
     if not os.access(existing, os.W_OK):
@@ -66,7 +66,7 @@ def require_native_code(workspace: Workspace) -> None:
         raise UsageError(
             f"{project.root} has no native code (C, C++, Cython, Fortran or Rust), so one ordinary "
             "wheel serves every CPU. If the code is in a submodule, check that out; if it is "
-            "above this folder, set `source-root`."
+            "above this directory, set `source-root`."
         )
 
 

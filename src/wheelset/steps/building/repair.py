@@ -46,7 +46,7 @@ def repair(wheel: Path, out: Path, recipe: Recipe, state: Path) -> list[str]:
         **os.environ,
         **recipe.variant.options.environment,
         "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
-        # With it, delvewheel also leaves its command line, and so this folder, out of the wheel.
+        # With it, delvewheel also leaves its command line, and so this directory, out of the wheel.
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
     }
     original = wheel.with_suffix(".original")
@@ -75,7 +75,7 @@ def _auditwheel(
     arguments = ["auditwheel", "--verbose", "repair", *rpaths.auditwheel_arguments(excluded)]
     arguments += ["--zip-compression-level", "0"]  # most members can be copied as they were
     if platform.cross:
-        arguments.append(f"--ldpaths={_runtime_folders(platform)}")
+        arguments.append(f"--ldpaths={_runtime_directories(platform)}")
     result, output = _run(arguments, wheel, environment)
     tags = [tag for tag in result.stem.rpartition("-")[2].split(".") if tag != dummy]
     return result.rename(result.with_name(f"{stem}-{'.'.join(tags)}.whl")), output
@@ -86,7 +86,7 @@ def _delvewheel(
 ) -> tuple[Path, str]:
     arguments = ["delvewheel", "repair", "-v", *rpaths.delvewheel_arguments(excluded)]
     if platform.cross:
-        arguments += ["--add-path", _runtime_folders(platform)]
+        arguments += ["--add-path", _runtime_directories(platform)]
     return _run(arguments, wheel, environment)
 
 
@@ -102,14 +102,14 @@ def _delocate(
 
 def _run(arguments: Sequence[str], wheel: Path, environment: Mapping[str, str]) -> tuple[Path, str]:
     """Run a repair tool's module. Returns the wheel that it wrote, and its output."""
-    folder = files.empty_folder(wheel.parent / "repaired")
-    command = [sys.executable, "-m", *arguments, "--wheel-dir", str(folder), str(wheel)]
+    directory = files.empty_directory(wheel.parent / "repaired")
+    command = [sys.executable, "-m", *arguments, "--wheel-dir", str(directory), str(wheel)]
     output = process.run(command, env=environment).output
-    (result,) = folder.iterdir()
+    (result,) = directory.iterdir()
     return result, output
 
 
-def _runtime_folders(platform: PlatformPlan) -> str:
+def _runtime_directories(platform: PlatformPlan) -> str:
     """Where a cross compiler keeps the libraries that its programs need."""
     target = cross.target(platform.name)
     question = [*target.commands["CC"], f"-print-file-name={_CXX_RUNTIME[platform.os]}"]

@@ -79,7 +79,7 @@ def with_shared_cache(recipe: Recipe, work: Work, environment: dict[str, str]) -
     cache = work.own / "cargo"
     marker = cache / f"source-{recipe.source.build_digest}"
     if not marker.exists():
-        files.empty_folder(cache)
+        files.empty_directory(cache)
         marker.touch()
     target = environment.get("CARGO_BUILD_TARGET") or host
     for path in cache.iterdir():

@@ -67,14 +67,14 @@ def build(
     """Build a variant, as many times as that takes."""
 
     def once(recipe: Recipe) -> attempts.Result:
-        return inputs.builder.build(recipe, context, files.empty_folder(out), sdist)
+        return inputs.builder.build(recipe, context, files.empty_directory(out), sdist)
 
     return attempts.until_right(inputs.recipe, context.work, once)
 
 
-def _members(folder: Path) -> set[str]:
+def _members(directory: Path) -> set[str]:
     names: set[str] = set()
-    for wheel in folder.glob("*.whl"):
+    for wheel in directory.glob("*.whl"):
         with wheels.open_wheel(wheel) as archive:
             names.update(map(posixpath.basename, archive.namelist()))
     return names

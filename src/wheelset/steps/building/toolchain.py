@@ -27,7 +27,7 @@ class Toolchain:
     """The command for each of CC, CXX and a GPU backend's tools."""
     environment: dict[str, str] = field(default_factory=dict)
     """What points a build at the GPU toolkit."""
-    folders: tuple[str, ...] = ()
+    directories: tuple[str, ...] = ()
     """What goes first on PATH."""
 
     def versions(self) -> dict[str, str]:
@@ -76,7 +76,9 @@ def find(recipe: Recipe) -> Toolchain:
             programs, need, backend.group, backend.requires.architectures, environment
         )
     for tool in backend.tools:
-        path = shutil.which(tool, path=os.pathsep.join([*toolchain.folders, host.search_path()]))
+        path = shutil.which(
+            tool, path=os.pathsep.join([*toolchain.directories, host.search_path()])
+        )
         if path is None:
             raise UsageError(
                 f"the {backend.group} backend needs {tool}, which is not on PATH; "
@@ -114,7 +116,7 @@ def _with_toolkit(
         )
     if program.stem == "nvcc" and "CXX" in programs and "CUDAHOSTCXX" not in environment:
         settings["CUDAHOSTCXX"] = programs["CXX"][0]  # ccache would not know it behind our wrapper
-    # /usr/bin must not get ahead of the user's own folders.
+    # /usr/bin must not get ahead of the user's own directories.
     is_first = shutil.which(program.name, path=environment["PATH"]) == str(program)
     return Toolchain(programs, settings, () if is_first else (str(program.parent),))
 
@@ -144,8 +146,8 @@ def _compiler(language: str, setting: str) -> tuple[str, ...]:
     installed = sorted(
         {
             path.name
-            for folder in os.get_exec_path()
-            for path in Path(folder).glob("*")
+            for directory in os.get_exec_path()
+            for path in Path(directory).glob("*")
             if _COMPILER_NAME.fullmatch(path.name)
         }
     )

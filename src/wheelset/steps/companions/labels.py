@@ -20,7 +20,7 @@ from wheelset.planning.plan import BackendPlan, Offer
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.system import files
 
-FOLDER = "variants"
+DIRECTORY = "variants"
 
 # uv accepts the format that variantlib writes only under this name.
 _SCHEMA = "https://variants-schema.wheelnext.dev/peps/850/v0.2.0.json"
@@ -56,12 +56,12 @@ def write(
             variant = api.VariantDescription(properties, label=name.replace("-", "_"))
             index.variants[variant.label] = variant
 
-            written.append(f"{FOLDER}/{wheel.stem}-{variant.label}.whl")
+            written.append(f"{DIRECTORY}/{wheel.stem}-{variant.label}.whl")
             described = _for_uv(api.make_variant_dist_info(variant, _PROVIDERS))
             needed = requirements.of_backend(core, name, offers[name])
             _repack(wheel, out / written[-1], described, needed, scratch)
     if written:
-        written.append(f"{FOLDER}/{core.identifier}-{core.version}-variants.json")
+        written.append(f"{DIRECTORY}/{core.identifier}-{core.version}-variants.json")
         files.write(out / written[-1], _for_uv(index.to_str()))
     return written
 
@@ -69,7 +69,7 @@ def write(
 def _repack(wheel: Path, target: Path, described: bytes, needed: str, scratch: Path) -> None:
     with wheels.open_wheel(wheel) as archive:
         info = wheels.dist_info(archive)
-    paths = wheels.unpack(wheel, files.empty_folder(scratch / "core"))
+    paths = wheels.unpack(wheel, files.empty_directory(scratch / "core"))
     original = paths[f"{info}/METADATA"].read_bytes()
     changed = {
         f"{info}/METADATA": metadata.extended(original, [f"Requires-Dist: {needed}"]),

@@ -69,9 +69,10 @@ def write(
     # Each possible answer is made here, so the user's machine has only to copy one.
     answers: dict[str, list[str]] = {}
     for name, offer in offers.items():
-        for answer in {name, offer.extra} if offer.install != "always" else ():
-            line = f"Requires-Dist: {requirements.of_backend(core, name, offer)}"
-            answers.setdefault(answer, []).append(line)
+        if offer.install != "always":
+            for answer in {name, offer.extra}:
+                line = f"Requires-Dist: {requirements.of_backend(core, name, offer)}"
+                answers.setdefault(answer, []).append(line)
     for answer, lines in sorted({**answers, "none": []}.items()):
         wheel = metadata.write_empty_wheel(scratch, picking, describe(picking, *lines))
         members[f"{_PACKAGE}/answers/{answer}/{wheel}"] = (scratch / wheel).read_bytes()

@@ -35,20 +35,20 @@ def execute(inputs: Inputs, context: Context) -> Companions:
     shipped: dict[str, dict[str, manifest.Backend]] = {}
     needed: dict[str, dict[frozenset[str], list[str]]] = {}
     for merge in context.needs:
-        folder = merge.path
+        directory = merge.path
         for family in merge.result(Merged).families:
-            cores[folder / family.core] = list(family.backends)
-            with wheels.open_wheel(folder / family.core) as archive:
+            cores[directory / family.core] = list(family.backends)
+            with wheels.open_wheel(directory / family.core) as archive:
                 described = manifest.read(archive)
             here = shipped.setdefault(inputs.machines[merge.step.platform], {})
             here |= {backend.name: backend for backend in (described.backends if described else ())}
             for name, wheel in family.backends.items():
-                own = metadata.read(folder / wheel)["requires_dist"][1:]  # the first is the core
+                own = metadata.read(directory / wheel)["requires_dist"][1:]  # the first is the core
                 needed.setdefault(name, {})[frozenset(own)] = own
     if not cores:
         return Companions({})
     fields = metadata.read(next(iter(cores)))
-    core = Distribution(fields["name"], next(iter(cores)).name.split("-")[1])
+    core = Distribution(fields["name"], wheels.name_and_version(next(iter(cores)).name)[1])
 
     # PEP 508 markers cannot distinguish glibc from musl, or foresee that an optional backend was
     # left out. Where no real wheel fits, installers take this empty one. uv may read it in place of

@@ -31,7 +31,7 @@ def replace(
     spared: Set[str] = frozenset(),
 ) -> None:
     """Put a release in place of the last one. The `spared` files stay, as do those not of it."""
-    staging = files.empty_folder(scratch)
+    staging = files.empty_directory(scratch)
     for artifact in release.artifacts:
         current, staged = dist / artifact.path, staging / artifact.path
         if not current.is_file() or files.sha256(current) != artifact.sha256:
@@ -48,7 +48,7 @@ def replace(
     outdated = _own_files(dist) - current_names - spared
     # The record goes last: until then, nothing claims that the new files are a release.
     names = sorted(files.listing(staging), key=lambda name: name == release_json.FILENAME)
-    incoming = files.empty_folder(dist / _PARTIAL)
+    incoming = files.empty_directory(dist / _PARTIAL)
     try:
         for number, name in enumerate(names):  # this copies only if dist is another file system
             shutil.move(staging / name, incoming / str(number))

@@ -7,7 +7,7 @@ Anything higher shuts out CPUs that are still in use, and is for the project to 
 
 from collections.abc import Sequence
 
-from wheelset.formats import binaries
+from wheelset.formats import binaries, wheels
 from wheelset.formats.decoders import isa
 from wheelset.formats.results.build import Built
 from wheelset.planning.catalogue import Catalogue
@@ -24,7 +24,7 @@ def reason_to_drop(catalogue: Catalogue, builds: Sequence[Build], built: Built) 
         return None
     used, first = set[str](), builds[0]
     for name, binary in (first.binaries | first.programs).items():
-        if binary.arch == "x86_64" and not differences.matches(name, differences.VENDORED):
+        if binary.arch == "x86_64" and not differences.matches(name, wheels.VENDORED):
             content = first.paths[name].read_bytes()
             for code in binaries.code(first.paths[name], binary):
                 for _, offset, size in code.sections:

@@ -84,7 +84,7 @@ class Build:
         return {name: target for name, target in result.items() if name != target}
 
     def in_package(self, name: str) -> bool:
-        return any(name.startswith(folder) for folder in self._packages)
+        return any(name.startswith(directory) for directory in self._packages)
 
     @cached_property
     def _packages(self) -> set[str]:
@@ -97,10 +97,10 @@ class Build:
 
 def module_name(name: str, inits: tuple[str, ...] | None) -> str | None:
     """The name that Python imports a file by. `inits` are the modules that a binary can start."""
-    folder, base = posixpath.split(name)
+    directory, base = posixpath.split(name)
     stem = base.partition(".")[0]
-    parts = [*filter(None, folder.split("/")), *([] if stem == "__init__" else [stem])]
-    if not parts or not stem or "." in folder:
+    parts = [*filter(None, directory.split("/")), *([] if stem == "__init__" else [stem])]
+    if not parts or not stem or "." in directory:
         return None
     is_module = base == f"{stem}.py" if inits is None else parts[-1] in inits or stem in inits
     return ".".join(parts) if is_module else None
@@ -116,14 +116,14 @@ def is_importable(name: str) -> bool:
 
 
 class Reader:
-    """Unpacks builds into a folder, and reads each distinct binary once."""
+    """Unpacks builds into a directory, and reads each distinct binary once."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self._known: dict[str, tuple[Binary, str, Habits] | None] = {}
 
     def read(self, variant: Variant, wheel: Path) -> Build:
-        paths = wheels.unpack(wheel, self._folder / variant.name)
+        paths = wheels.unpack(wheel, self._directory / variant.name)
         hashes = {name: files.sha256(path) for name, path in paths.items()}
         loadable, habits, programs = {}, {}, {}
         for name in sorted(paths):

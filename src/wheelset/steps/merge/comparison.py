@@ -25,11 +25,11 @@ _BINDING = re.compile(r"binding file (.+?) \[\d+\] to (.+?) \[\d+\]: \w+ symbol 
 _MAPPED = re.compile(r"^\s*(?:.+? => )?(/.+) \(0x[0-9a-f]+\)$", re.MULTILINE)
 
 
-class Merged:
+class Installed:
     """The wheels' members, as they will be installed."""
 
-    def __init__(self, members: Mapping[str, Content], folder: Path, common: Layer) -> None:
-        self._site, self._common = folder.resolve(), common
+    def __init__(self, members: Mapping[str, Content], directory: Path, common: Layer) -> None:
+        self._site, self._common = directory.resolve(), common
         self._names = [name for name in members if is_importable(name)]
         for name in self._names:
             content, path = members[name], self._site / name
@@ -124,7 +124,7 @@ def _trace(
         original = originals.get(relative or "", relative)
         return build.symlinks.get(original or "", original)
 
-    log = files.empty_folder(site.with_name("trace"))
+    log = files.empty_directory(site.with_name("trace"))
     environment = {"LD_TRACE_LOADED_OBJECTS": "1", "LD_WARN": "1", "LD_BIND_NOW": "1"}
     environment |= {"LD_DEBUG": "bindings", "LD_DEBUG_OUTPUT": str(log / "bindings")}
     command = [str(_dynamic_linker(build)), str(site / name)]

@@ -35,10 +35,11 @@ def habits(path: Path, binary: Binary) -> Habits:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         opens = any(data.find(name) >= 0 for name in _OPENS[binary.format])
         names: Counter[str] = Counter()
-        for suffix in _LIBRARY_SUFFIX.finditer(data) if opens else ():
-            stem = _STEM.search(data[max(suffix.start() - 100, 0) : suffix.start()])
-            if stem and stem[0]:
-                names[(stem[0] + suffix[0][:-1]).decode()] += 1
+        if opens:
+            for suffix in _LIBRARY_SUFFIX.finditer(data):
+                stem = _STEM.search(data[max(suffix.start() - 100, 0) : suffix.start()])
+                if stem and stem[0]:
+                    names[(stem[0] + suffix[0][:-1]).decode()] += 1
         names -= Counter(each.rpartition("/")[2] for each in (*binary.needed, binary.soname or ""))
         locates = any(data.find(name) >= 0 for name in _LOCATES)
     return Habits(locates, opens, frozenset(names) - {path.name})

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from wheelset.formats.wheels import VENDORED
 from wheelset.steps.merge.builds import Build, is_importable
 
 # Only builds against the package read these, and what they build must run on every CPU.
@@ -21,7 +22,6 @@ FOR_BUILDS = (
     "*.dSYM/*",
 )
 SAME_CODE = "its code is the same as {}'s"
-VENDORED = ("*.libs/*", "*.dylibs/*")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,22 +104,23 @@ def _opened_by_c(build: Build, served: Collection[str], rules: Rules) -> dict[st
         and not matches(name, [*rules.linked_only, *VENDORED])
     ]
     found = {}
-    for opener in build.binaries if libraries else ():
-        habits = build.habits.get(opener)
-        if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
-            continue
-        if build.variant.backend and opener in served:
-            continue  # it lies beside the backend's own libraries
-        own = build.symlinks.get(opener, opener)
-        # One that names no library is handed its paths, and so can open any.
-        reached = [
-            name
-            for name in libraries
-            if build.symlinks.get(name, name) != own
-            and (posixpath.basename(name) in habits.named or not habits.named)
-        ]
-        if reached:
-            found[opener] = reached
+    if libraries:
+        for opener in build.binaries:
+            habits = build.habits.get(opener)
+            if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
+                continue
+            if build.variant.backend and opener in served:
+                continue  # it lies beside the backend's own libraries
+            own = build.symlinks.get(opener, opener)
+            # One that names no library is handed its paths, and so can open any.
+            reached = [
+                name
+                for name in libraries
+                if build.symlinks.get(name, name) != own
+                and (posixpath.basename(name) in habits.named or not habits.named)
+            ]
+            if reached:
+                found[opener] = reached
     return found
 
 

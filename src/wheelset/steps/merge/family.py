@@ -93,7 +93,9 @@ class _Family:
         }
         added = self._loader()
         check = self._check()
-        added |= {f"{self._core.folder}/project/{name}": content for name, content in check.items()}
+        added |= {
+            f"{self._core.directory}/project/{name}": content for name, content in check.items()
+        }
         core: dict[str, Content] = {**self._baseline.paths, **stored[None], **added}
         core |= self._layout.programs.write(self._scratch / "programs")
         for name in self._layout.common.files:
@@ -103,7 +105,7 @@ class _Family:
         )
 
         described = self._manifest(built, bool(check))
-        core[f"{self._core.folder}/manifest.py"] = described.source()
+        core[f"{self._core.directory}/manifest.py"] = described.source()
         core |= programs.launchers(described, self._scratch / "launchers")
         info = self._baseline.dist_info
         core[f"{info}/METADATA"] = metadata.core_metadata(
@@ -170,7 +172,7 @@ class _Family:
 
     def _loader(self) -> dict[str, Content]:
         """The loader, and the package's own files as they must be to start it."""
-        loader, paths = self._core.folder, self._baseline.paths
+        loader, paths = self._core.directory, self._baseline.paths
         added: dict[str, Content] = {
             f"{loader}/{name}": path.read_bytes()
             for name, path in files.listing(resources.LOADER).items()
@@ -202,14 +204,14 @@ class _Family:
             found = checks.with_siblings(own, installed) if self._backends else {}
             return {name: path.read_bytes() for name, path in found.items()}
         text = checks.of_preset(
-            self._settings.preset, self._baseline, self._package, self._core.folder
+            self._settings.preset, self._baseline, self._package, self._core.directory
         )
         if text is None and self._settings.preset.check:
             log.warning("the wheel does not export what the preset's check calls; write a `check`")
         return {checks.NAME: text} if text else {}
 
     def _compare(self, members: Mapping[str, Content], rewritten: Mapping[str, Content]) -> None:
-        merged = comparison.Merged(members, self._scratch / "site", self._layout.common)
+        merged = comparison.Installed(members, self._scratch / "site", self._layout.common)
         layers, found = self._layout.layers, []
         for name in layers:
             build = self._builds[name]
@@ -263,8 +265,8 @@ class _Family:
                 manifest.Backend(
                     name=name,
                     distribution=own.name,
-                    folder=own.folder,
-                    stamp=f"{own.folder}/release-{self._core.version}-{identity}",
+                    directory=own.directory,
+                    stamp=f"{own.directory}/release-{self._core.version}-{identity}",
                     install=plan.install,
                     requires=replace(plan.requires, toolkit=toolkit),
                     variants=variants(name, linked),
@@ -282,7 +284,7 @@ class _Family:
             version=self._core.version,
             build=identity,
             package=self._package,
-            folder=self._core.folder,
+            directory=self._core.directory,
             arch=arch,
             features=catalogue.features[arch],
             levels=levels,
@@ -294,7 +296,7 @@ class _Family:
             openers=["ctypes", "cffi"]
             if self._layout.has_libraries or self._opens_modules()
             else [],
-            check=f"{self._core.folder}/project/{checks.NAME}" if has_check else None,
+            check=f"{self._core.directory}/project/{checks.NAME}" if has_check else None,
             tolerance=dict(self._settings.tolerance),
         )
 

@@ -7,18 +7,18 @@ from wheelset.steps.merge.builds import Build
 
 
 def files(baseline: Build, loader: str, has_backends: bool) -> dict[str, bytes]:
-    folder = f"{loader}/hooks"
+    directory = f"{loader}/hooks"
     entry_points = f"{baseline.dist_info}/entry_points.txt"
     own = baseline.paths[entry_points].read_text("utf-8") if entry_points in baseline.paths else ""
     result = {
-        entry_points: _with_hook(own, f"{loader}.pyinstaller:hook_folders"),
-        f"{folder}/hook-{loader}.py": (
+        entry_points: _with_hook(own, f"{loader}.pyinstaller:hook_directories"),
+        f"{directory}/hook-{loader}.py": (
             f"from {loader}.pyinstaller import collect\n\ndatas, hiddenimports = collect()\n"
         ),
     }
     if has_backends:  # the app itself has to serve as the child that probes a GPU
-        result[f"{folder}/rthooks.dat"] = repr({loader: [f"start{loader}.py"]})
-        result[f"{folder}/rthooks/start{loader}.py"] = f"import {loader}.gpu.frozen\n"
+        result[f"{directory}/rthooks.dat"] = repr({loader: [f"start{loader}.py"]})
+        result[f"{directory}/rthooks/start{loader}.py"] = f"import {loader}.gpu.frozen\n"
     return {name: text.encode() for name, text in result.items()}
 
 

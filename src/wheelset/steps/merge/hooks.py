@@ -55,8 +55,8 @@ def entries(build: Build) -> list[Entry]:
         return bool(parent) and (encloses(parent) or is_enclosed(parent))
 
     outermost = [entry for module, entry in sorted(found.items()) if not is_enclosed(module)]
-    # Beside real packages, Python files in plain folders are scripts or data, unless the folder
-    # is a namespace that holds native code too.
+    # Beside real packages, Python files in plain directories are scripts or data, unless the
+    # directory is a namespace that holds native code too.
     native = {name.partition("/")[0] for name in build.binaries} - {"bin", "lib", "lib64"}
     has_package = any(entry.is_package for entry in outermost)
     return [
@@ -81,11 +81,11 @@ def main_entry(
     if configured is None:
 
         def merit(entry: Entry) -> tuple[bool, ...]:
-            folder = f"{entry.module.replace('.', '/')}/"
+            directory = f"{entry.module.replace('.', '/')}/"
             return (
                 entry.module.replace(".", "_").lower() == project,
                 not entry.module.startswith(("_", "test", "example")),
-                any(name.startswith(folder) for name in build.binaries),
+                any(name.startswith(directory) for name in build.binaries),
                 entry.is_package,
             )
 

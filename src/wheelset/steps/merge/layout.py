@@ -60,9 +60,9 @@ def decide(
 
 
 def beside(original: str, tag: str) -> str:
-    """A name in the same folder that no import, and no glob for the original's kind, matches."""
-    folder, name = posixpath.split(original)
-    return posixpath.join(folder, f"_wheelset.{name}.{tag}")
+    """A name in the same directory that no import, and no glob for the original's kind, matches."""
+    directory, name = posixpath.split(original)
+    return posixpath.join(directory, f"_wheelset.{name}.{tag}")
 
 
 class _Planner:
@@ -144,9 +144,9 @@ class _Planner:
         backend, link_name = build.variant.backend, self._link_names.get(name)
         stored = self._place(build, name, link_name)
         earlier = self._stored.setdefault((backend, name, build.hashes[name]), [])
-        # musl searches one folder for all of a variant's libraries.
-        is_in_folder = posixpath.dirname(stored) != posixpath.dirname(name)
-        if not (is_in_folder and (build.musl or self._locates_itself(build, name))):
+        # musl searches one directory for all of a variant's libraries.
+        is_in_directory = posixpath.dirname(stored) != posixpath.dirname(name)
+        if not (is_in_directory and (build.musl or self._locates_itself(build, name))):
             for owner, path in earlier:
                 if owner in lower:
                     return path
@@ -160,47 +160,52 @@ class _Planner:
         if binary and build.musl and not link_name:
             tag = f"{hashlib.sha256(f'{self._core.name}/{name}'.encode()).hexdigest()[:8]}.{tag}"
             name = beside(name, tag)
-            return f"{self._folder(build)}/{name}" if build.variant.backend else name
+            return f"{self._directory(build)}/{name}" if build.variant.backend else name
         if binary and link_name and build.musl:
             name = posixpath.join(posixpath.dirname(name), link_name)
         # Windows and musl know a loaded library by its file name, and the others by its SONAME.
         keeps_name = binary and link_name and (binary.format == "pe" or build.musl)
         if binary and not keeps_name and not build.variant.backend:
             return beside(name, tag)
-        return f"{self._folder(build)}/{name}"
+        return f"{self._directory(build)}/{name}"
 
-    def _folder(self, build: Build) -> str:
+    def _directory(self, build: Build) -> str:
         variant = build.variant
         if variant.backend:
-            return f"{self._core.companion(variant.backend).folder}/{variant.name}"
-        return f"{self._core.folder}/variants/{variant.name}"
+            return f"{self._core.companion(variant.backend).directory}/{variant.name}"
+        return f"{self._core.directory}/variants/{variant.name}"
 
     @staticmethod
     def _locates_itself(build: Build, name: str) -> bool:
         return name in build.habits and build.habits[name].locates_itself
 
     def _neighbours(self, build: Build, files: dict[str, str]) -> dict[str, str]:
-        """A binary that had to leave its folder, and asks where it is, takes the data along."""
-        folder = self._folder(build)
+        """A binary that had to leave its directory, and asks where it is, takes the data along."""
+        directory = self._directory(build)
         tops = {
             name.partition("/")[0]
             for name, stored in files.items()
-            if stored.startswith(f"{folder}/") and self._locates_itself(build, name)
+            if stored.startswith(f"{directory}/") and self._locates_itself(build, name)
         }
         copies = {}
-        for name in build.paths if tops else ():
-            is_plugin = (
-                name in build.binaries and name not in self._link_names and not build.links[name]
-            )
-            is_data = name not in build.binaries and not name.endswith(
-                (".py", ".pyi", ".pyc", ".a")
-            )
-            is_new = (
-                name not in files and name not in build.symlinks and not build.module_name(name)
-            )
-            if name.partition("/")[0] in tops and is_new and (is_data or is_plugin):
-                self.layout.members[build.variant.backend][f"{folder}/{name}"] = Copy(build, name)
-                copies[name] = f"{folder}/{name}"
+        if tops:
+            for name in build.paths:
+                is_plugin = (
+                    name in build.binaries
+                    and name not in self._link_names
+                    and not build.links[name]
+                )
+                is_data = name not in build.binaries and not name.endswith(
+                    (".py", ".pyi", ".pyc", ".a")
+                )
+                is_new = (
+                    name not in files and name not in build.symlinks and not build.module_name(name)
+                )
+                if name.partition("/")[0] in tops and is_new and (is_data or is_plugin):
+                    self.layout.members[build.variant.backend][f"{directory}/{name}"] = Copy(
+                        build, name
+                    )
+                    copies[name] = f"{directory}/{name}"
         return copies
 
     def finish(self, entries: Sequence[Entry], main: Entry | None) -> None:
@@ -266,11 +271,11 @@ class _Planner:
         for build in dict.fromkeys([cpu.variant.name, top.variant.name]):
             view = view.under(self._builds[build], self.layout.layers[build])
         backend = top.variant.backend
-        folder = (self._core.companion(backend) if backend else self._core).folder + "/stubs"
+        directory = (self._core.companion(backend) if backend else self._core).directory + "/stubs"
         result = {}
         for name in sorted(watched):
-            if content := link_order.stub(view, name, folder):
-                result[name] = f"{folder}/{hashlib.sha256(content).hexdigest()[:16]}"
+            if content := link_order.stub(view, name, directory):
+                result[name] = f"{directory}/{hashlib.sha256(content).hexdigest()[:16]}"
                 self.layout.members[backend][result[name]] = content
         return result
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wheelset.formats import stubs
-from wheelset.formats.binaries.linking import search_folders
+from wheelset.formats.binaries.linking import search_directories
 from wheelset.formats.manifest import Layer
 from wheelset.steps.merge.builds import Build
 
@@ -47,8 +47,8 @@ def order(view: View, entry: str) -> list[tuple[str, str | None]]:
     return found
 
 
-def stub(view: View, entry: str, folder: str) -> bytes | None:
-    """The stub for a binary, to be stored in `folder`. None if it links to no replaced library."""
+def stub(view: View, entry: str, directory: str) -> bytes | None:
+    """The stub for a binary, to store in `directory`. None if it links to no replaced library."""
     build = view.builds.get(entry)
     if build is None or build.binaries[entry].format != "elf":
         return None
@@ -59,14 +59,16 @@ def stub(view: View, entry: str, folder: str) -> bytes | None:
     # The rest follow by themselves. The stub searches wherever the listed files would have.
     listed = listed[: last + 1]
     own = [name for _, name in listed if name]
-    folders = [f for name in own for f in search_folders(name, view.builds[name].binaries[name])]
-    folders += [posixpath.dirname(name) for name in own]
+    directories = [
+        f for name in own for f in search_directories(name, view.builds[name].binaries[name])
+    ]
+    directories += [posixpath.dirname(name) for name in own]
 
     if build.musl:  # it expands $ORIGIN in search paths alone
         first = [name for name in (*view.replaced, entry) if name in own]
         homes = [(posixpath.dirname(view.stored.get(name, name)), name) for name in first]
         # A copy that lies beside its original has the baseline's libraries for neighbours.
-        folders[:0] = [home for home, name in homes if home != posixpath.dirname(name)]
+        directories[:0] = [home for home, name in homes if home != posixpath.dirname(name)]
         names = [
             posixpath.basename(view.stored.get(name, name)) if name else n for n, name in listed
         ]
@@ -75,18 +77,20 @@ def stub(view: View, entry: str, folder: str) -> bytes | None:
         # name could also lead to a copy that stands for a link.
         linked = {posixpath.basename(name) for name in build.symlinks}
         names = [
-            from_origin(folder, view.stored.get(name, name))
+            from_origin(directory, view.stored.get(name, name))
             if name and (name in replaced or needed in linked or not needed or "/" in needed)
             else needed
             for needed, name in listed
         ]
     binary = build.binaries[entry]
-    paths = [from_origin(folder, each) for each in dict.fromkeys(folders)]
+    paths = [from_origin(directory, each) for each in dict.fromkeys(directories)]
     return stubs.make(binary.arch, names, list(dict.fromkeys(paths)), binary.uses_rpath)
 
 
-def from_origin(folder: str, target: str) -> str:
-    """The path of `target` for a binary in `folder`. Both are relative to site-packages."""
+def from_origin(directory: str, target: str) -> str:
+    """The path of `target` for a binary in `directory`. Both are relative to site-packages."""
     # Rooted deep enough for a search path that leaves site-packages.
     root = "/_/_/_/_/_/_/_/_"
-    return f"$ORIGIN/{posixpath.relpath(f'{root}/{target}', f'{root}/{folder}')}".removesuffix("/.")
+    return f"$ORIGIN/{posixpath.relpath(f'{root}/{target}', f'{root}/{directory}')}".removesuffix(
+        "/."
+    )

@@ -66,10 +66,10 @@ class Programs:
         chosen = self._chosen.get(variant, {})
         return {name: path for name, path in chosen.items() if self._has_launcher(name)}
 
-    def write(self, folder: Path) -> dict[str, Path]:
+    def write(self, directory: Path) -> dict[str, Path]:
         """Every copy, by its stored path."""
         return {
-            path: _copy(build, name, wanted, folder / path)
+            path: _copy(build, name, wanted, directory / path)
             for path, (build, name, wanted) in self._copies.items()
             if self._has_launcher(name)
         }
@@ -114,8 +114,10 @@ def _copy(build: Build, program: str, stored: Mapping[str, str], target: Path) -
         return target
     binary, home = build.programs[program], posixpath.dirname(program)
     direct = {build.symlinks.get(p, p): needed for needed, p in _links(build, program).items()}
-    folders = (link_order.from_origin(home, posixpath.dirname(path)) for path in stored.values())
-    rpath = ":".join(dict.fromkeys([*folders, *binary.search_paths]))
+    directories = (
+        link_order.from_origin(home, posixpath.dirname(path)) for path in stored.values()
+    )
+    rpath = ":".join(dict.fromkeys([*directories, *binary.search_paths]))
     edits = [[*(["--force-rpath"] if binary.uses_rpath else []), "--set-rpath", rpath]]
     for original, path in stored.items():
         how = ["--replace-needed", direct[original]] if original in direct else ["--add-needed"]
@@ -125,7 +127,7 @@ def _copy(build: Build, program: str, stored: Mapping[str, str], target: Path) -
     return target
 
 
-def launchers(manifest: Manifest, folder: Path) -> dict[str, Path]:
+def launchers(manifest: Manifest, directory: Path) -> dict[str, Path]:
     """The file to put at each program's own path."""
     result = {}
     for program in manifest.variants[-1].layer.programs:
@@ -133,9 +135,9 @@ def launchers(manifest: Manifest, folder: Path) -> dict[str, Path]:
         lowest = {v.layer.programs[program]: v.level for v in manifest.variants}
         choices = [(v.level, v.layer.programs[program]) for v in manifest.variants]
         variants = [(lv, posixpath.basename(path)) for lv, path in choices if lowest[path] == lv]
-        result[program] = folder / program
+        result[program] = directory / program
         files.write(
-            folder / program, launcher.make(manifest, posixpath.basename(program), variants)
+            directory / program, launcher.make(manifest, posixpath.basename(program), variants)
         )
         result[program].chmod(0o755)
     return result

@@ -17,7 +17,7 @@ from wheelset.formats.binaries import Binary, macho_edit
 from wheelset.steps.merge.builds import Build
 from wheelset.system import files, host, process
 
-_OWN_FOLDER = ("$ORIGIN", "${ORIGIN}", "@loader_path")
+_OWN_DIRECTORY = ("$ORIGIN", "${ORIGIN}", "@loader_path")
 
 
 def relocate(
@@ -74,7 +74,7 @@ def link_by_install_name(build: Build) -> Build:
 def _moved(entry: str, original: str, stored: str) -> str:
     """A path that leads from `stored` to where it led from `original`."""
     origin, _, rest = entry.partition("/")
-    if origin not in _OWN_FOLDER or posixpath.dirname(original) == posixpath.dirname(stored):
+    if origin not in _OWN_DIRECTORY or posixpath.dirname(original) == posixpath.dirname(stored):
         return entry
     to_site = [".."] * stored.count("/")
     path = posixpath.normpath(posixpath.join(*to_site, posixpath.dirname(original), rest))

@@ -30,7 +30,9 @@ def linked(
             sorted(filter(runtime.provides, needed)) if runtime.api == api_of(plan.group) else ()
         ):
             found[name] = (
-                manifest.Runtime(wheel.requirement, wheel.folder) if wheel else manifest.Runtime()
+                manifest.Runtime(wheel.requirement, wheel.directory)
+                if wheel
+                else manifest.Runtime()
             )
     return found
 

@@ -67,7 +67,7 @@ def execute(inputs: Inputs, context: Context) -> Merged:
 
     families = []
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
-        scratch = files.empty_folder(context.scratch / "family")
+        scratch = files.empty_directory(context.scratch / "family")
         reader = Reader(scratch / "builds")
         builds, sizes = [], {}
         for name in (name for name, each in built.items() if each.left_out is None):

@@ -100,7 +100,7 @@ def masked(directories: Sequence[Path], needed: Iterable[Path], scratch: Path) -
     directories = [each for each in directories if each not in needed]
     if not directories:
         return Hidden()
-    aliases = {each: files.empty_folder(scratch / str(n)) for n, each in enumerate(directories)}
+    aliases = {each: files.empty_directory(scratch / str(n)) for n, each in enumerate(directories)}
     request = {
         "hidden": {str(directory): str(alias) for directory, alias in aliases.items()},
         "kept": sorted(str(path) for path in needed if not aliases.keys().isdisjoint(path.parents)),

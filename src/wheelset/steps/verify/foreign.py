@@ -10,7 +10,13 @@ from pathlib import Path
 from packaging import tags
 
 from wheelset.planning.catalogue.targets import Target
-from wheelset.steps.verify.runtimes import Runtime, Unavailable, batch_script, posix_script, qemu
+from wheelset.steps.verify.runtimes import (
+    PythonRuntime,
+    Unavailable,
+    batch_script,
+    posix_script,
+    qemu,
+)
 from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host, process
 from wheelset.system.environments import Environment, clean_variables
@@ -20,7 +26,7 @@ from wheelset.workspace import cross, wine
 _LINUX_TAG = re.compile(r"(?:many)?linux.*?_(x86_64|aarch64)")
 
 
-def find(wheel: Wheel, root: Path) -> Runtime:
+def find(wheel: Wheel, root: Path) -> PythonRuntime:
     """A runtime for a wheel that this machine's own Pythons cannot run. Raises `Unavailable`."""
     tag = min(each.platform for each in wheel.tags)
     here, linux = host.platform(), _LINUX_TAG.fullmatch(tag)
@@ -36,7 +42,7 @@ def survey() -> object:
     return [{name: cross.installed_pythons(name) for name in cross.targets()}, wine.is_ready()]
 
 
-class _ForeignRuntime(Runtime):
+class _ForeignRuntime(PythonRuntime):
     def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
         self.root, self._platform = root, platform
         self.system, _, self.arch = platform.partition("-")
@@ -45,7 +51,7 @@ class _ForeignRuntime(Runtime):
             abi = "cp{}{}".format(*version)
             own = tags.cpython_tags(version, [abi], platforms)
             if wheel.tags.intersection([*own, *tags.compatible_tags(version, abi, platforms)]):
-                self._version, self._home = version, cross.python_folder(platform, version)
+                self._version, self._home = version, cross.python_directory(platform, version)
                 return
         raise Unavailable(
             f"there is no Python for {min(map(str, wheel.tags))}; {cross.setup_hint(platform)}, "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from wheelset.formats import wheels
 from wheelset.steps.verify.options import Options
-from wheelset.steps.verify.runtimes import Runtime, Unavailable
+from wheelset.steps.verify.runtimes import PythonRuntime, Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import files, resources
 from wheelset.system.errors import BadWheelError, BuildError, UsageError
@@ -26,7 +26,7 @@ _START = (
 
 
 class Installation:
-    def __init__(self, runtime: Runtime, wheel_set: WheelSet, options: Options) -> None:
+    def __init__(self, runtime: PythonRuntime, wheel_set: WheelSet, options: Options) -> None:
         self._runtime, self._wheel_set, self._options = runtime, wheel_set, options
 
     def prepare(self) -> None:
@@ -109,7 +109,7 @@ class Installation:
                     self._runtime.install(*self._sources, "--", requirement)
 
     def _copy(self, guest: dict[str, Path]) -> None:
-        directory = files.empty_folder(self._runtime.site / GUEST)
+        directory = files.empty_directory(self._runtime.site / GUEST)
         for name, path in guest.items():
             files.write(directory / name, path.read_bytes())
         compileall.compile_dir(directory, quiet=2)

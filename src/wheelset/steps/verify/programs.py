@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from wheelset.formats import binaries
 from wheelset.steps.verify import runtimes
-from wheelset.steps.verify.runtimes import Runtime
+from wheelset.steps.verify.runtimes import PythonRuntime
 from wheelset.steps.verify.wheel_set import WheelSet, variants_of
 from wheelset.system import files, host
 from wheelset.workspace import cross
@@ -39,7 +39,7 @@ _IN_VARIANT = "name=${WHEELSET_VERIFY_ARGV0:-$0}; unset WHEELSET_VERIFY_ARGV0"
 
 
 @contextmanager
-def on_target(runtime: Runtime, wheels: WheelSet) -> Iterator[dict[str, Path]]:
+def on_target(runtime: PythonRuntime, wheels: WheelSet) -> Iterator[dict[str, Path]]:
     """Yields each program's path. Without bash, the tracer reports those that run as escaped."""
     bash = host.which("bash")
     found = _installed(runtime, wheels) if bash and runtime.system == "linux" else {}
@@ -63,7 +63,7 @@ def on_target(runtime: Runtime, wheels: WheelSet) -> Iterator[dict[str, Path]]:
                 _real(path).replace(path)
 
 
-def _installed(runtime: Runtime, wheels: WheelSet) -> dict[str, Path]:
+def _installed(runtime: PythonRuntime, wheels: WheelSet) -> dict[str, Path]:
     """Where pip put each program, by its name in the wheel."""
     names = {wheel.name for wheel in wheels.all}
     outside = {posixpath.basename(m): m for m in wheels.members if ".data/" in m}

@@ -18,7 +18,7 @@ from wheelset.steps.verify import programs
 from wheelset.steps.verify.cases import Case
 from wheelset.steps.verify.install import GUEST
 from wheelset.steps.verify.options import Options
-from wheelset.steps.verify.runtimes import Runtime
+from wheelset.steps.verify.runtimes import PythonRuntime
 from wheelset.steps.verify.wheel_set import WheelSet, layers_of
 from wheelset.system import files, process
 
@@ -90,7 +90,9 @@ class Run:
 class Launcher:
     """Runs things in the test environment, each in a directory of its own."""
 
-    def __init__(self, runtime: Runtime, wheels: WheelSet, options: Options, scratch: Path) -> None:
+    def __init__(
+        self, runtime: PythonRuntime, wheels: WheelSet, options: Options, scratch: Path
+    ) -> None:
         self.runtime, self.wheels, self.options = runtime, wheels, options
         self.scratch = scratch
         self._numbers = itertools.count(1)
@@ -165,7 +167,7 @@ class Launcher:
             emulator=self.runtime.emulator(case.target),
             record=record,
             packages=self.wheels.packages,
-            loader=manifest.folder if manifest else None,
+            loader=manifest.directory if manifest else None,
             modules=sorted({name for layer in layers for name in layer.modules}),
         )
         return self.env(case) | {

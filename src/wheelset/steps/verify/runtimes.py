@@ -23,7 +23,7 @@ class Unavailable(Exception):
     """This machine cannot run something. The message becomes an untested cell's reason."""
 
 
-class Runtime(ABC):
+class PythonRuntime(ABC):
     """A Python that can run a wheel, with one test environment that all targets share."""
 
     root: Path
@@ -74,7 +74,7 @@ class Runtime(ABC):
         return str(path)
 
 
-class HostRuntime(Runtime):
+class HostRuntime(PythonRuntime):
     """A Python of this machine, run directly or under QEMU's user mode."""
 
     def __init__(self, root: Path, interpreter: str | None) -> None:
@@ -127,7 +127,7 @@ class HostRuntime(Runtime):
         return ["/bin/sh", "-c", posix_script(command, str(project))]
 
 
-def find(wheel: Wheel, root: Path) -> Runtime | None:
+def find(wheel: Wheel, root: Path) -> PythonRuntime | None:
     """This machine's runtime for a wheel; None if that is for another platform.
 
     The environment will be at `root`. Raises `Unavailable` if the wheel's Python is missing.

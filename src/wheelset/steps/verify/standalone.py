@@ -18,9 +18,9 @@ def stored_check(wheel_set: WheelSet, directory: Path) -> Path | None:
     if not member or member not in wheel_set.core.members:
         return None
     with wheels.open_wheel(wheel_set.core.path) as archive:
-        folder = member.removesuffix("check.py")
-        for name in (name for name in archive.namelist() if name.startswith(folder)):
-            files.write(directory / "project" / name.removeprefix(folder), archive.read(name))
+        prefix = member.removesuffix("check.py")
+        for name in (name for name in archive.namelist() if name.startswith(prefix)):
+            files.write(directory / "project" / name.removeprefix(prefix), archive.read(name))
     return directory / "project" / "check.py"
 
 
@@ -56,5 +56,5 @@ def hide_build_directories(wheel_set: WheelSet, work: Path) -> build_dirs.Hidden
     programs = map(Path, host.search_path().split(os.pathsep))
     # Another Python on PATH has its library beside its `bin`.
     others = [path.parent for path in programs if path.name == "bin" and any(path.glob("python3*"))]
-    needed = [work, host.tools_folder(), *pythons, *others]
+    needed = [work, host.tools_directory(), *pythons, *others]
     return build_dirs.masked(directories, needed, work / "hidden")

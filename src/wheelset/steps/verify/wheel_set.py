@@ -16,11 +16,11 @@ from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import AS_BUILT
 from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.shipped.loader.gpu.self_test_child import LIBRARY
 from wheelset.system import files
 from wheelset.system.architectures import Arch, of_tag
 from wheelset.system.errors import BadWheelError
 
-_BINARY = re.compile(r"\.(so(\.[\w.]+)?|pyd|dll|dylib)$", re.IGNORECASE)
 _MODULE = re.compile(r"((?:\w+/)*\w+)(\.py|\.(?:cpython|pypy|abi3)[\w-]*\.so|(?:\.[\w-]+)?\.pyd)")
 # Python imports these too, but most files with such a name are plain libraries.
 _UNTAGGED = re.compile(r"((?:\w+/)*\w+)\.so")
@@ -29,7 +29,7 @@ _PACKED_BY_MISTAKE = {"test", "tests", "docs", "examples", "benchmarks"}
 
 
 def is_binary(name: str) -> bool:
-    return bool(_BINARY.search(name))
+    return bool(LIBRARY.search(name))
 
 
 def variants_of(found: Manifest) -> dict[str, Variant]:
@@ -129,16 +129,17 @@ class WheelSet:
         """Read a wheel, and the wheels beside it that were released with it."""
         core = Wheel.read(path)
         backends, absent = {}, {}
-        for backend in core.manifest.backends if core.manifest else ():
-            stem = canonicalize_name(backend.distribution).replace("-", "_")
-            # A backend may need a newer glibc or macOS than its core, so their tags may differ.
-            for sibling in map(Wheel.read, sorted(path.parent.glob(f"{stem}-*.whl"))):
-                if backend.stamp in sibling.members and sibling.kinds & core.kinds:
-                    backends[backend.name] = sibling
-            if backend.name not in backends:
-                absent[backend.name] = (
-                    f"the {backend.distribution} wheel of this release is not beside the core"
-                )
+        if core.manifest:
+            for backend in core.manifest.backends:
+                stem = canonicalize_name(backend.distribution).replace("-", "_")
+                # A backend may need a newer glibc or macOS than its core, so their tags may differ.
+                for sibling in map(Wheel.read, sorted(path.parent.glob(f"{stem}-*.whl"))):
+                    if backend.stamp in sibling.members and sibling.kinds & core.kinds:
+                        backends[backend.name] = sibling
+                if backend.name not in backends:
+                    absent[backend.name] = (
+                        f"the {backend.distribution} wheel of this release is not beside the core"
+                    )
         return cls(core, backends, absent)
 
     def installable(self, accepts: Callable[[Wheel], bool]) -> "WheelSet":

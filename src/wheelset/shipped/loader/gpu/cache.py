@@ -27,7 +27,7 @@ _OPEN = getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, 
 
 class Cache:
     def __init__(self) -> None:
-        self.folder = next(_folders(), None)
+        self.directory = next(_directories(), None)
 
     def fetch(
         self,
@@ -44,7 +44,7 @@ class Cache:
         seconds for it. A result with an `error` lasts a day, or much less if it is `transient`.
         With `retry`, it is not believed at all.
         """
-        if not self.folder:
+        if not self.directory:
             return compute(list(keys))
         paths = {name: self._path(key, "entry") for name, key in keys.items()}
         results: Results = {}
@@ -62,15 +62,18 @@ class Cache:
         if missing():
             with _Lock(self._path(keys, "lock"), patience):
                 names = missing()
-                for name, result in compute(names).items() if names else ():
-                    results[name] = result
-                    _write(paths[name], result, faults[name] + 1 if result.get("transient") else 0)
-            _prune(self.folder)
+                if names:
+                    for name, result in compute(names).items():
+                        results[name] = result
+                        _write(
+                            paths[name], result, faults[name] + 1 if result.get("transient") else 0
+                        )
+            _prune(self.directory)
         return results
 
     def first_time(self, key: object) -> bool:
         """True for one caller ever. Never true where that could not be remembered."""
-        if not self.folder:
+        if not self.directory:
             return False
         try:
             os.close(os.open(self._path(key, "told"), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
@@ -80,9 +83,9 @@ class Cache:
 
     def _path(self, key: object, kind: str) -> str:
         text = ascii(key)
-        if hasattr(sys, "_MEIPASS"):  # a one-file app runs from a new folder at each start
+        if hasattr(sys, "_MEIPASS"):  # a one-file app runs from a new directory at each start
             text = text.replace(ascii(sys._MEIPASS)[1:-1], "")
-        return os.path.join(self.folder or "", f"{_PREFIX}{_hash(text.encode()).hex()}.{kind}")
+        return os.path.join(self.directory or "", f"{_PREFIX}{_hash(text.encode()).hex()}.{kind}")
 
 
 def _hash(data: bytes) -> bytes:
@@ -131,11 +134,11 @@ def _write(path: str, result: Mapping[str, Any], faults: int) -> None:
         pass  # what is left is pruned in its turn
 
 
-def _prune(folder: str) -> None:
+def _prune(directory: str) -> None:
     try:
         ours = [
             entry
-            for entry in list(os.scandir(folder))
+            for entry in list(os.scandir(directory))
             if entry.name.startswith(_PREFIX) and entry.name.endswith((".entry", ".lock"))
         ]
         if len(ours) > _MAX_ENTRIES:
@@ -184,8 +187,8 @@ def _lock(file: int, take: bool) -> bool:
     return True
 
 
-def _folders() -> Iterator[str]:
-    """The folders that can hold the cache, best first. Each is made when it is reached."""
+def _directories() -> Iterator[str]:
+    """The directories that can hold the cache, best first. Each is made when it is reached."""
     chosen = os.environ.get("WHEELSET_CACHE")
     if chosen and _make(chosen):
         yield os.path.abspath(chosen)
@@ -194,24 +197,24 @@ def _folders() -> Iterator[str]:
     else:
         home = os.path.expanduser("~")
         usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
-        # Under sudo the home is another's, and a folder of root's in it would lock them out.
+        # Under sudo the home is another's, and a directory of root's in it would lock them out.
         cache = os.environ.get("XDG_CACHE_HOME") or (f"{home}/{usual}" if _ours(home) else "")
         temporary = (os.environ.get("TMPDIR", ""), "/tmp", "/dev/shm")
         places = [(cache, "wheelset-gpu")]
         places += [(parent, f"wheelset-gpu-{os.geteuid()}") for parent in temporary]
     for parent, name in places:
-        folder = os.path.join(parent, name)
-        if os.path.isabs(parent) and _make(folder) and _private(folder):
-            yield folder
+        directory = os.path.join(parent, name)
+        if os.path.isabs(parent) and _make(directory) and _private(directory):
+            yield directory
 
 
-def _make(folder: str) -> bool:
+def _make(directory: str) -> bool:
     try:
-        if not os.path.isdir(folder):
-            os.makedirs(folder, 0o700, exist_ok=True)
+        if not os.path.isdir(directory):
+            os.makedirs(directory, 0o700, exist_ok=True)
     except OSError:
         return False
-    return os.access(folder, os.W_OK | os.X_OK)
+    return os.access(directory, os.W_OK | os.X_OK)
 
 
 def _ours(path: str) -> bool:
@@ -221,8 +224,12 @@ def _ours(path: str) -> bool:
         return False
 
 
-def _private(folder: str) -> bool:
-    """Whether nobody else can write there. In /tmp, anyone could have made the folder first."""
+def _private(directory: str) -> bool:
+    """Whether nobody else can write there. In /tmp, anyone could have made the directory first."""
     if sys.platform == "win32":
         return True
-    return _ours(folder) and not os.path.islink(folder) and not os.stat(folder).st_mode & 0o022
+    return (
+        _ours(directory)
+        and not os.path.islink(directory)
+        and not os.stat(directory).st_mode & 0o022
+    )

@@ -51,8 +51,8 @@ def hardware() -> object:
     nodes = [
         f"/dev/{name}" for name in listing("/dev") if name.startswith(("nvidia", "kfd", "dxg"))
     ]
-    for folder in ("/dev/dri", "/dev/nvidia-caps"):
-        nodes += [f"{folder}/{name}" for name in listing(folder)]
+    for directory in ("/dev/dri", "/dev/nvidia-caps"):
+        nodes += [f"{directory}/{name}" for name in listing(directory)]
     in_reach = [node for node in nodes if os.access(node, os.R_OK | os.W_OK)]
     # A batch scheduler shows each job all the nodes, and lets it open only some.
     job = os.environ.get("SLURM_JOB_ID")
@@ -87,9 +87,9 @@ def read(path: str) -> bytes:
         return b""
 
 
-def listing(folder: str) -> list[str]:
+def listing(directory: str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(os.listdir(directory))
     except OSError:
         return []
 
@@ -141,11 +141,11 @@ class Search:
             self._default = [os.path.dirname(sys.executable or ""), system32]
             return
         if path := os.environ.get("LD_LIBRARY_PATH"):
-            self.own = [folder or "." for folder in path.replace(";", ":").split(":")]
+            self.own = [directory or "." for directory in path.replace(";", ":").split(":")]
         self._cache = read(LINKER_CACHE)
         if self._cache.startswith(b"glibc-ld.so.cache1.1"):  # only the strings are of use
             self._cache = self._cache[48 + 24 * int.from_bytes(self._cache[20:24], "little") :]
-        self._default = _default_folders()
+        self._default = _default_directories()
 
     def locate(self, name: str) -> list[object]:
         """The fingerprints of the files that may be loaded for a library's name or path."""
@@ -161,13 +161,13 @@ class Search:
             end = self._cache.find(ending, end + 1)
 
 
-def _in(folders: Iterable[str], name: str) -> list[object]:
+def _in(directories: Iterable[str], name: str) -> list[object]:
     # Most are missing, and `access` says so without the cost of an exception.
-    paths = [f"{folder}/{name}" for folder in folders]
+    paths = [f"{directory}/{name}" for directory in directories]
     return [fingerprint(path) for path in paths if os.access(path, os.F_OK)]
 
 
-def _default_folders() -> list[str]:
+def _default_directories() -> list[str]:
     """Where glibc and musl look last, and where conda's Python looks by its own run path."""
     machine = architecture()
     musl = os.fsdecode(read(f"/etc/ld-musl-{machine}.path")).replace(":", "\n").split()

@@ -15,14 +15,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..types import Backend
 
-_FOLDERS = ("bin/x86_64", "bin/x64", "bin") if sys.platform == "win32" else ("lib", "lib64")
+_DIRECTORIES = ("bin/x86_64", "bin/x64", "bin") if sys.platform == "win32" else ("lib", "lib64")
 
 
 def locate(backend: Backend, name: str, site: str) -> str | None:
     """What to open for a library: its path, or its name if the system finds it by that."""
-    folder = backend["runtimes"][name]["folder"]
+    directory = backend["runtimes"][name]["directory"]
     sites = [entry for entry in (site, *sys.path) if isinstance(entry, str)]
-    if folder and (path := _first([os.path.join(each, folder) for each in sites], name)):
+    if directory and (path := _first([os.path.join(each, directory) for each in sites], name)):
         return path
     if drivers.Search().locate(name):
         return name
@@ -48,5 +48,5 @@ def load(backend: Backend, name: str, site: str) -> None:
 
 
 def _first(roots: list[str], name: str) -> str | None:
-    paths = (os.path.join(root, folder, name) for root in roots for folder in _FOLDERS)
+    paths = (os.path.join(root, directory, name) for root in roots for directory in _DIRECTORIES)
     return next((os.path.abspath(path) for path in paths if os.access(path, os.F_OK)), None)

@@ -163,7 +163,7 @@ class Selection:
         return self._pool
 
     def _installed(self, backend: Table) -> tuple[str | None, str]:
-        """The folder that holds the backend's wheel of this release, or why none does."""
+        """The directory that holds the backend's wheel of this release, or why none does."""
         problem = "is not installed"
         for site in (self._site, *sys.path):
             if isinstance(site, str) and os.path.isdir(os.path.join(site, backend["folder"])):
@@ -289,14 +289,16 @@ def _noted(result: dict[str, Any]) -> dict[str, Any]:
 
 def _software(sites: Iterable[str]) -> object:
     """A value that changes with the packages and libraries that a backend may rely on."""
-    folders = {*sites, *(p for p in sys.path if isinstance(p, str) and p.endswith("-packages"))}
-    installed = sorted([name for f in folders for name in _names(f) if name.endswith(".dist-info")])
+    directories = {*sites, *(p for p in sys.path if isinstance(p, str) and p.endswith("-packages"))}
+    installed = sorted(
+        [name for f in directories for name in _names(f) if name.endswith(".dist-info")]
+    )
     if sys.platform == "win32":
         return sys.version, installed, os.environ.get("PATH")
     return sys.version, installed, drivers.library_path(), drivers.fingerprint(drivers.LINKER_CACHE)
 
 
-def _names(folder: str) -> Iterable[str]:
+def _names(directory: str) -> Iterable[str]:
     """A large site-packages is slow to list, and the import system has usually just done so."""
-    known = getattr(sys.path_importer_cache.get(folder), "_path_cache", None)
-    return known or drivers.listing(folder)
+    known = getattr(sys.path_importer_cache.get(directory), "_path_cache", None)
+    return known or drivers.listing(directory)

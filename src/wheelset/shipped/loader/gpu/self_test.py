@@ -65,7 +65,7 @@ def _blame(subject: str, outcome: Outcome) -> dict[str, Any]:
 
 
 def _import_path(sites: Iterable[str]) -> list[str]:
-    """This process's path, less the user's own folders, whose modules could shadow any other."""
+    """This process's path, less the user's own directories, whose modules could shadow others."""
     script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
     own = {_real(os.path.dirname(_real(script)) if script else ""), _real("")}
     own -= set(map(_real, sites))
@@ -76,5 +76,5 @@ def _import_path(sites: Iterable[str]) -> list[str]:
 def _real(path: str) -> str:
     try:
         return os.path.realpath(path)
-    except OSError:  # the working folder was deleted
+    except OSError:  # the working directory was deleted
         return path

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
     from .protocol import Job
 
-_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$", re.IGNORECASE)
+LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll|pyd)$", re.IGNORECASE)
+"""The name of a shared library or an extension module."""
 
 
 def run(job: Job) -> dict[str, list[Any]]:
@@ -52,21 +53,24 @@ def _check(path: str) -> dict[str, list[Any]]:
 
 def _load_binaries(active: Any, checked: bool) -> None:
     winner = active.gpus and active.gpus.winner
-    for original in winner.layer["files"] if winner else ():
-        path = active.overlay.locate(original)
-        if not os.path.exists(path):
-            raise OSError(f"{path} is missing; install the backend again")
-        if not _BINARY.search(original):
-            continue
-        try:
-            active.overlay.prepare(original, 0x1100 if sys.platform == "win32" else os.RTLD_LAZY)
-        except OSError as error:
-            if sys.platform == "win32":
-                names = ", ".join(_missing_dlls(path)) or "a library"
-                raise OSError(f"{original} needs {names}, which cannot be loaded") from None
-            # A plug-in may rely on symbols of a host that the check had no use for.
-            if not (checked and "symbol" in str(error)):
-                raise
+    if winner:
+        for original in winner.layer["files"]:
+            path = active.overlay.locate(original)
+            if not os.path.exists(path):
+                raise OSError(f"{path} is missing; install the backend again")
+            if not LIBRARY.search(original):
+                continue
+            try:
+                active.overlay.prepare(
+                    original, 0x1100 if sys.platform == "win32" else os.RTLD_LAZY
+                )
+            except OSError as error:
+                if sys.platform == "win32":
+                    names = ", ".join(_missing_dlls(path)) or "a library"
+                    raise OSError(f"{original} needs {names}, which cannot be loaded") from None
+                # A plug-in may rely on symbols of a host that the check had no use for.
+                if not (checked and "symbol" in str(error)):
+                    raise
 
 
 def _missing_dlls(path: str) -> Iterator[str]:

@@ -259,8 +259,9 @@ class Dataflow:
         )
         # GCC keeps values in any register that it knows a function of the same file to leave alone.
         is_check = isinstance(callee, int) and self._program.keeps_result(callee)
-        for register in () if is_check else (*convention.arguments, *convention.results, FLAGS):
-            state.pop(register, None)
+        if not is_check:
+            for register in (*convention.arguments, *convention.results, FLAGS):
+                state.pop(register, None)
         state.update(zip(convention.results, summary.results, strict=False))
         for (base, offset, size), value in summary.stores.items():
             if isinstance(base, Argument):

@@ -190,13 +190,15 @@ class _Search:
         for cause, _ in self._walk(starts, every=False):
             region = None if cause.name else self._program.region_at(cause.address)
             self.exported.update([region] if region else ())
-            for below in () if cause.name else self._exposure.below(cause):
-                if not below.name:
-                    above[below.address].append(cause.address)
-                elif (
-                    not region or below.models & ~self.leaks.get((region, below.name), _NONE).models
-                ):
-                    adding.append(cause.address)
+            if not cause.name:
+                for below in self._exposure.below(cause):
+                    if not below.name:
+                        above[below.address].append(cause.address)
+                    elif (
+                        not region
+                        or below.models & ~self.leaks.get((region, below.name), _NONE).models
+                    ):
+                        adding.append(cause.address)
         seen = set(adding)
         for address in adding:
             adding += (fresh := set(above[address]) - seen)

@@ -88,7 +88,7 @@ class Cibuildwheel:
             overridden = options.forced_switches(result.output)
             return Built(list(files.listing(out)), versions, overridden=overridden), []
 
-        files.empty_folder(out)
+        files.empty_directory(out)
         if findings and (missing := findings[-1]["missing"]):
             needs = " and ".join(f"{name} ({detail})" for name, detail in missing.items())
             reason = (

@@ -37,17 +37,20 @@ class Invocation:
         self._shared = {
             "hook": work.shared / "hook",
             "ccache": work.shared / "ccache",
-            "tools": toolkits.folder(platform),
+            "tools": toolkits.directory(platform),
         }
-        self._folder: PurePath = work.shared / "cibuildwheel"
+        self._directory: PurePath = work.shared / "cibuildwheel"
         self._source: PurePath = work.source_copy
         if self._in_container:
-            self._folder, self._source = PurePosixPath("/tmp/wheelset"), PurePosixPath("/project")
-        objects = str(self._folder / "objects")
+            self._directory, self._source = (
+                PurePosixPath("/tmp/wheelset"),
+                PurePosixPath("/project"),
+            )
+        objects = str(self._directory / "objects")
         self._settings = options.settings(recipe.project, self._variant.options, objects)
 
     def prepare(self, scratch: Path, tests_baseline: bool) -> tuple[list[str], dict[str, str]]:
-        """Write what the run reads. Returns its command, less the folders, and its variables."""
+        """Write what the run reads. Returns its command, less the paths, and its environment."""
         for path in self._shared.values():
             path.mkdir(parents=True, exist_ok=True)
         shutil.copytree(
@@ -78,7 +81,7 @@ class Invocation:
         return [*command, config], variables
 
     def _seen(self, name: str) -> PurePath:
-        """Where the build sees one of the shared folders."""
+        """Where the build sees one of the shared directories."""
         return PurePosixPath("/wheelset", name) if self._in_container else self._shared[name]
 
     def _override(self, identifier: str) -> dict[str, str]:
@@ -87,7 +90,7 @@ class Invocation:
         lists = {key: each for key, each in self._settings.items() if isinstance(each, list)}
         arguments = [f"-C{key}={value}" for key, each in lists.items() for value in each]
         if self._has_fixed_requirements(identifier):
-            arguments.append(f"--env-dir={self._folder / 'requirements'}")
+            arguments.append(f"--env-dir={self._directory / 'requirements'}")
         override = {"select": identifier, "build-frontend": _with(frontend, "args", arguments)}
         if self._in_container:
             engine = engines.working(self._own.choice("container-engine", "linux", identifier))
@@ -104,9 +107,9 @@ class Invocation:
         return "build" if chosen in ("", "default") else chosen
 
     def _has_fixed_requirements(self, identifier: str) -> bool:
-        """Headers in a random folder defeat the cache, and leave its name in the binaries.
+        """Headers in a random directory defeat the cache, and leave its name in the binaries.
 
-        Only `build` can be told the folder, and its releases for Python 3.9 cannot.
+        Only `build` can be told the directory, and its releases for Python 3.9 cannot.
         """
         frontend = self._frontend(identifier)
         decided = re.search(r"--no-isolation|--env-dir|\s-\w*n\b", frontend)
@@ -140,7 +143,7 @@ class Invocation:
         theirs = f"{self._own.table} {[v for k, v in os.environ.items() if k.startswith('CIBW_')]}"
         added = options.additions(
             self._recipe,
-            hidden=[self._source, self._folder],
+            hidden=[self._source, self._directory],
             inputs=self._seen("hook"),
             has_own_flags=bool(re.search(r"\b(CC|CXX|CFLAGS|CXXFLAGS)\b", theirs))
             or (not self._in_container and "CFLAGS" in os.environ),
@@ -153,7 +156,7 @@ class Invocation:
         # Docker writes as root, and the user must be able to delete the cache.
         if self._in_container:
             assigned["CCACHE_UMASK"] = "000"
-        first = [self._folder / "bin"]
+        first = [self._directory / "bin"]
         if self._toolkit and self._fetched:
             program = (
                 self._fetched
@@ -173,7 +176,7 @@ class Invocation:
         found = tools.search_path(self._recipe.catalogue, platform, self._programs)
         joint = ";" if platform.os == "windows" else ":"
         result["PATH"] = _around(
-            "".join(f"{folder}{joint}" for folder in first),
+            "".join(f"{directory}{joint}" for directory in first),
             result.get("PATH"),
             "".join(f"{joint}{self._seen('tools') / path.as_posix()}" for path in found),
         )
@@ -201,7 +204,7 @@ class Invocation:
             "compilers": options.wrapper_request(
                 self._recipe,
                 inject=inject,
-                folder=self._folder,
+                directory=self._directory,
                 private=self._source.parent,
                 reads=None,
             ),

@@ -43,10 +43,10 @@ class OwnSettings:
     def of(cls, workspace: Workspace) -> "OwnSettings":
         return cls.read(workspace.project.root, workspace.plan.scope.config_file)
 
-    def write(self, folder: Path, overrides: Sequence[Mapping[str, str]] = ()) -> str:
+    def write(self, directory: Path, overrides: Sequence[Mapping[str, str]] = ()) -> str:
         """Write the table, with more overrides, as a config file. Returns the option for it."""
         table = self.table | {"overrides": [*self.table.get("overrides", []), *overrides]}
-        path = folder / "cibuildwheel.toml"
+        path = directory / "cibuildwheel.toml"
         files.write(path, tomlkit.dumps({"tool": {"cibuildwheel": table}}).encode())
         return f"--config-file={path}"
 

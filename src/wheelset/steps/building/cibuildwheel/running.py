@@ -26,7 +26,7 @@ def run(
     for repository in list(root.rglob(".git")):
         _detach_history(repository.parent)
     path = os.pathsep.join([*os.get_exec_path(variables), host.search_path()])
-    words = [*command, f"--output-dir={files.empty_folder(out)}", str(package)]
+    words = [*command, f"--output-dir={files.empty_directory(out)}", str(package)]
     return process.run(words, cwd=root, env={**variables, "PATH": path}, check=False)
 
 

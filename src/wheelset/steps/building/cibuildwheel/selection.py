@@ -17,7 +17,7 @@ from wheelset.system import on_demand, process
 from wheelset.system.environments import clean_variables
 from wheelset.system.errors import UsageError
 
-# -P: the project's folder may hold a `build.py`, or another name that cibuildwheel imports.
+# -P: the project's directory may hold a `build.py`, or another name that cibuildwheel imports.
 _PROGRAM = (sys.executable, "-P", "-m", "cibuildwheel")
 # cibuildwheel reads these words by the machine that it runs on. This is what they add to a
 # system's 64-bit architectures on GitHub's runners.
@@ -38,13 +38,13 @@ def ask(
     """What `cibuildwheel OPTIONS --print-build-identifiers` prints."""
     with tempfile.TemporaryDirectory() as name:
         # These decide the selection. cibuildwheel would reject a byte-order mark.
-        folder = Path(name)
-        (folder / "pyproject.toml").write_text(tomlkit.dumps(project.pyproject), "utf-8")
+        directory = Path(name)
+        (directory / "pyproject.toml").write_text(tomlkit.dumps(project.pyproject), "utf-8")
         for path in filter(Path.exists, (project.root / "setup.cfg", project.root / "setup.py")):
-            shutil.copy(path, folder)
+            shutil.copy(path, directory)
         result = process.run(
-            [*_PROGRAM, *options, own.write(folder), "--print-build-identifiers"],
-            cwd=folder,
+            [*_PROGRAM, *options, own.write(directory), "--print-build-identifiers"],
+            cwd=directory,
             env={**(variables or clean_variables()), "PYTHONIOENCODING": "utf-8"},
             check=False,
         )

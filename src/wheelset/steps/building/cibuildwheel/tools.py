@@ -16,46 +16,52 @@ log = logging.getLogger(__name__)
 _DONE = "fetched"
 
 
-def packages(entries: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
+def packages(catalogue: Catalogue, program: str) -> Mapping[str, Sequence[str]]:
     """What provides a program, by package manager."""
-    listed = (tool.packages for tool in entries.tools.values() if program in tool.programs)
+    listed = (tool.packages for tool in catalogue.tools.values() if program in tool.programs)
     return next(listed, {})
 
 
-def search_path(entries: Catalogue, platform: PlatformPlan, programs: Iterable[str]) -> list[Path]:
-    """The folders, below `folder`, of those programs that have been fetched."""
+def search_path(
+    catalogue: Catalogue, platform: PlatformPlan, programs: Iterable[str]
+) -> list[Path]:
+    """The directories, below `directory`, of those programs that have been fetched."""
     found = []
-    for program in () if platform.musl else programs:
-        prefix = _prefix(entries, platform, program)
-        if (prefix / _DONE).exists():
-            suffix = ".exe" if platform.os == "windows" else ""
-            found += sorted(prefix.rglob(f"bin/{program}{suffix}"))[:1]
-    return [path.parent.relative_to(toolkits.folder(platform)) for path in found]
+    if not platform.musl:
+        for program in programs:
+            prefix = _prefix(catalogue, platform, program)
+            if (prefix / _DONE).exists():
+                suffix = ".exe" if platform.os == "windows" else ""
+                found += sorted(prefix.rglob(f"bin/{program}{suffix}"))[:1]
+    return [path.parent.relative_to(toolkits.directory(platform)) for path in found]
 
 
 def fetch(recipe: Recipe, missing: Collection[str]) -> bool:
     """Fetch the toolkit and programs that PyPI or conda-forge has. Returns whether any is new."""
-    entries, platform, fetched = recipe.catalogue, recipe.platform, False
+    catalogue, platform, fetched = recipe.catalogue, recipe.platform, False
     need = toolkits.needed(recipe)
     if need and need.name in missing and need.can_be_fetched and not need.fetched:
         need.fetch()
         fetched = True
-    for program in () if platform.musl or platform.os == "macos" else missing:
-        prefix, sources = _prefix(entries, platform, program), packages(entries, program)
-        source = next((name for name in ("pip", "conda") if name in sources), None)
-        if source and not (prefix / _DONE).exists():
-            log.info("fetching %s (%s)", program, " ".join(sources[source]))
-            if source == "pip":
-                _from_pypi(platform, sources[source], files.empty_folder(prefix))
-            else:
-                conda.fetch(conda.subdir(platform.os, platform.arch), sources[source], prefix)
-            (prefix / _DONE).touch()
-            fetched = True
+    if not (platform.musl or platform.os == "macos"):
+        for program in missing:
+            prefix, sources = _prefix(catalogue, platform, program), packages(catalogue, program)
+            source = next((name for name in ("pip", "conda") if name in sources), None)
+            if source and not (prefix / _DONE).exists():
+                log.info("fetching %s (%s)", program, " ".join(sources[source]))
+                if source == "pip":
+                    _from_pypi(platform, sources[source], files.empty_directory(prefix))
+                else:
+                    conda.fetch(conda.subdir(platform.os, platform.arch), sources[source], prefix)
+                (prefix / _DONE).touch()
+                fetched = True
     return fetched
 
 
-def _prefix(entries: Catalogue, platform: PlatformPlan, program: str) -> Path:
-    return toolkits.folder(platform) / f"{program}-{files.digest(packages(entries, program))[:8]}"
+def _prefix(catalogue: Catalogue, platform: PlatformPlan, program: str) -> Path:
+    return (
+        toolkits.directory(platform) / f"{program}-{files.digest(packages(catalogue, program))[:8]}"
+    )
 
 
 def _from_pypi(platform: PlatformPlan, requirements: Sequence[str], prefix: Path) -> None:

@@ -9,7 +9,7 @@ from wheelset.formats import timings
 from wheelset.formats.release_json import UNTESTED_ADVICE, FamilyRecord, Release
 from wheelset.formats.results.audit import lines
 from wheelset.formats.results.build import ShippedVariant, WheelFamily
-from wheelset.formats.results.verify import Cell, Status
+from wheelset.formats.results.verify import NO_VARIANT, Cell, Status
 from wheelset.formats.timings import Estimate
 
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -93,6 +93,8 @@ class FamilyView:
         for key in family.joined:
             if shortfall := family.shortfall(key):
                 self.remarks.append(f"the passes in {key} do not count: it ran with {shortfall}")
+        if old := [c.target for c in self.cells if (c.variant, c.status) == (NO_VARIANT, "passed")]:
+            self.remarks.append(f"the import is refused with a clear error on {' '.join(old)}")
         by_reason: dict[str, dict[str, None]] = {}
         for cell in self.cells:
             if cell.status == "untested":
