@@ -106,7 +106,7 @@ def test_the_loaders_types_name_the_manifests_fields():
     for node in ast.parse((resources.LOADER / "types.pyi").read_text()).body:
         if isinstance(node, ast.ClassDef):
             fields = {each.target.id for each in node.body}
-            assert fields == set(getattr(manifest, node.name).__struct_fields__), node.name
+            assert fields == set(getattr(manifest, node.name).__struct_encode_fields__), node.name
 
 
 def test_the_time_of_a_link_does_not_tell_pe_files_apart():

@@ -25,7 +25,8 @@ _TRANSIENT_SIGNS = (
     *("memoryerror", "outofmemory", "outofdevicememory", "outofhostmemory", "outofresources"),
     *("allocationfailure", "allocfailed", "memoryallocation", "badalloc", "cannotallocate"),
     *("failedtoallocate", "busy", "deviceunavailable", "devicesunavailable", "devicenotavailable"),
-    *("devicelost", "temporarilyunavailable", "toomanyopenfiles", "timedout", "sigkill"),
+    *("devicelost", "temporarilyunavailable", "toomanyopenfiles", "timedout"),
+    *("sigkill", "sigalrm"),
 )
 
 
