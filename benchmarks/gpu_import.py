@@ -40,7 +40,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     directory = f"_wheelset_{name}"
     shutil.copytree(REPOSITORY / "src/wheelset/shipped/loader", site / directory)
     features = tomllib.loads((REPOSITORY / "variants/features.toml").read_text())["features"]
-    layer = {"files": {}, "modules": {}, "needs": {}}
+    tables = ("files", "modules", "needs", "links", "stubs", "names", "runtimes", "programs")
+    layer = {**{name: {} for name in tables}, "musl": False, "data": []}
     variants = [{"name": "baseline", "level": "baseline", "layer": layer}]
     backends = []
     for api in apis:
@@ -61,6 +62,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "variants": variants,
         "backends": backends,
         "openers": [],
+        "check": None,
+        "tolerance": {},
     }
     (site / directory / "manifest.py").write_text(f"MANIFEST = {manifest!r}\n")
     compileall.compile_dir(site / directory, quiet=1)

@@ -98,6 +98,8 @@ def building(name: str, root: Path, scratch: Path) -> None:
     compare(work, "the cold builds", edited, built, 50)
 
     if not tuned:
+        # In a copy, since `running` needs the release with every level.
+        root = shutil.copytree(root, scratch / "tuned", ignore=shutil.ignore_patterns(".nox"))
         usage(*WHEELSET, "tune", root, "--write", "--no-compare")
         shutil.rmtree(root / ".nox")
         kept = steps(root, "build", "merge")

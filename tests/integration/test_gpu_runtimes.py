@@ -188,6 +188,22 @@ def test_a_missing_part_of_the_toolkit_is_named_before_any_build(tmp_path):
     assert not (project / ".nox/wheelset/steps").exists()
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cuda_code_is_compiled_again_only_when_it_changes(tmp_path):
+    command = '"$CMAKE_CUDA_COMPILER_LAUNCHER" nvcc -ccbin=/usr/bin/c++ -c k.cu -o k.o'
+    files = {"k.cu": "__global__ void k() {}"}
+    project, log = projects.make(tmp_path / "p", commands=[command], files=files), tmp_path / "log"
+
+    def is_hit_after_editing(name):
+        with (project / name).open("a") as file:
+            file.write(f"\nint edited{file.tell()};\n")
+        log.write_text("")
+        user.release(project, "--step=build-linux-x86_64-x86-64", env={"CCACHE_STATSLOG": str(log)})
+        return "cache_hit" in log.read_text().partition("k.cu")[2]
+
+    assert list(map(is_hit_after_editing, ["kernel.c", "kernel.c", "k.cu"])) == [False, True, False]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "builder", ["host", pytest.param("cibuildwheel", marks=pytest.mark.container)]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran")
 _LAUNCHERS = ("ccache", "sccache")
 ROLES = ("CC", "CXX", "FC")
+CUDA_LAUNCHER = "wheelset-cuda-launcher"
 
 
 class Rust(TypedDict):
@@ -144,7 +145,22 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
     if settings["ccache"]:  # build systems put it in front by themselves
         real = shlex.quote(settings["ccache"])
         script(directory / "ccache", f'case "$1" in -*|"") exec {real} "$@" ;; esac\nexec "$@"')
+    script(directory / CUDA_LAUNCHER, _cuda_launcher(settings))
     return None
+
+
+def _cuda_launcher(settings: Settings) -> str:
+    """ccache knows nvcc's host compiler by the `gcc` on PATH, and each wrapper is a new file."""
+    if not settings["ccache"]:
+        return 'exec "$@"'
+    identities = "".join(program["identity"] for program in settings["programs"].values())
+    environment = {
+        "CCACHE_PATH": settings["path"],
+        "CCACHE_NAMESPACE": hashlib.sha256(identities.encode()).hexdigest(),
+        "OBJCPLUS_INCLUDE_PATH": f"/wheelset/{settings['listing']}",  # as in `compiler`
+    }
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    return "\n".join([*exports, f'exec {shlex.quote(settings["ccache"])} "$@"'])
 
 
 def command_for(module: str) -> list[str]:

@@ -123,8 +123,9 @@ def _defaults(work: Work, platform: PlatformPlan) -> dict[str, str]:
         "WHEELSET_WORK": str(work.shared),
         "CCACHE_DIR": "${WHEELSET_WORK}/ccache",
     }
-    if (ccache := host.which("ccache")) and sys.platform != "win32":
-        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = ccache
+    if sys.platform != "win32":
+        launcher = work.own / "wrappers" / "bin" / prepare.CUDA_LAUNCHER
+        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = str(launcher).replace(";", r"\;")
     if platform.os == "macos" and not platform.cross:
         # A universal2 Python would build for both architectures, with the flags of one.
         arch = machine(platform.os, platform.arch)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath, PurePosixPath
 import msgspec
 
 from wheelset.formats import wheels
-from wheelset.shipped.builder import container
+from wheelset.shipped.builder import container, prepare
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
@@ -157,6 +157,8 @@ class Invocation:
         if self._in_container:
             assigned["CCACHE_UMASK"] = "000"
         first = [self._directory / "bin"]
+        if self._in_container and "CMAKE_CUDA_COMPILER_LAUNCHER" not in theirs:
+            assigned["CMAKE_CUDA_COMPILER_LAUNCHER"] = str(first[0] / prepare.CUDA_LAUNCHER)
         if self._toolkit and self._fetched:
             program = (
                 self._fetched
