@@ -1,5 +1,6 @@
 """`wheelset publish` against pypiserver on loopback."""
 
+import importlib.metadata
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ import sys
 import msgspec
 import pytest
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from support import index, offered, user
 from wheelset.cli import main as cli
@@ -99,6 +101,20 @@ def replace_core(dist, name=None, members=None):
     new = release_json.Artifact(path.name, "core", files.sha256(path), path.stat().st_size)
     artifacts = [new if each.role == "core" else each for each in release_json.read(dist).artifacts]
     edit_record(dist, artifacts=artifacts)
+
+
+def test_the_packages_of_the_publishing_job_are_enough(server, dist):
+    lines = (user.REPOSITORY / "build/publish/requirements.txt").read_text().splitlines()
+    locked = {"wheelset", *(line.partition("==")[0] for line in lines)}
+    absent = [
+        module
+        for module, names in importlib.metadata.packages_distributions().items()
+        if locked.isdisjoint(map(canonicalize_name, names))
+    ]
+    assert "nox" in absent
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import wheelset.__main__"
+    user.run(sys.executable, "-c", code, "publish", dist, env=server.variables)
+    assert_complete(server, dist)
 
 
 def test_only_the_release_is_uploaded_and_only_once(publish, server, dist):

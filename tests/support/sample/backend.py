@@ -26,7 +26,7 @@ METADATA = (
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     variables = {"CC": "cc", "CFLAGS": "", "PYINC": sysconfig.get_path("include"), **os.environ}
     for command in CONFIG["tool"]["sample"]["commands"]:
-        line = command.replace("COMPILE", f"{variables['CC']} -O2 -fPIC {variables['CFLAGS']}")
+        line = command.replace("COMPILE ", f"{variables['CC']} -O2 -fPIC {variables['CFLAGS']} ")
         subprocess.run(line, shell=True, check=True, env=variables)
     platform = os.environ.get("_PYTHON_HOST_PLATFORM", sysconfig.get_platform()).replace("-", "_")
     tag = f"{CONFIG['tool']['sample'].get('tag', 'cp39-abi3')}-{platform}"
