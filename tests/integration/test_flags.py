@@ -51,6 +51,36 @@ def test_the_level_wins_and_the_report_says_so(tmp_path, flag):
     assert f"the project sets {flag}, which was overridden" in record.notes
 
 
+@pytest.mark.parametrize(
+    ("path", "globs", "is_shared"),
+    [
+        ("glue/bind.c", ["./glue/"], True),
+        ("glue/bind.c", ["glue/*.c"], True),
+        ("glue/bind.c", ["b*.c"], True),
+        ("ext/nanobind/src/bind.c", [], True),
+        ("glue/bind.c", ["*.cpp"], False),
+    ],
+)
+def test_baseline_sources_compile_once(tmp_path, monkeypatch, path, globs, is_shared):
+    monkeypatch.setenv("CCACHE_STATSLOG", str(log := tmp_path / "log"))
+    bind = "int wide(void) {\n#ifdef __AVX2__\nreturn OWN;\n#endif\nreturn -OWN; }"
+    commands = [f"COMPILE -c {path} -o bind.o", f"COMPILE bind.o kernel.c {MODULE}"]
+    config = f"{CONFIG}flags = ['-DOWN=7']\nbaseline-sources = {globs}"
+    released(root := tmp_path / "p", commands, config, {path: bind})
+    script = """if True:
+        import ctypes, sample
+        mapped = next(line for line in open("/proc/self/maps") if "_core.abi3.so" in line)
+        print(sample.level(), ctypes.CDLL(mapped.split()[-1]).wide())"""
+    assert on("Haswell", root, script).stdout == f"x86-64-v3 {-7 if is_shared else 7}\n"
+    assert ("cache_hit" in log.read_text().rpartition(path)[2].partition("#")[0]) == is_shared
+
+
+def test_baseline_sources_that_match_nothing_are_refused_before_any_build(tmp_path):
+    root = projects.make(tmp_path, config=f'{CONFIG}baseline-sources = ["pyton/*"]')
+    assert "'pyton/*' matches no source file" in release(root, code=2).stderr
+    assert not (root / ".nox/wheelset/steps").exists()
+
+
 @pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast"])
 def test_fast_maths_stays_inside_the_package(tmp_path, flag):
     released(tmp_path, [f"COMPILE {flag} kernel.c {MODULE}"])
@@ -201,3 +231,16 @@ def test_a_dropped_level_has_its_true_cause(tmp_path, compiler, cause):
 
 def steps_for(level):
     return [*(f"build-linux-x86_64-{name}" for name in ("x86-64", level)), "merge-linux-x86_64"]
+
+
+def test_a_level_may_need_no_more_than_the_one_below(tmp_path):
+    level = """
+    [tool.wheelset.catalogue.levels.tuned]
+    arch = "x86_64"
+    base = "x86-64-v3"
+    flags.gnu = ["-march=x86-64-v3", "-DTUNED"]
+    """
+    config = CONFIG.replace('"x86-64-v3"', '"x86-64-v3", "tuned"') + level
+    plant = '#ifdef TUNED\n__asm__("nop");\n#endif'
+    _, variants = released(tmp_path, [f"COMPILE kernel.c {MODULE}"], config, plant=plant)
+    assert list(variants) == ["x86-64", "x86-64-v3", "tuned"]

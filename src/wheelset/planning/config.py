@@ -118,6 +118,13 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         Names,
         doc("Globs of files in the wheel whose baseline copy is right for every level."),
     ] = ()
+    baseline_sources: Annotated[
+        Names,
+        doc(
+            "Globs of source files, such as bindings, that every level compiles with the "
+            "baseline's flags, and so only once. Without a `/`, a glob is of the file's name."
+        ),
+    ] = ()
     linked_only: Annotated[
         Names, doc("Globs of libraries in the wheel that no C code opens with `dlopen`.")
     ] = ()

@@ -47,6 +47,7 @@ class Recipe:
     platform: PlatformPlan
     """With only this variant, `lowest`, the baseline and this variant's backend."""
     variant: Variant
+    baseline_sources: tuple[str, ...]
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Recipe":
@@ -67,9 +68,9 @@ class Recipe:
             left_out={},
             targets=(),
         )
-        return cls(
-            Buildable.of(project), workspace.source, project.preset, catalogue, narrowed, variant
-        )
+        shared = tuple(project.config.baseline_sources) if variant != kept[1] else ()
+        source, preset = workspace.source, project.preset
+        return cls(Buildable.of(project), source, preset, catalogue, narrowed, variant, shared)
 
     @property
     def backend(self) -> BackendPlan | None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         """Changes when the compiler does."""
         fortran: bool
 
-    from .prepare import Rust
+    from .prepare import BaselineSources, Rust
 
     class Settings(TypedDict):
         programs: dict[str, Program]
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         """Whether to add them where the build has left them out."""
         level: list[str]
         baseline: list[str]
+        baseline_sources: BaselineSources
         tests_cpu: bool
         rust: Rust
         homes: tuple[str, ...]
@@ -66,6 +67,7 @@ def main() -> int:
         settings: Settings = marshal.load(file)
     if name == rustc.WRAPPER:
         return rustc.main(settings, given[0], given[1:])
+    settings, given = flags.for_sources(settings, given)
     program = settings["programs"][name]
     environment = {**os.environ, "PATH": settings["path"]}
 

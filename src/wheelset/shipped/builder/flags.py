@@ -32,6 +32,8 @@ _FEATURES = (
 )
 _ISA_FLAGS = (*_WHOLE_CPU, "-mtune=native", *(f"-m{name}" for name in _FEATURES.split()))
 _PROBES = ("/CMakeTmp/", "/CMakeScratch/", "/CompilerId", "/meson-private/", "/conftest.")
+_NANOBIND = "/nanobind/src/"
+"""Its runtime, which each project compiles, only converts arguments and looks up types."""
 _MAIN = rb"\bint\s+main\s*\("
 _MODULE_INIT = rb"\bPy(Init|ModExport)_|\b(PYBIND11|NB|BOOST_PYTHON)_MODULE\b|\bPyMODINIT_FUNC\b"
 _NAMES_ISA = (
@@ -68,6 +70,35 @@ def variant_positions(settings: Settings, words: Sequence[str]) -> set[int]:
     places = [index for index, word in enumerate(words) if word.startswith("-m")]
     runs = (places[start : start + len(ours)] for start in range(len(places)))
     return {index for run in runs if [words[i] for i in run] == ours for index in run}
+
+
+def for_sources(settings: Settings, words: list[str]) -> tuple[Settings, list[str]]:
+    """The baseline's settings and arguments, if the files that these name gain from no level."""
+    ours, theirs = settings["variant"], settings["baseline_sources"]["variant"]
+    files = sources(words) if "-c" in words and ours not in ([], theirs) else []
+    if not files or not all(_is_baseline_source(settings, file) for file in files):
+        return settings, words
+
+    def replaced(given: list[str]) -> list[str]:
+        text, old, new = ("".join(f"\0{word}\0" for word in each) for each in (given, ours, theirs))
+        return text.replace(old, new).split("\0")[1::2]
+
+    result, inject = replaced(words), replaced(settings["inject"])
+    if variant_positions(settings, result) or (result, inject) == (words, settings["inject"]):
+        return settings, words  # the build has rearranged our flags
+    level = settings["baseline_sources"]["level"]
+    return {**settings, "variant": theirs, "level": level, "inject": inject}, result
+
+
+def _is_baseline_source(settings: Settings, path: str) -> bool:
+    wanted = settings["baseline_sources"]
+    if _NANOBIND in path or path.endswith(tuple(wanted["paths"])):
+        return True
+    if not wanted["names"]:
+        return False
+    from fnmatch import fnmatchcase
+
+    return any(fnmatchcase(os.path.basename(path), glob) for glob in wanted["names"])
 
 
 def attempts(

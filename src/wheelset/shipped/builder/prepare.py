@@ -35,6 +35,16 @@ class Rust(TypedDict):
     """The target features that the level lacks."""
 
 
+class BaselineSources(TypedDict):
+    names: list[str]
+    """Globs."""
+    paths: list[str]
+    """How each file's path ends."""
+    variant: list[str]
+    level: list[str]
+    """The flags of the variant, and of the level, that these files are compiled as."""
+
+
 class Request(TypedDict):
     directory: str
     """For the wrappers. Its `bin` leads the build's PATH."""
@@ -46,6 +56,7 @@ class Request(TypedDict):
     baseline: list[str]
     """The flags of the release's lowest level."""
     variant: list[str]
+    baseline_sources: BaselineSources
     inject: list[str]
     enforce: bool
     tests_cpu: bool
@@ -123,6 +134,7 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
         "enforce": request["enforce"],
         "level": request["flags"],
         "baseline": request["baseline"],
+        "baseline_sources": request["baseline_sources"],
         "tests_cpu": request["tests_cpu"],
         "rust": request["rust"],
         "homes": _homes(request),

@@ -49,6 +49,7 @@ def choose_cpu(
         raise unmet(
             f"{manifest['name']} {TOO_OLD} {baseline}, but this one lacks {', '.join(lacking)}"
         )
+    level = None
     if requested:
         level = level_named(manifest, requested)
         if level is None:
@@ -62,6 +63,9 @@ def choose_cpu(
 
     chosen = None
     reasons = {}
+    # Two levels may need the same features, and then only the name tells them apart.
+    can_run = level and allowed.issuperset(levels[level])
+    exact = can_run and any(variant["level"] == level for variant in manifest["variants"])
     for variant in manifest["variants"]:
         name, needed = variant["name"], levels[variant["level"]]
         lacking = [feature for feature in needed if feature not in present]
@@ -69,7 +73,7 @@ def choose_cpu(
             reasons[name] = cpu.get("error") or f"this CPU lacks {', '.join(lacking)}"
             if cpu.get("translated"):
                 reasons[name] += " (Python is translated by Rosetta; a native one is faster)"
-        elif not allowed.issuperset(needed):
+        elif not allowed.issuperset(needed) or (exact and not chosen and variant["level"] != level):
             reasons[name] = f"above WHEELSET_CPU={requested}"
         elif chosen:
             reasons[name] = f"{chosen} is better"

@@ -13,7 +13,7 @@ from wheelset.planning import build_backends
 from wheelset.planning.catalogue.presets import PresetPlatform
 from wheelset.planning.config import BuildOptions
 from wheelset.shipped.builder import prepare
-from wheelset.steps.building import hard_coded, rust
+from wheelset.steps.building import baseline_sources, hard_coded, rust
 from wheelset.system import files
 from wheelset.system.environments import without_noise
 from wheelset.workspace.recipe import Buildable, Recipe
@@ -125,6 +125,7 @@ def wrapper_request(
         "spelt_out": ["-march=x86-64", *features] if is_named else [],
         "baseline": list(baseline.flags_for(platform.compiler) or ()),
         "variant": list(variant.options.flags),
+        "baseline_sources": baseline_sources.request(recipe),
         "inject": inject,
         # A cross build also compiles tools for this machine, which must not get the flags.
         "enforce": not platform.cross,

@@ -10,7 +10,7 @@ from platform import python_version
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelset.steps.building import toolchain
+from wheelset.steps.building import baseline_sources, toolchain
 from wheelset.system.errors import UsageError
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
@@ -37,6 +37,13 @@ def check(workspace: Workspace) -> None:
         )
     require_native_code(workspace)
     _require_portable_check(workspace)
+    recipes = [
+        Recipe.of(workspace, platform, variant)
+        for platform in workspace.plan.platforms.values()
+        for variant in platform.variants.values()
+    ]
+    for recipe in recipes:
+        baseline_sources.request(recipe)
     if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
         from wheelset.steps.building import cibuildwheel
 
@@ -44,14 +51,12 @@ def check(workspace: Workspace) -> None:
         return
     _require_python(workspace)
     problems: dict[str, None] = {}
-    for platform in workspace.plan.platforms.values():
-        for variant in platform.variants.values():
-            recipe = Recipe.of(workspace, platform, variant)
-            try:
-                if not recipe.is_optional:
-                    toolchain.find(recipe)
-            except UsageError as error:
-                problems[str(error)] = None
+    for recipe in recipes:
+        try:
+            if not recipe.is_optional:
+                toolchain.find(recipe)
+        except UsageError as error:
+            problems[str(error)] = None
     if problems:
         raise UsageError("\n".join(problems))
 

@@ -212,14 +212,15 @@ class _Family:
 
     def _compare(self, members: Mapping[str, Content], rewritten: Mapping[str, Content]) -> None:
         merged = comparison.Installed(members, self._scratch / "site", self._layout.common)
-        layers, found = self._layout.layers, []
+        layers, found, includes = self._layout.layers, [], self._settings.catalogue.includes
         for name in layers:
             build = self._builds[name]
             # The CPU variant of a backend's level may have been dropped as equal to a lower one.
             cpu = next(
                 each.variant.name
                 for each in reversed(self._shipped(None))
-                if self._settings.catalogue.includes(build.variant.level, each.variant.level)
+                if each is build
+                or (build.variant.backend and includes(build.variant.level, each.variant.level))
             )
             chosen = {cpu: layers[cpu], name: layers[name]}
             found += [
