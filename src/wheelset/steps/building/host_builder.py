@@ -74,7 +74,8 @@ class HostBuilder:
                 settings = cross_compile.settings(project, recipe.platform, settings)
             wheel = builder.build("wheel", context.scratch, environment, settings)
             _require_native_code(wheel, BuildError if sdist else UsageError)
-            read = _noted(reads) + [v for k, v in environment.items() if k.startswith(_NAMES_FILES)]
+            named = (v for k, v in environment.items() if k.startswith(_NAMES_FILES))
+            read = _noted(reads) + [v for v in named if v != _cuda_launcher(work)]
             if sdist is None:
                 read += repair.repair(wheel, out, recipe, attempts.directory(work.shared))
             built = Built(
@@ -124,8 +125,7 @@ def _defaults(work: Work, platform: PlatformPlan) -> dict[str, str]:
         "CCACHE_DIR": "${WHEELSET_WORK}/ccache",
     }
     if sys.platform != "win32":
-        launcher = work.own / "wrappers" / "bin" / prepare.CUDA_LAUNCHER
-        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = str(launcher).replace(";", r"\;")
+        defaults["CMAKE_CUDA_COMPILER_LAUNCHER"] = _cuda_launcher(work)
     if platform.os == "macos" and not platform.cross:
         # A universal2 Python would build for both architectures, with the flags of one.
         arch = machine(platform.os, platform.arch)
@@ -136,6 +136,11 @@ def _defaults(work: Work, platform: PlatformPlan) -> dict[str, str]:
             "_PYTHON_HOST_PLATFORM": f"macosx-{target}-{arch}",
         }
     return defaults
+
+
+def _cuda_launcher(work: Work) -> str:
+    """As a CMake list of one word."""
+    return str(work.own / "wrappers" / "bin" / prepare.CUDA_LAUNCHER).replace(";", r"\;")
 
 
 def _through(wrappers: Path, environment: dict[str, str]) -> dict[str, str]:
