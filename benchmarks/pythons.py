@@ -2,7 +2,7 @@
 
 Both sides build in the container tests' image, with conda-forge's Pythons mounted, run no tests,
 and start with no compiler cache. A container's processes are not our children, so the CPU time is
-the whole machine's. It takes about ten minutes.
+the whole machine's. It takes about a quarter of an hour.
 """
 
 import os
@@ -67,24 +67,30 @@ def whole_machine(*command: object, cwd: Path, env: dict[str, str]) -> Usage:
     return replace(usage(*command, cwd=cwd, env=env), cpu=busy() - before)
 
 
+def built(root: Path, env: dict[str, str]) -> Usage:
+    steps = [*(f"build-linux-x86_64-{level}" for level in LEVELS), "merge-linux-x86_64"]
+    used = whole_machine(*WHEELSET, "release", *(f"--step={s}" for s in steps), cwd=root, env=env)
+    assert len(list(root.glob(".nox/wheelset/steps/merge-*/*.whl"))) == len(MINORS)
+    return used
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         env = with_pythons(scratch)
         root = sdists.adopt("spglib", scratch, f'cpu = {LEVELS}\nbuilder = "cibuildwheel"\n')
-        plain = shutil.copytree(root, scratch / "plain")
-        steps = [*(f"build-linux-x86_64-{level}" for level in LEVELS), "merge-linux-x86_64"]
-        ours = whole_machine(
-            *WHEELSET, "release", *(f"--step={s}" for s in steps), cwd=root, env=env
-        )
-        assert len(list(root.glob(".nox/wheelset/steps/merge-*/*.whl"))) == len(MINORS)
+        plain, listed = (shutil.copytree(root, scratch / name) for name in ("plain", "listed"))
+        with (listed / "pyproject.toml").open("a") as file:
+            file.write('baseline-sources = ["python/*"]\n')
+        ours = {"": built(root, env), ", bindings in `baseline-sources`": built(listed, env)}
         theirs = Usage(0, 0, 0)
         for level in LEVELS:
             flags = f"{env['CIBW_ENVIRONMENT']} CFLAGS=-march={level} CXXFLAGS=-march={level}"
             command = [sys.executable, "-m", "cibuildwheel", f"--output-dir={scratch / level}"]
             theirs += whole_machine(*command, cwd=plain, env=env | {"CIBW_ENVIRONMENT": flags})
-    work = f"spglib for {len(MINORS)} Pythons at {len(LEVELS)} levels"
-    compare(work, "cibuildwheel once per level", ours, theirs, 2, "cpu")
+    for how, used in ours.items():
+        work = f"spglib for {len(MINORS)} Pythons at {len(LEVELS)} levels{how}"
+        compare(work, "cibuildwheel once per level", used, theirs, 2, "cpu")
 
 
 if __name__ == "__main__":
