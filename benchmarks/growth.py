@@ -1,13 +1,16 @@
 """How the steps after the build grow with the job, and the memory that a 1 GB merge takes.
 
-Each row sets ten times the job against ten times the time of the small job.
+Each row sets ten times the job against ten times the time of the small job. Each time is
+the median of three runs.
 """
 
+import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import REPOSITORY, WHEELSET, Usage, row, usage
+from measure import REPOSITORY, WHEELSET, Usage, median, row, usage
 
 sys.path.insert(0, str(REPOSITORY / "tests"))
 
@@ -56,10 +59,14 @@ def cost(
         )
         plan = release.prepare(root).plan.steps.values()
         usage(*WHEELSET, "release", root, *(f"--step={s.name}" for s in plan if s.kind == "build"))
-        timed = ("merge",) if backend else ("merge", "audit")
-        return usage(
-            *WHEELSET, "release", root, *(f"--step={s.name}" for s in plan if s.kind in timed)
-        )
+        kinds = ("merge",) if backend else ("merge", "audit")
+        timed, runs = [step.name for step in plan if step.kind in kinds], []
+        for _ in range(3):
+            os.sync()  # or the build's writes would be timed
+            runs.append(usage(*WHEELSET, "release", root, *(f"--step={name}" for name in timed)))
+            for name in timed:
+                shutil.rmtree(root / ".nox/wheelset/steps" / name)
+        return median(runs)
 
 
 def main() -> None:

@@ -60,6 +60,8 @@ class Installed:
                 continue
             if not path.is_file():
                 yield f"{name} is missing"
+            elif files.sha256(path) == files.sha256(build.paths[name]):
+                continue
             elif self._identity(path) not in (build.hashes[name], None):
                 yield f"{name} has other contents"
         if not build.variant.backend:

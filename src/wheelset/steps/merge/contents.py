@@ -1,11 +1,10 @@
 """What the merge must know about the inside of a binary."""
 
 import hashlib
-import mmap
 import re
 import struct
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 
 from wheelset.formats.binaries import Binary
 
-_ALLOCATED, _CHUNK = 2, 1 << 20
+_ALLOCATED, _CHUNK, _OVERLAP = 2, 1 << 20, 1 << 12
 _CODE = ("SHT_PROGBITS", "SHT_RELA", "SHT_RELR", "SHT_INIT_ARRAY", "SHT_FINI_ARRAY")
 _LOCATES = (b"dladdr\0", b"dladdr1\0", b"dlinfo\0", b"GetModuleFileName", b"/proc/self/maps")
 _OPENS = {"elf": (b"\0dlopen\0",), "macho": (b"_dlopen\0",), "pe": (b"LoadLibrary",)}
@@ -32,28 +31,40 @@ class Habits:
 
 
 def habits(path: Path, binary: Binary) -> Habits:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        opens = any(data.find(name) >= 0 for name in _OPENS[binary.format])
-        names: Counter[str] = Counter()
-        if opens:
-            for suffix in _LIBRARY_SUFFIX.finditer(data):
-                stem = _STEM.search(data[max(suffix.start() - 100, 0) : suffix.start()])
-                if stem and stem[0]:
-                    names[(stem[0] + suffix[0][:-1]).decode()] += 1
-        names -= Counter(each.rpartition("/")[2] for each in (*binary.needed, binary.soname or ""))
-        locates = any(data.find(name) >= 0 for name in _LOCATES)
-    return Habits(locates, opens, frozenset(names) - {path.name})
+    found = _held(path, (*_OPENS[binary.format], *_LOCATES))
+    opens = not found.isdisjoint(_OPENS[binary.format])
+    names: Counter[str] = Counter()
+    for data, repeated in _blocks(path) if opens else ():
+        for suffix in _LIBRARY_SUFFIX.finditer(data):
+            stem = _STEM.search(data[max(suffix.start() - 100, 0) : suffix.start()])
+            if stem and stem[0] and suffix.end() > repeated:
+                names[(stem[0] + suffix[0][:-1]).decode()] += 1
+    names -= Counter(each.rpartition("/")[2] for each in (*binary.needed, binary.soname or ""))
+    return Habits(not found.isdisjoint(_LOCATES), opens, frozenset(names) - {path.name})
+
+
+def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
+    """A file in overlapping blocks, each with the number of bytes that the one before had too."""
+    with path.open("rb") as file:
+        tail = b""
+        while block := file.read(_CHUNK):
+            yield tail + block, len(tail)
+            tail = block[-_OVERLAP:]
+
+
+def _held(path: Path, strings: Collection[bytes]) -> set[bytes]:
+    return {each for data, _ in _blocks(path) for each in strings if each in data}
 
 
 def exports(path: Path, binary: Binary, symbols: Collection[str]) -> set[str]:
     """Those of `symbols` that a binary defines for others."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        named = {name for name in symbols if data.find(f"{name}\0".encode()) >= 0}
-        if not named:
-            return named
-        if binary.format == "elf":
+    named = {each[:-1].decode() for each in _held(path, [f"{s}\0".encode() for s in symbols])}
+    if not named:
+        return named
+    if binary.format == "elf":
+        with path.open("rb") as file:
             table = _dynamic_symbols(ELFFile(file))
-            return named & {name.decode(errors="replace") for name, address in table if address}
+        return named & {name.decode(errors="replace") for name, address in table if address}
     import lief
 
     parsed = lief.parse(path)
