@@ -3,6 +3,7 @@
 import os
 import posixpath
 from fnmatch import fnmatchcase
+from glob import escape
 from itertools import takewhile
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def _paths(recipe: Recipe, glob: str) -> list[str]:
     """Relative to the source's root. The glob is relative to the project."""
     source = recipe.source
     inside = Path(os.path.relpath(recipe.project.root, source.root)).as_posix()
-    whole = posixpath.normpath(f"{inside}/{glob}")
+    whole = posixpath.normpath(f"{escape(inside)}/{glob}")
     found = [p for p in source.paths if fnmatchcase(p, whole) or fnmatchcase(p, f"{whole}/*")]
     if not found:
         raise UsageError(
