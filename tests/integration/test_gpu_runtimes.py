@@ -13,6 +13,10 @@ from support import offered, projects, user
 from support.drivers import Drivers
 from support.user import needs_linux, needs_x86, run
 from wheelset.formats import metadata, release_json, wheels
+from wheelset.pipeline import release
+from wheelset.planning import catalogue
+from wheelset.workspace import toolkits
+from wheelset.workspace.recipe import Recipe
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 
@@ -105,6 +109,18 @@ def test_the_runtime_is_a_dependency_and_is_not_bundled(dist):
     )
 
 
+def test_the_drivers_other_libraries_are_not_bundled(tmp_path):
+    link = LINK.replace("libcublas.so.13", "libnvidia-ml.so.1")
+    files = {"cublas.c": CUBLAS.replace("ORIGIN", "0")}
+    listed = catalogue.builtin().backends["cuda"].system_libraries  # CONFIG replaces that entry
+    config = f"{CONFIG}backends.cuda.system-libraries = {list(listed)}"
+    user.release(projects.make(tmp_path, "ctypes", config=config, commands=[link], files=files))
+    (wheel,) = tmp_path.glob("dist/sample_cuda-*manylinux*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (library,) = (name for name in archive.namelist() if ".so" in name)
+        assert b"libnvidia-ml.so.1" in archive.read(library)
+
+
 def test_the_vendors_wheel_comes_before_a_toolkit_and_what_is_loaded_before_both(ask, tmp_path):
     cublas(tmp_path / "toolkit/lib64", 1)
     toolkit = {"CUDA_HOME": str(tmp_path / "toolkit")}
@@ -170,6 +186,31 @@ def test_a_wheel_above_the_limit_says_how_to_split_it_and_cannot_be_published(tm
     assert "over the limit of 1 MiB" in result.stdout
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "wanted"),
+    [
+        ("k.cu", "#if CUDA\r\n  #  include <nvml.h>\r\n#endif", ["nvml"]),
+        ("k.cuh", '#include "curand_kernel.h"\n#include<nvtx3/nvtx3.hpp>', ["curand", "nvtx"]),
+        ("k.pxd", "cdef extern from 'cusolverSp.h':", ["cusolver"]),
+        ("CMakeLists.txt", "target_link_libraries(k CUDA::nvml CUDA::nvtx3)", ["nvml", "nvtx"]),
+        ("k.cu", '#include "third/cufft_helpers.h"', []),
+        ("k.cu", "#include <nccl.h>", []),  # the preset switches it off
+        ("README.md", "#include <cudnn.h>", []),
+    ],
+)
+def test_the_toolkit_needs_what_the_source_includes(tmp_path, name, text, wanted):
+    (tmp_path / "pyproject.toml").write_text(
+        '[tool.wheelset]\npreset = "ggml"\ngpu = ["cuda", "cuda-12"]'
+    )
+    (tmp_path / "cufft_helpers.h").write_bytes(b"// \xe9")
+    (tmp_path / name).write_text(text)
+    workspace = release.prepare(tmp_path)
+    platform = workspace.plan.platforms["linux-x86_64"]
+    for backend in platform.backends:
+        need = toolkits.needed(Recipe.of(workspace, platform, platform.variants[backend]))
+        assert list(need.libraries) == wanted
+
+
 def test_a_missing_part_of_the_toolkit_is_named_before_any_build(tmp_path):
     project = shutil.copytree(user.REPOSITORY / "tests/support/blas", tmp_path / "p")
     toolkit = tmp_path / "cuda"
@@ -183,7 +224,10 @@ def test_a_missing_part_of_the_toolkit_is_named_before_any_build(tmp_path):
     (toolkit / "bin/nvcc").chmod(0o755)
     env = {"CUDA_HOME": str(toolkit), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     message = user.release(project, env=env, code=2).stderr
-    assert "the cuda-12 backend needs the cuda-12 toolkit with cudart, cublas" in message
+    assert (
+        "the cuda-12 backend needs the cuda-12 toolkit with cudart, cublas, curand, nvml, nvtx"
+        in message
+    )
     assert f"the one in {toolkit} has CUDA_VERSION 13000" in message
     assert not (project / ".nox/wheelset/steps").exists()
 

@@ -26,18 +26,26 @@ def subdir(system: str, arch: str) -> str:
     return ARCHITECTURES[arch].conda[system]
 
 
-def fetch(subdir: str, specs: Sequence[str], directory: Path, only: Sequence[str] = ("*",)) -> None:
+def fetch(
+    subdir: str,
+    specs: Sequence[str],
+    directory: Path,
+    only: Sequence[str] = ("*",),
+    apart: Sequence[str] = (),
+) -> None:
     """Make `directory` hold the packages, and those that they need and `only` matches, or nothing.
 
     They are unpacked and not installed: installing for macOS takes Apple's tools, and these
-    packages find their files wherever they are.
+    packages find their files wherever they are. Each of `apart` is resolved by itself, so it need
+    not agree with `specs` on versions.
     """
     on_demand.provide_rattler()
     partial = files.empty_directory(directory.with_name(f"partial-{directory.name}"))
-    try:
-        asyncio.run(_unpack(subdir, specs, partial, only))
-    except Exception as error:  # rattler's errors have no common base
-        raise BuildError(f"cannot fetch {' '.join(specs)} from conda-forge: {error}") from None
+    for group in (*([each] for each in apart), specs):
+        try:
+            asyncio.run(_unpack(subdir, group, partial, only))
+        except Exception as error:  # rattler's errors have no common base
+            raise BuildError(f"cannot fetch {' '.join(group)} from conda-forge: {error}") from None
     files.remove(directory)
     partial.rename(directory)
 

@@ -28,6 +28,8 @@ _BUILD_FILES = [
     *["build.rs", "config.toml"],
 ]
 _BUILD_FILE = re.compile("|".join(map(translate, _BUILD_FILES)))
+_C_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inl|pyx|pxd)$")
+_INCLUDE = re.compile(rb"""(?:#[ \t]*include|extern from)[ \t]*[<"']([\w./+-]+)""")
 # Build requirements that ask git for a version or a list of files, even from a subdirectory.
 _READS_GIT = re.compile("scm|vcs|git|version|hatch|pdm|poetry|flit|maturin", re.IGNORECASE)
 
@@ -109,6 +111,15 @@ class Source:
         texts = {path: (self.root / path).read_text(errors="replace") for path in paths}
         texts[self._pyproject] = repr(self._project.own_tables).replace("#", "")
         return {path: re.sub(r"(?m)(^|\s)#.*", "", text) for path, text in texts.items()}
+
+    @cached_property
+    def external_headers(self) -> set[str]:
+        """The headers that C, C++, CUDA and Cython files include, and the source does not have."""
+        paths = (self.root / path for path in filter(_C_SOURCE.search, self.paths))
+        texts = (path.read_bytes() for path in paths if path.is_file())
+        included = {name.decode() for text in texts for name in _INCLUDE.findall(text)}
+        own = set(map(os.path.basename, self.paths))
+        return {name for name in included if os.path.basename(name) not in own}
 
     def copy_to(self, directory: Path) -> Path:
         """Make `directory` an exact copy. Returns the project's directory inside it."""

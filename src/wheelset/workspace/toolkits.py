@@ -6,22 +6,23 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelset.planning.catalogue.toolkits import Runtime, Toolkit
+from wheelset.planning.catalogue.toolkits import Component, Runtime, Toolkit
 from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import toolkits
 from wheelset.system import conda, files, host
 from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.source import Source
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Need:
-    """A toolkit, with the vendor's libraries that the project's build files name."""
+    """A toolkit, with the libraries and components of it that the project uses."""
 
     name: str
     entry: Toolkit
-    libraries: dict[str, Runtime]
+    libraries: dict[str, Runtime | Component]
     platform: PlatformPlan
 
     @property
@@ -54,11 +55,14 @@ class Need:
         return toolkits.find(self.wanted, environment, self.fetched)
 
     def fetch(self) -> None:
-        specs = [*self.entry.conda, *(each.conda for each in self.libraries.values() if each.conda)]
-        log.info("fetching %s from conda-forge: %s", self.name, ", ".join(specs))
+        specs, apart = list(self.entry.conda), list[str]()
+        for each in self.libraries.values():
+            if each.conda:
+                (apart if isinstance(each, Component) else specs).append(each.conda)
+        log.info("fetching %s from conda-forge: %s", self.name, ", ".join([*specs, *apart]))
         prefix = directory(self.platform) / "-".join([self._stem, "with", *self.libraries])
         subdir = conda.subdir(self.platform.os, self.platform.arch)
-        conda.fetch(subdir, specs, prefix, self.entry.conda_only)
+        conda.fetch(subdir, specs, prefix, self.entry.conda_only, apart)
         # Build scripts look in NVIDIA's own layout, and conda's keeps everything below `targets`.
         for target in prefix.glob("targets/*"):
             for name, source in (("include", "include"), ("lib64", "lib")):
@@ -91,10 +95,13 @@ def needed(recipe: Recipe) -> Need | None:
         return None
     defines = recipe.variant.options.defines
     switched_off = " ".join(name for name, value in defines.items() if value is False).lower()
+    runtimes = {name: each for name, each in catalogue.runtimes.items() if each.api == entry.api}
     libraries = {
-        name: runtime
-        for name, runtime in catalogue.runtimes.items()
-        if runtime.api == entry.api and _is_named(name, text) and f"_{name}" not in switched_off
+        name: each
+        for name, each in (runtimes | entry.components).items()
+        if f"_{name}" not in switched_off
+        # An `#include` may be conditional, so it counts only for what wheelset can supply.
+        and (_is_named(name, text) or (each.conda and _is_included(name, recipe.source)))
     }
     return Need(backend.toolkit, entry, libraries, recipe.platform)
 
@@ -103,6 +110,11 @@ def _is_named(library: str, text: str) -> bool:
     """As in `CUDA::cublas`, `-lcublas`, `"cublas"` and `find_package(NCCL)`."""
     linked = rf"(?<![\w/.-])(-l|lib)?{library}(lt|_static)?(?![\w-])"
     return bool(re.search(rf"{linked}|(?i:(find_package\s*\(\s*|CUDA::){library})", text))
+
+
+def _is_included(library: str, source: Source) -> bool:
+    """As in `curand_kernel.h`, which needs no linking, and `nvml.h`, whose library ggml opens."""
+    return any(header.lower().startswith(library) for header in source.external_headers)
 
 
 def host_environment(variant: Variant) -> dict[str, str]:

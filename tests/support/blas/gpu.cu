@@ -1,5 +1,9 @@
 #include <cublas_v2.h>
 #include <cuda.h>
+// No build file names these.
+#include <curand_kernel.h>
+#include <nvml.h>
+#include <nvtx3/nvToolsExt.h>
 
 __global__ void twice(float *values, int count) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -6,6 +6,15 @@ from typing import Annotated
 from wheelset.planning.validation import Model, doc
 
 
+class Component(Model, frozen=True, kw_only=True):
+    """A part of a toolkit that users need no runtime library for."""
+
+    header: Annotated[str, doc("The header that a build against it needs.")]
+    conda: Annotated[
+        str, doc("The conda-forge package with that header. It is resolved apart from the toolkit.")
+    ]
+
+
 class Toolkit(Model, frozen=True, kw_only=True):
     """An SDK that a GPU backend is built with."""
 
@@ -25,6 +34,9 @@ class Toolkit(Model, frozen=True, kw_only=True):
         tuple[str, ...],
         doc("Globs of the dependencies to fetch too. Others could end up in the wheel."),
     ] = ()
+    components: Annotated[
+        dict[str, Component], doc("Parts that only the projects which use them need.")
+    ] = {}
     environment: Annotated[
         dict[str, str], doc("Build environment; `{root}` and `{program}` are filled in.")
     ] = {}
