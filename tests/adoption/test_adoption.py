@@ -77,6 +77,31 @@ def test_hard_coded_flags_give_way_to_each_level():
     assert (passed["qemu:core2duo"], passed["qemu:Nehalem"]) == ("refused", "x86-64-v2")
 
 
+def test_llamas_cuda_backend_compiles_with_the_fetched_toolkits(tmp_path):
+    """Only its main file, which includes the most; the kernels would take hours."""
+    config = """\
+cpu = ["x86-64"]
+gpu = ["cuda", "cuda-12"]
+backends.cuda.requires.architectures = ["sm_120a"]
+backends.cuda-12.requires.architectures = ["sm_60"]
+defines = { LLAMA_BUILD_TOOLS = false, LLAMA_BUILD_COMMON = false, LLAVA_BUILD = false }
+environment.LDFLAGS = "-Wl,--allow-shlib-undefined"
+"""
+    root = sdists.adopt("llama-cpp-python", tmp_path, config)
+    for path in root.glob("vendor/llama.cpp/ggml/src/ggml-cuda/**/*.cu"):
+        if "fattn-vec" in path.name:  # CMake asks for these by name
+            path.write_text("")
+        elif path.name != "ggml-cuda.cu":
+            path.unlink()
+    entries = [each for each in os.get_exec_path() if not shutil.which("nvcc", path=each)]
+    env = {"PATH": os.pathsep.join(entries)}
+    user.wheelset("setup", root, env=env)
+    user.release(root, env=env, timeout=3600)
+    (family,) = release_json.read(root / "dist").families
+    code = {name: each for audit in family.audits for name, each in audit.gpu_code.items()}
+    assert (code["cuda"], code["cuda-12"]) == (["sm_120a"], ["sm_60"])
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_tool_works_installed_away_from_its_checkout(origin, tmp_path):
     requirement = f"git+{user.REPOSITORY.as_uri()}"
