@@ -34,6 +34,7 @@ def test_it_releases_from_config_alone(name, table):
     lines = len((sdists.ADOPTION / name / "config.toml").read_text().splitlines())
     assert lines <= 10
     root = sdists.adopt(name, DIRECTORY)
+    user.wheelset("setup", root)
     user.release(root, timeout=7200)
 
     release = release_json.read(root / "dist")
