@@ -58,6 +58,13 @@ def test_software_drivers_start_by_themselves_and_show_wrong_numbers(dist, softw
     assert not any(cell["hardware"] or cell["timings"] for cell in cells.values())
 
 
+def test_no_target_runs_shaders_that_were_compiled_for_another(dist, software, tmp_path):
+    test = f'--test=echo "$MESA_SHADER_CACHE_DIR" >> {tmp_path}/caches'
+    verify(dist, "--target=lavapipe:8", "--target=lavapipe:16", test, code=None)
+    first, second = (tmp_path / "caches").read_text().splitlines()
+    assert first != second
+
+
 def test_a_device_is_timed_and_an_absent_one_costs_no_download(dist, tmp_path):
     env = Drivers(tmp_path).add("vulkan").env | {"PIP_NO_INDEX": "1"}
     targets = [f"--target={name}" for name in ("vulkan", "lavapipe:8", "opencl")]

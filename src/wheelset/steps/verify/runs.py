@@ -141,7 +141,9 @@ class Launcher:
     def env(self, case: Case) -> dict[str, str]:
         """The whole environment of a process of this case."""
         dropped = _OVERRIDES + (_HOST_TUNING if case.emulated else ())
-        caches = {n: self.runtime.path(self.runtime.root / n.lower()) for n in _KERNEL_CACHES}
+        # Mesa would reuse a shader that it compiled for another subgroup size.
+        root, key = self.runtime.root, files.digest(case.target.environment)[:8]
+        caches = {n: self.runtime.path(root / f"{n.lower()}-{key}") for n in _KERNEL_CACHES}
         forced = {"WHEELSET_GPU": case.backend, "WHEELSET_CPU": case.level}
         return {
             **{k: v for k, v in self.runtime.env().items() if not k.startswith(dropped)},
