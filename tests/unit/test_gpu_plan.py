@@ -22,6 +22,17 @@ def planned(tmp_path, config, platform="linux-x86_64"):
 GGML = 'preset = "ggml"\ngpu = ["cuda", "cuda-12"]\n'
 
 
+@pytest.mark.parametrize(
+    ("more", "usable"),
+    [("", [8, 32, 64]), ("backends.vulkan.requires.subgroup-sizes = []", [4, 8, 16, 32, 64, 128])],
+)
+def test_ggml_keeps_off_the_subgroup_sizes_that_it_gets_wrong(tmp_path, more, usable):
+    backend = planned(tmp_path, f'preset = "ggml"\ngpu = ["vulkan"]\n{more}').backends["vulkan"]
+    requires = msgspec.to_builtins(backend.requires)
+    devices = {size: {"api": "1.3", "subgroup_sizes": [size]} for size in (4, 8, 16, 32, 64, 128)}
+    assert [n for n, each in devices.items() if not any(rules.shortfalls(requires, each))] == usable
+
+
 def test_ggml_is_split_as_far_as_the_limit_demands(tmp_path):
     assert list(planned(tmp_path, GGML).backends) == [
         "cuda-sm75",
