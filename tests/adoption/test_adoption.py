@@ -94,8 +94,7 @@ environment.LDFLAGS = "-Wl,--allow-shlib-undefined"
             path.write_text("")
         elif path.name != "ggml-cuda.cu":
             path.unlink()
-    entries = [each for each in os.get_exec_path() if not shutil.which("nvcc", path=each)]
-    env = {"PATH": os.pathsep.join(entries)}
+    env = {"PATH": user.path_without("nvcc")}
     user.wheelset("setup", root, env=env)
     user.release(root, env=env, timeout=3600)
     (family,) = release_json.read(root / "dist").families

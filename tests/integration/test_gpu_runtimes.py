@@ -254,8 +254,7 @@ def test_cuda_code_is_compiled_again_only_when_it_changes(tmp_path):
 )
 def test_cublas_with_both_cuda_versions_and_only_the_fetched_toolkits(tmp_path, builder, request):
     project = shutil.copytree(user.REPOSITORY / "tests/support/blas", tmp_path / "p")
-    entries = [each for each in os.get_exec_path() if not shutil.which("nvcc", path=each)]
-    env = {"PATH": os.pathsep.join(entries), "WHEELSET_BUILDER": builder}
+    env = {"PATH": user.path_without("nvcc"), "WHEELSET_BUILDER": builder}
     if builder == "cibuildwheel":
         env |= request.getfixturevalue("podman")
     env["CIBW_BUILD"] = "cp311-manylinux*"

@@ -42,6 +42,11 @@ def wheelset(*arguments, **options):
     return run(sys.executable, "-m", "wheelset", *arguments, **options)
 
 
+def path_without(program):
+    """PATH, less each directory that has the program."""
+    return os.pathsep.join(d for d in os.get_exec_path() if not shutil.which(program, path=d))
+
+
 def release(project, *arguments, **options):
     return wheelset("release", project, *arguments, **options)
 
