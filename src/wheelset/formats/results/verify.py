@@ -16,10 +16,14 @@ Status = Literal["passed", "failed", "untested"]
 
 AS_BUILT = "as-built"
 """The only variant of a wheel that has no loader."""
+ORDINARY = "ordinary"
+"""The variant in the cell of the ordinary wheel, which the others were compared with."""
 NO_VARIANT = "refused"
 """The variant in the cell of a target that is below the release's baseline."""
 NO_TARGET = "none"
 """The target in the cell of a variant that no planned target can run."""
+NO_DEVICE = "no-device"
+"""The target in the cell of a backend that was tried on a driver that cannot launch kernels."""
 DEPENDENCY_CANNOT_RUN = ", a dependency, does not run on this CPU"
 """Follows the dependency's name in the reason of such an untested cell."""
 
@@ -43,6 +47,21 @@ class Cell(msgspec.Struct, frozen=True):
     """Seconds per call of each benchmark: the median of `samples`. Only hardware is timed."""
     samples: dict[str, list[float]] = {}
     """The same for each round. Releases of wheelset 0.1.0 have none."""
+    title: str = ""
+    """The target's plain name, such as "AMD FX: AVX, no FMA"."""
+    tests: str = ""
+    """The test runner's counts, such as "4789 passed, 3 skipped"."""
+    launches: int | None = None
+    """How many GPU kernels the check launched, where they can be counted."""
+    falls_back: bool = False
+    """On `NO_DEVICE`: the libraries loaded, the check failed, and the import chose the CPU."""
+    optional: bool = False
+    """Whether the target is one that a release can do without."""
+
+    @property
+    def is_excused(self) -> bool:
+        """Whether it is untested for a reason that does not block publishing."""
+        return self.is_blocked_by_dependency or (self.optional and self.status == "untested")
 
     @property
     def is_blocked_by_dependency(self) -> bool:

@@ -11,6 +11,7 @@ from wheelset.planning.validation import Model, doc
 class Target(Model, frozen=True, kw_only=True):
     """A machine, real or emulated, that `verify` runs the wheels on."""
 
+    title: Annotated[str, doc("Its plain name, for the report.")] = ""
     qemu: Annotated[str | None, doc("The CPU string for QEMU; without it, this machine.")] = None
     emulator: Annotated[
         tuple[str, ...],
@@ -23,6 +24,8 @@ class Target(Model, frozen=True, kw_only=True):
     software: Annotated[bool, doc("Whether its GPU is a driver that computes on the CPU.")] = False
     subgroup_size: Annotated[int | None, doc("The subgroup size that its GPU must have.")] = None
     limits: Annotated[dict[str, int], doc("The value that each named GPU limit must have.")] = {}
+    page_size: Annotated[int | None, doc("The page size that QEMU gives it, in bytes.")] = None
+    optional: Annotated[bool, doc("Whether a release may be published without it.")] = False
 
     def __post_init__(self) -> None:
         if not self.emulator:
