@@ -285,3 +285,20 @@ def test_odd_directory_names(tmp_path):
     project = projects.make(tmp_path / "a;b#c%20", config=CONFIG)
     user.release(project)
     assert json.loads((project / "dist/release.json").read_text())["name"] == "sample"
+
+
+@pytest.mark.parametrize("home", [".", "checks"])
+def test_no_file_that_git_ignores_ships_with_the_check(tmp_path, home):
+    config = f'{CONFIG}gpu = ["opencl"]\nbackends.opencl.flags = ["-DGPU"]'
+    check = "import shared\ntry:\n    import secret, alias\nexcept ImportError:\n    pass\n"
+    files = {f"{home}/{name}.py": "" for name in ("shared", "secret")}
+    files |= {f"{home}/check.py": check, "checks/__init__.py": "", ".gitignore": "secret.py\n"}
+    plant = '#ifdef GPU\n__asm__("nop");\n#endif'
+    root = projects.make(tmp_path, config=config, files=files, plant=plant)
+    pyproject = root / "pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace('"check.py"', f'"{home}/check.py"'))
+    (root / home / "alias.py").symlink_to("secret.py")
+    commit(root)
+    with zipfile.ZipFile(user.core_wheel(user.merge(root))) as archive:
+        shipped = {name.partition("/project/")[2] for name in archive.namelist()}
+    assert shipped == {"", "check.py", "shared.py"}

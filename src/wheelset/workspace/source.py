@@ -61,11 +61,19 @@ class Source:
             found.update(self._ignored_in_packages(found))
         else:
             found = set(self._walk(self.root))
+        return sorted(found.union(self._included()))
+
+    @cached_property
+    def publishable(self) -> set[Path]:
+        """The files that wheelset itself may put in a wheel: none that git ignores."""
+        listed = [*self.tracked, *self._untracked, *self._included()] if self.in_git else self.paths
+        return {self.root / path for path in listed}
+
+    def _included(self) -> Iterator[str]:
         for pattern in self._project.config.include:
             for match in self._project.root.glob(pattern):
                 path = Path(os.path.normpath(match))
-                found.update(self._walk(path) if path.is_dir() else [self._relative(path)])
-        return sorted(found)
+                yield from self._walk(path) if path.is_dir() else [self._relative(path)]
 
     @cached_property
     def in_git(self) -> bool:

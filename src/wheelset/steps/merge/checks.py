@@ -14,23 +14,27 @@ from wheelset.system.errors import UsageError
 NAME = "check.py"
 
 
-def with_siblings(check: Path, installed: Collection[str]) -> dict[str, Path]:
-    """The check and each file beside it that it imports, directly or not, by relative path.
+def with_siblings(
+    check: Path, publishable: Collection[Path], installed: Collection[str] = ()
+) -> dict[str, Path]:
+    """The check and each publishable file beside it that it imports, directly or not.
 
     `installed` are the wheel's top-level names, whose source may lie there too.
     """
+    if check.resolve() not in publishable:
+        raise UsageError(
+            f"{check} ships in the wheel, as the self-test of its GPU backends, but git ignores "
+            "it or it lies outside the source. Commit it, or list it in `include`."
+        )
     found, home = {NAME: check}, check.parent
     pending = [check]
     for path in pending:
-        for name in _imports(path, home):
-            parts = name.split(".")
+        for parts in (name.split(".") for name in _imports(path, home)):
+            if parts[0] in installed:
+                continue
             stems = ["/".join(parts[:count]) for count in range(1, len(parts) + 1)]
             for relative in (f"{stem}{end}" for stem in stems for end in (".py", "/__init__.py")):
-                if (
-                    parts[0] not in installed
-                    and relative not in found
-                    and (home / relative).is_file()
-                ):
+                if relative not in found and (home / relative).resolve() in publishable:
                     found[relative] = home / relative
                     pending.append(home / relative)
     return found

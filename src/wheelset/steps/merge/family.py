@@ -47,6 +47,8 @@ class Settings:
     use_baseline: Sequence[str] = ()
     linked_only: Sequence[str] = ()
     check: Path | None = None
+    check_files: Sequence[Path] = ()
+    """The files that may ship with the check."""
     tolerance: Mapping[str, float] = field(default_factory=dict)
     backends: Mapping[str, BackendPlan] = field(default_factory=dict)
     """Those planned for this platform, most preferred first."""
@@ -201,7 +203,8 @@ class _Family:
         """Users need the project's check only to test a GPU. A preset's has no other home."""
         if own := self._settings.check:
             installed = {name.partition("/")[0].partition(".")[0] for name in self._baseline.paths}
-            found = checks.with_siblings(own, installed) if self._backends else {}
+            allowed = self._settings.check_files
+            found = checks.with_siblings(own, allowed, installed) if self._backends else {}
             return {name: path.read_bytes() for name, path in found.items()}
         text = checks.of_preset(
             self._settings.preset, self._baseline, self._package, self._core.directory

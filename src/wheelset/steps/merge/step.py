@@ -35,7 +35,9 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
     project, config = workspace.project, workspace.project.config
     platform = workspace.plan.platforms[step.platform]
     check = project.root / config.check if config.check else None
-    shipped = checks.with_siblings(check, ()) if check and platform.backends else {}
+    shipped = {}
+    if check and platform.backends:
+        shipped = checks.with_siblings(check, workspace.source.publishable)
     settings = family.Settings(
         catalogue=project.catalogue,
         preset=project.preset,
@@ -43,6 +45,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         use_baseline=config.use_baseline,
         linked_only=config.linked_only,
         check=check,
+        check_files=[path.resolve() for path in shipped.values()],
         tolerance=config.tolerance,
         backends=platform.backends,
         offers=workspace.plan.offers,
