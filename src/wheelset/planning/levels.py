@@ -10,9 +10,9 @@ from wheelset.system.architectures import Arch
 def wanted(project: Project, arch: Arch) -> list[str]:
     """From the baseline upwards."""
     known = project.catalogue.levels_of(arch)
-    defaults = project.catalogue.default_levels(project.preset)
+    catalogue, baseline = project.catalogue, project.baseline(arch)
+    defaults = [catalogue.above(baseline, n) for n in catalogue.default_levels(project.preset)]
     chosen = [n for n in known if n in project.config.cpu] or [n for n in known if n in defaults]
-    baseline = project.baseline(arch)
     above = (name for name in chosen if project.catalogue.includes(name, baseline))
     return list(dict.fromkeys([baseline, *above]))
 

@@ -93,7 +93,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
         config = replace(config, **overrides)
         catalogue = builtin().extended(config.catalogue)
-        config = _canonical(config, catalogue, root)
+        config, catalogue = _canonical(config, catalogue, root)
     except UsageError as error:
         problems = "".join(f"\n  {line}" for line in str(error).splitlines())
         raise UsageError(f"{path}:{problems}") from None
@@ -167,9 +167,19 @@ class _Names:
         return found
 
 
-def _canonical(config: Config, catalogue: Catalogue, root: Path) -> Config:
+def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config, Catalogue]:
+    """The catalogue gains each level that the config gives more features."""
     names = _Names()
-    level = catalogue.level_name
+    baselines = names.listed("baseline", _listed(config.baseline), catalogue.level_name)
+
+    def level(given: str) -> str:
+        nonlocal catalogue
+        name = catalogue.level_name(given)
+        for lowest in baselines:
+            name = catalogue.above(lowest, name)
+        catalogue = catalogue.with_levels([name])
+        return name
+
     backend = partial(validation.resolve, "GPU backend", valid=catalogue.backends)
     platform = partial(validation.resolve, "platform", valid=catalogue.platforms)
 
@@ -179,10 +189,13 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> Config:
 
     def untested(given: str) -> str:
         scope, slash, name = given.rpartition("/")
-        if not (name := name.strip()).startswith("qemu:"):
+        if "+" in name and ":" not in name:
+            name = level(name)
+        elif not (name := name.strip()).startswith("qemu:"):
             aliases = {alias: n for n, entry in catalogue.levels.items() for alias in entry.aliases}
             known = [*catalogue.levels, *catalogue.backends, *catalogue.targets]
             name = validation.resolve("variant or target", name, known, aliases)
+            name = level(name) if name in catalogue.levels else name
         return f"{platform(scope)}/{name}" if slash else name
 
     cpu = [name for name in config.cpu if validation.fold(name) != "default"]
@@ -194,14 +207,16 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> Config:
         )
     )
     preset = catalogue.presets.get(preset_name, Preset())
-    baselines = names.listed("baseline", _listed(config.baseline), level)
+    for name in (*baselines, *catalogue.default_levels(preset)):
+        level(name)
+    chosen = _Names().listed("cpu", cpu, level)
     for lowest in baselines:
         rivals = catalogue.levels_of(catalogue.levels[lowest].arch)
         if (first := next(name for name in baselines if name in rivals)) != lowest:
             names.problems.append(f"tool.wheelset.baseline: name either {first} or {lowest}")
         names.problems += [
             f"tool.wheelset.cpu: {name} does not include the baseline, {lowest}"
-            for name in _Names().listed("cpu", cpu, level)
+            for name in chosen
             if name in rivals and not catalogue.includes(name, lowest)
         ]
     if len(cpu) < len(config.cpu):
@@ -251,4 +266,4 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> Config:
         )
     if names.problems:
         raise UsageError("\n".join(names.problems))
-    return config
+    return config, catalogue

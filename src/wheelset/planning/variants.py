@@ -60,7 +60,7 @@ def _from_preset(
     if backend:
         present |= {backend.group, api_of(backend.group)}
     defines: Defines = preset.defines | {k: v in present for k, v in preset.switches.items()}
-    for flag in entry.flags_for(compiler) or ():
+    for flag in entry.flags_for(compiler) or entry.flags_for("gnu") or ():
         if flag.startswith("-march=") and entry.arch in preset.march:
             defines[preset.march[entry.arch]] = flag.removeprefix("-march=")
     # The baseline's flags are spelt out too: some compilers default to a higher level.

@@ -1,6 +1,7 @@
 """The catalogue: the hardware facts in `variants/`, and a project's additions to them."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import Annotated, Any
 
@@ -35,9 +36,39 @@ class Catalogue(Model, frozen=True, kw_only=True):
     tools: Annotated[dict[str, Tool], doc("What `setup` installs.")] = {}
 
     def level_name(self, given: str) -> str:
-        """The level that a user's spelling means."""
+        """The level that a user's spelling means. `with_levels` adds one such as `v2+aes`."""
         aliases = {alias: name for name, level in self.levels.items() for alias in level.aliases}
-        return validation.resolve("CPU level", given, self.levels, aliases)
+        named, *more = given.split("+")
+        plain = [name for name in self.levels if "+" not in name]
+        base = validation.resolve("CPU level", named, plain, aliases)
+        known = self.features[self.levels[base].arch]
+        spelt = {name.replace(".", "_"): name for name in known}
+        spelt |= {feature.rust: name for name, feature in known.items() if feature.rust}
+        added = {validation.resolve("CPU feature", each, known, spelt) for each in more}
+        return "+".join([base, *sorted(added.difference(self.level_features(base)))])
+
+    def with_levels(self, names: Iterable[str]) -> "Catalogue":
+        """This catalogue, with an entry for each of `names` that adds features to a level."""
+        result = self
+        # A level ranks above those that it includes, so the shorter names go in first.
+        for name in sorted(set(map(self.level_name, names)), key=lambda n: (n.count("+"), n)):
+            if name not in result.levels:
+                base, *added = name.split("+")
+                entry, present = self.levels[base], self.level_features(base)
+                for feature in added:
+                    added += self.features[entry.arch][feature].enables
+                added = [each for each in dict.fromkeys(added) if each not in present]
+                flags = entry.flags_with(added)
+                level = Level(arch=entry.arch, base=base, features=tuple(added), flags=flags)
+                result = result.extended(Catalogue(levels={name: level}))
+        return result
+
+    def above(self, baseline: str, level: str) -> str:
+        """`level` with the features that `baseline` adds to its own base, as in `v2+aes`."""
+        base, plus, added = baseline.partition("+")
+        if plus and self.includes(level.partition("+")[0], base):
+            return self.level_name(f"{level}+{added}")
+        return level
 
     def levels_of(self, arch: str) -> list[str]:
         """An architecture's levels, from the baseline to the most preferred."""
@@ -109,9 +140,8 @@ class Catalogue(Model, frozen=True, kw_only=True):
     def _problems(self) -> Iterator[str]:
         earlier: dict[str, list[str]] = {arch: [] for arch in self.features}
         for name, level in self.levels.items():
-            if not name.replace("-", "").replace(".", "").isalnum() or name != validation.fold(
-                name
-            ):
+            base, plus, _ = name.partition("+")
+            if not re.fullmatch(r"[a-z0-9.-]+", base) or (plus and base != level.base):
                 yield f"levels: {name!r} may hold only lower-case letters, digits, '.' and '-'"
             if level.base and level.base not in earlier[level.arch]:
                 yield f"levels.{name}: {unknown('base', level.base, earlier[level.arch])}"

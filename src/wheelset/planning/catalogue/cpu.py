@@ -1,5 +1,6 @@
 """Catalogue entries for CPU features and levels."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from wheelset.planning.validation import Model, doc
@@ -23,6 +24,7 @@ class Feature(Model, frozen=True, kw_only=True, omit_defaults=True):
     rust: Annotated[str | None, doc("rustc's name for it, if that is another; empty for none.")] = (
         None
     )
+    enables: Annotated[tuple[str, ...], doc("Features that a compiler turns on with it.")] = ()
 
 
 class Level(Model, frozen=True, kw_only=True):
@@ -41,3 +43,16 @@ class Level(Model, frozen=True, kw_only=True):
     def flags_for(self, compiler: Compiler) -> tuple[str, ...] | None:
         """None if that family of compilers cannot build it."""
         return self.flags.get(compiler, self.flags.get("gnu") if compiler == "apple" else None)
+
+    def flags_with(self, features: Sequence[str]) -> dict[Compiler, tuple[str, ...]]:
+        """Its flags with more features. MSVC has no flag for one, and allows every intrinsic."""
+        suffix = "".join(f"+{name}" for name in features)
+        result = dict(self.flags)
+        for compiler in result.keys() - {"msvc"}:
+            if self.arch == "x86_64":
+                result[compiler] += tuple(f"-m{name}" for name in features)
+            else:
+                result[compiler] = tuple(
+                    flag + suffix * flag.startswith("-march=") for flag in result[compiler]
+                )
+        return result
