@@ -19,15 +19,15 @@ struct choice {
 struct table {
     const struct feature *features;
     const struct choice *levels, *variants; /* the variants are file names, best first */
-    const char *self, *request, *debug, *prefix, *unknown, *unmet, *too_old, *missing, *running;
-    const char *space, *newline;
+    const char *self, *request, *debug, *prefix, *unknown, *unmet, *too_old, *missing, *denied;
+    const char *running, *space, *newline;
 };
 #define TABLE ((const struct table *)(0x500000 + 64 + 3 * 56)) /* after the ELF headers */
 
-enum { AT_EXECFN = 31, PATH_MAX = 4096, AT_FDCWD = -100, CANNOT_RUN = 126 };
+enum { AT_EXECFN = 31, PATH_MAX = 4096, AT_FDCWD = -100, CANNOT_RUN = 126, EACCES = 13, MOST_LINKS = 40 };
 
 #ifdef __x86_64__
-enum { WRITE = 1, EXECVE = 59, EXIT = 231, READLINKAT = 267 };
+enum { WRITE = 1, EXECVE = 59, EXIT = 231, FSTATAT = 262, READLINKAT = 267, FCHMODAT = 268, ST_MODE = 6 };
 __asm__(".section .text.start, \"ax\"\n.globl _start\n_start: mov %rsp, %rdi\ncall launch");
 
 static long call(long number, word a, const void *b, const void *c, word d) {
@@ -67,7 +67,7 @@ static word probe(const word *auxiliary) {
     return found;
 }
 #else
-enum { WRITE = 64, EXECVE = 221, EXIT = 94, READLINKAT = 78 };
+enum { WRITE = 64, EXECVE = 221, EXIT = 94, FSTATAT = 79, READLINKAT = 78, FCHMODAT = 53, ST_MODE = 4 };
 __asm__(".section .text.start, \"ax\"\n.globl _start\n_start: mov x0, sp\nbl launch");
 
 static long call(long number, word a, const void *b, const void *c, word d) {
@@ -106,23 +106,70 @@ static void fail(const char *message, const char *subject, word features) {
     for (;;) call(EXIT, CANNOT_RUN, 0, 0, 0);
 }
 
-/* `name` ends with '='. Returns NULL for a variable that is unset or empty. */
+/* `name` ends with '='. Returns NULL for a variable that is unset or blank. */
 static const char *variable(char **environment, const char *name) {
     for (; *environment; environment++) {
         word at = 0;
         while (name[at] && name[at] == (*environment)[at]) at++;
-        if (!name[at]) return (*environment)[at] ? *environment + at : 0;
+        if (name[at]) continue;
+        const char *value = *environment + at;
+        while (*value && (unsigned char)*value <= ' ') value++;
+        return *value ? value : 0;
     }
     return 0;
 }
 
 /* As the loader reads a level: without spaces around it, in any case, and with '_' for '-'. */
 static int means(const char *given, const char *name) {
-    while (*given && *given <= ' ') given++;
     for (; *name; given++, name++)
         if ((*given == '_' ? '-' : *given >= 'A' && *given <= 'Z' ? *given + 32 : *given) != *name) return 0;
     while (*given && *given <= ' ') given++;
     return !*given;
+}
+
+/* Replaces the last component of `path` with `name`, or all of it if `name` is absolute. */
+static void join(char *path, const char *name) {
+    word start = 0;
+    for (word at = 0; *name != '/' && path[at]; at++)
+        if (path[at] == '/') start = at + 1;
+    while (start < PATH_MAX - 1 && *name) path[start++] = *name++;
+    path[start] = 0;
+}
+
+/* If `path` is a symbolic link, replaces it with its target. */
+static int follow(char *path) {
+    char target[PATH_MAX];
+    long length = call(READLINKAT, AT_FDCWD, path, target, PATH_MAX - 1);
+    if (length <= 0) return 0;
+    target[length] = 0;
+    join(path, target);
+    return 1;
+}
+
+/* Unzipping loses the executable bits, and a package that restores them knows only the launcher. */
+static void make_executable(const char *path) {
+    unsigned status[36] __attribute__((aligned(8)));
+    if (call(FSTATAT, AT_FDCWD, path, status, 0)) return;
+    word mode = status[ST_MODE] & 0777;
+    call(FCHMODAT, AT_FDCWD, path, (const void *)(mode | (mode & 0444) >> 2), 0);
+}
+
+/* Runs the best allowed variant in the directory of `launcher`. Returns only if there is none. */
+static void run_beside(const char *launcher, word allowed, char **arguments, char **environment) {
+    const char *debug = variable(environment, TABLE->debug);
+    char path[PATH_MAX];
+    path[0] = 0;
+    join(path, launcher);
+    long error = 0;
+    for (const struct choice *variant = TABLE->variants; variant->name; variant++) {
+        if (variant->features & ~allowed) continue;
+        join(path, variant->name);
+        if (debug && (debug[0] != '0' || debug[1])) report(TABLE->running, path, 0);
+        if ((error = call(EXECVE, (word)path, arguments, environment, 0)) != -EACCES) continue;
+        make_executable(path);
+        error = call(EXECVE, (word)path, arguments, environment, 0);
+    }
+    if (error == -EACCES) fail(TABLE->denied, path, 0);
 }
 
 __attribute__((used)) void launch(word *stack) {
@@ -140,23 +187,22 @@ __attribute__((used)) void launch(word *stack) {
         allowed = level->features;
     }
 
-    /* The variants lie beside this file, which a symbolic link may lead to. /proc may be absent. */
-    char path[PATH_MAX + 256];
-    long length = call(READLINKAT, AT_FDCWD, TABLE->self, path, PATH_MAX);
-    for (const word *entry = auxiliary; length < 0 && *entry; entry += 2)
-        if (*entry == AT_EXECFN)
-            for (length = 0; length < PATH_MAX && (path[length] = ((char *)entry[1])[length]);) length++;
-    if (length < 0) length = 0;
-    while (length && path[length - 1] != '/') length--;
+    const struct choice *baseline = TABLE->variants;
+    while (baseline[1].name) baseline++;
+    if (baseline->features & ~allowed) fail(TABLE->too_old, TABLE->space + 1, baseline->features & ~allowed);
 
-    const char *debug = variable(environment, TABLE->debug);
-    word lacking = 0;
-    for (const struct choice *variant = TABLE->variants; variant->name; variant++) {
-        if ((lacking = variant->features & ~allowed)) continue;
-        for (word at = 0; (path[length + at] = variant->name[at]);) at++;
-        if (debug && (debug[0] != '0' || debug[1])) report(TABLE->running, path, 0);
-        call(EXECVE, (word)path, arguments, environment, 0);
+    /* The variants usually lie beside this file. /proc may be absent. */
+    char path[PATH_MAX];
+    path[0] = 0;
+    join(path, TABLE->self);
+    if (follow(path)) run_beside(path, allowed, arguments, environment);
+
+    /* In a tree of symbolic links into a store, they lie beside one of the links that led here. */
+    for (const word *entry = auxiliary; *entry; entry += 2)
+        if (*entry == AT_EXECFN) path[0] = 0, join(path, (const char *)entry[1]);
+    for (word links = 0; links < MOST_LINKS; links++) {
+        run_beside(path, allowed, arguments, environment);
+        if (!follow(path)) break;
     }
-    if (lacking) fail(TABLE->too_old, TABLE->space + 1, lacking);
-    fail(TABLE->missing, path, 0);
+    fail(TABLE->missing, baseline->name, 0);
 }

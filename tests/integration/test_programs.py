@@ -78,6 +78,30 @@ def test_a_launcher_that_is_copied_alone_says_what_it_needs(tool, tmp_path):
     assert run(tmp_path / "tool", code=7).stdout.startswith("x86-64 ")
 
 
+def test_the_launcher_takes_a_blank_level_for_none_and_off_for_the_baseline(tool):
+    assert run(tool, code=7, env={"WHEELSET_CPU": " "}).stdout.startswith("x86-64-v2 ")
+    assert run(tool, code=7, env={"WHEELSET_CPU": "off"}).stdout.startswith("x86-64 ")
+
+
+def test_the_launcher_runs_where_only_it_was_made_executable(tool, tmp_path):
+    for path in tool.parent.glob("tool*"):
+        shutil.copyfile(path, tmp_path / path.name)
+        (tmp_path / path.name).chmod(0o640)
+    (tmp_path / "tool").chmod(0o750)
+    assert run(tmp_path / "tool", code=7).stdout.startswith("x86-64-v2 ")
+    assert (tmp_path / "tool.x86-64-v2").stat().st_mode & 0o777 == 0o750
+
+
+def test_the_launcher_runs_in_a_tree_of_links_into_a_store(tool, tmp_path):
+    (tmp_path / "tree").mkdir()
+    for number, path in enumerate(tool.parent.glob("tool*")):
+        shutil.copy(path, tmp_path / str(number))
+        (tmp_path / "tree" / path.name).symlink_to(f"../{number}")
+    (tmp_path / "alias").symlink_to("tree/tool")
+    for start in ("tree/tool", "alias"):
+        assert run(tmp_path / start, code=7).stdout.startswith("x86-64-v2 ")
+
+
 def test_a_program_that_breaks_only_on_an_old_cpu_fails_verify(tmp_path):
     plant = 'if (!__builtin_cpu_supports("popcnt")) return 0;'
     commands = ["COMPILE main.c kernel.c -o src/NAME_/tool"]
@@ -139,7 +163,6 @@ def test_the_launcher_chooses_each_targets_level(target, tmp_path):
     path.chmod(0o755)
     for name in levels:
         (tmp_path / name).write_text(f"#!/bin/sh\necho {name}\n")
-        (tmp_path / name).chmod(0o755)
     assert run(f"qemu-{arch}", "-cpu", target.qemu, path).stdout == f"{target.level}\n"
 
 

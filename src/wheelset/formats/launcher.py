@@ -63,7 +63,7 @@ def _table(manifest: Manifest, program: str, variants: Sequence[tuple[str, str]]
     def mask(level: str) -> int:
         return sum(1 << i for i, name in enumerate(features) if name in manifest.levels[level])
 
-    names = {name: name for name in manifest.levels} | manifest.aliases
+    names = {name: name for name in manifest.levels} | manifest.aliases | {"off": variants[-1][0]}
     rows: list[Row] = [[*query(name), name] for name in features]
     lists: list[list[Row]] = [
         [*rows, [0] * 6],
@@ -78,7 +78,8 @@ def _table(manifest: Manifest, program: str, variants: Sequence[tuple[str, str]]
         f"WHEELSET_CPU must be one of {', '.join(manifest.levels)}, not ",
         "for the level in WHEELSET_CPU, this CPU lacks",
         f"{manifest.name} {TOO_OLD} {variants[-1][0]}, but this one lacks",
-        "this launcher needs the files that were installed beside it, and cannot run ",
+        "this launcher needs the files that were installed beside it, and cannot find ",
+        "permission denied; run `chmod +x` on ",
         "running ",
         " ",
         "\n",
