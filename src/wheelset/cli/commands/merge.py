@@ -1,6 +1,7 @@
 """`wheelset merge`."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from wheelset.cli.commands import audit as audit_command
 from wheelset.system.errors import GateError, UsageError
 
 EXAMPLES = """\
-The wheels must be of one project and version and have the same tags, and one must be the baseline.
+The wheels must be of one project and version and have the same tags. The lowest is the baseline.
 The result is audited. Run it with `wheelset verify` before you publish it.
 
 examples:
@@ -31,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--package", metavar="NAME", help="the import name that gets `_wheelset` (default: found)"
     )
     parser.add_argument("--preset", default="flags", metavar="NAME", help="as in the config")
+    parser.add_argument(
+        "--fp-contract", action="store_true", help="let levels with FMA round differently"
+    )
     for name in ("use-baseline", "linked-only"):
         parser.add_argument(
             f"--{name}",
@@ -76,7 +80,8 @@ def run(arguments: argparse.Namespace) -> None:
     )
     with tempfile.TemporaryDirectory() as name:
         scratch, out = Path(name, "scratch"), files.empty_directory(Path(name, "out"))
-        merged = standalone.merge(arguments.wheels, settings, scratch, out)
+        fp_contract = arguments.fp_contract or preset.fp_contract
+        merged = standalone.merge(arguments.wheels, settings, fp_contract, scratch, out)
         target = arguments.output_dir / merged.core
         if target.exists() and any(target.samefile(path) for _, path in arguments.wheels):
             raise UsageError(f"{target} is one of the given wheels; choose another --output-dir")
@@ -85,4 +90,6 @@ def run(arguments: argparse.Namespace) -> None:
         files.copy(out / merged.core, target)
     for level, reason in merged.left_out.items():
         print(f"{level} is left out: {reason}")
+    if catalogue.level_features(baseline := merged.variants[0].level):
+        print(f"The baseline is {baseline}: older CPUs get an ImportError.", file=sys.stderr)
     print(target)

@@ -1,22 +1,26 @@
 """Merging ordinary wheels that any tool built, with no project at hand."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from wheelset.formats import manifest, metadata, wheels
+from wheelset.formats import instructions, manifest, metadata, wheels
 from wheelset.formats.results.build import Built, WheelFamily
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.config import BuildOptions
 from wheelset.planning.plan import Variant
-from wheelset.steps.merge import family
-from wheelset.steps.merge.builds import Reader
-from wheelset.system.errors import UsageError
+from wheelset.steps.merge import differences, family
+from wheelset.steps.merge.builds import Build, Reader
+from wheelset.system.errors import GateError, UsageError
 
 
 def merge(
-    given: Sequence[tuple[str, Path]], settings: family.Settings, scratch: Path, out: Path
+    given: Sequence[tuple[str, Path]],
+    settings: family.Settings,
+    fp_contract: bool,
+    scratch: Path,
+    out: Path,
 ) -> WheelFamily:
     """Write one wheel into `out`. `given` has each level's name, as typed, with its wheel."""
     catalogue = settings.catalogue
@@ -28,6 +32,13 @@ def merge(
         arch = catalogue.levels[level].arch
         if not any(arch in binary.arches for binary in builds[-1].binaries.values()):
             raise UsageError(f"{level} is a level of {arch}, but {path} has no library for that")
+    problems = [
+        problem
+        for build in builds[1:]
+        for problem in _flag_problems(builds[0], build, settings, fp_contract)
+    ]
+    if problems:
+        raise GateError("\n  ".join(["these wheels were compiled with wrong flags:", *problems]))
     return family.merge(settings, builds, dict.fromkeys(by_level, Built()), scratch, out)
 
 
@@ -44,9 +55,43 @@ def _by_level(given: Sequence[tuple[str, Path]], catalogue: Catalogue) -> dict[s
     for level in others:
         if catalogue.levels[level].arch != arch:
             raise UsageError(f"{first} and {level} are levels of different architectures")
-    if (baseline := catalogue.baseline(arch)) not in found:
-        raise UsageError(f"add {baseline}=WHEEL: the baseline is what runs on every other CPU")
-    return {level: found[level] for level in catalogue.levels_of(arch) if level in found}
+    baseline, *higher = (level for level in catalogue.levels_of(arch) if level in found)
+    for level in higher:
+        if not catalogue.includes(level, baseline):
+            raise UsageError(f"add a wheel for a level that both {baseline} and {level} include")
+    return {level: found[level] for level in (baseline, *higher)}
+
+
+def _flag_problems(
+    baseline: Build, build: Build, settings: family.Settings, fp_contract: bool
+) -> Iterator[str]:
+    """Two mistakes that are easy to make when a level's flags are given by hand."""
+    level = build.variant.level
+    arch = settings.catalogue.levels[level].arch
+
+    def fusing(owner: Build, name: str) -> set[str]:
+        binary, known = (owner.binaries | owner.programs)[name], settings.catalogue.features[arch]
+        return instructions.features_used(owner.paths[name], binary, arch, known).get("fma", set())
+
+    for name, binary in (build.binaries | build.programs).items():
+        is_shared = build.hashes[name] == baseline.hashes.get(name)
+        if is_shared or differences.matches(name, settings.use_baseline):
+            continue
+        if instructions.is_unoptimised(build.paths[name], binary, arch):
+            yield (
+                f"{name} of {level} is not optimised. With setuptools and make, CFLAGS replaces "
+                "the project's -O3: add the level's flags to CC and CXX instead."
+            )
+        if fp_contract or name not in baseline.binaries | baseline.programs:
+            continue
+        ours, theirs = fusing(build, name), fusing(baseline, name)
+        if ours - theirs or (theirs and not ours):
+            does, remedy = ("fuses", "with") if ours else ("does not fuse", "without")
+            yield (
+                f"{name} of {level} {does} a * b + c, unlike that of {baseline.variant.level}, so "
+                f"it rounds differently. Build {level} {remedy} -ffp-contract=off, or allow the "
+                "difference with --fp-contract."
+            )
 
 
 def _require_alike(paths: Sequence[Path]) -> None:
