@@ -86,6 +86,28 @@ def test_a_lone_extension_gets_the_best_level_and_refuses_an_older_cpu(tmp_path)
     assert f"ImportError: sample needs a CPU of level {level}" in old.stderr
 
 
+@pytest.mark.slow
+def test_two_environments_that_share_the_source_tree_never_run_each_others_level(tmp_path):
+    """make would reuse the other level's object, and the package is not named as the project is."""
+    script = """\
+import subprocess
+from setuptools import Extension, setup
+subprocess.run(["make", "CFLAGS=-O2 -fPIC", "kernel.o"], check=True)
+module = Extension("inner._core", ["module.c"], [], [("NAME", "_core")], extra_objects=["kernel.o"])
+setup(packages=["inner"], package_dir={"": "python"}, ext_modules=[module])
+"""
+    files = {"setup.py": script, "python/inner/__init__.py": "from ._core import level\n"}
+    project, low = make(tmp_path / "project", "setuptools", "setuptools.build_meta", files)
+    venv.create(tmp_path / "high", symlinks=True)
+    high, levels = tmp_path / "high/bin/python", LEVELS.replace("sample", "inner")
+    wheelset("develop", project, "--cpu", "x86-64", "--python", low)
+    wheelset("develop", project, "--cpu", "x86-64-v2", "--python", high)
+    assert run(high, "-c", levels).stdout == "x86-64-v2 x86-64-v2\n"
+    assert "run `wheelset develop --cpu x86-64` again" in run(low, "-c", levels, code=1).stderr
+    asked = run(high, "-c", levels, env={"WHEELSET_CPU": "x86-64"}, code=1)
+    assert "has only x86-64-v2" in asked.stderr
+
+
 def test_a_level_that_cannot_run_here_is_refused(tmp_path):
     project = projects.make(tmp_path, config='baseline = "x86-64-v2"')
     assert (

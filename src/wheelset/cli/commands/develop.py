@@ -29,15 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from wheelset.cli.init import import_names
-    from wheelset.cli.init.survey import project_paths
     from wheelset.steps.building import editable
     from wheelset.system import console
 
     console.start()
     workspace, level = editable.prepare(arguments.project, arguments.cpu)
-    package = import_names.main(workspace.project, project_paths(workspace))
     python = editable.interpreter(arguments.python)
     with console.step("develop", workspace.work.log("develop")):
-        name = editable.install(workspace, level, python, package)
+        name = editable.install(workspace, level, python)
     print(f"installed {name} for {level}, editable, into {python}")
