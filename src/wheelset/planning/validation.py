@@ -34,16 +34,37 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+    except ValueError:
+        raise UsageError(f"{path} is not valid TOML: a number has too many digits") from None
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply") from None
 
 
 def convert(data: object, kind: type[T], where: str) -> T:
     """Return `data` as a `kind`, or raise with all that is wrong with it."""
+    if unusable := list(_unusable(data, where)):
+        raise UsageError("\n".join(unusable))
     try:
         return msgspec.convert(data, kind)
     except msgspec.ValidationError as error:
         raise UsageError("\n".join(_problems(data, kind, where)) or f"{where}: {error}") from None
+
+
+def _unusable(data: object, where: str) -> Iterator[str]:
+    """Values that TOML can hold, and that no command line, environment or JSON file can."""
+    if isinstance(data, dict):
+        for key, value in data.items():
+            if where.endswith(".environment") and (not key or "=" in key):
+                yield f"{where}: {key!r} cannot be the name of an environment variable"
+            yield from _unusable(key, where)
+            yield from _unusable(value, f"{where}.{key}")
+    elif isinstance(data, list):
+        for index, value in enumerate(data):
+            yield from _unusable(value, f"{where}[{index}]")
+    elif isinstance(data, str) and "\0" in data:
+        yield f"{where}: {data!r} holds a NUL character"
+    elif isinstance(data, int) and data.bit_length() > 63:
+        yield f"{where}: the number is too large"
 
 
 def _problems(data: object, kind: Any, where: str) -> Iterator[str]:
