@@ -1,7 +1,7 @@
 # /// script
 # dependencies = [
 #   "abi3info>=2025.11",
-#   "auditwheel>=6.8; sys_platform == 'linux'",
+#   "auditwheel>=6.8",
 #   "bracex>=2.5",
 #   "build>=1.3",
 #   "capstone>=5.0.6,<6; sys_platform != 'win32' or platform_machine != 'ARM64'",
@@ -16,11 +16,13 @@
 #   "lief>=1.0",
 #   "msgspec>=0.19",
 #   "nox>=2026.12.24",
+#   "numpy>=1.24",
 #   "packaging>=26",
 #   "patchelf>=0.17.2; sys_platform != 'win32'",
 #   "pip>=25",
 #   "platformdirs>=4",
 #   "pyelftools>=0.32",
+#   "pyyaml>=6",
 #   "shtab>=1.7",
 #   "tomlkit>=0.13",
 #   "trove-classifiers>=2026.9",
