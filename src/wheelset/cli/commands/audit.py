@@ -45,7 +45,9 @@ def run(arguments: argparse.Namespace) -> None:
         sys.stdout.write(files.to_json(audit).decode())
     else:
         print(*map(_printable, _describe(audit)), sep="\n")
-    if audit.failures:
+    if audit.verdict == "undecided":
+        raise GateError(f"the audit of {audit.wheel} is undecided")
+    if audit.verdict == "fail":
         raise GateError(f"{audit.wheel} failed the audit")
 
 
@@ -63,9 +65,13 @@ def _describe(audit: WheelAudit) -> list[str]:
     for reason in dict.fromkeys(finding.exempt for finding in audit.findings if finding.exempt):
         exempt = lines(finding for finding in audit.findings if finding.exempt == reason)
         text += ["", f"exempt: {reason}", *(f"  {line}" for line in exempt)]
-    failures = [f"  {line}" for line in lines(f for f in audit.findings if not f.exempt)]
-    failures += [line for hint in audit.hints for line in ("", *hint.split("\n"))]
-    return [*text, "", "failed:" if failures else "passed", *failures]
+    if audit.warnings:
+        text += ["", *audit.warnings]
+    for heading, undecided in (("failed:", False), ("undecided:", True)):
+        if found := lines(f for f in audit.findings if not f.exempt and f.undecided == undecided):
+            text += ["", heading, *(f"  {line}" for line in found)]
+    text += [line for hint in audit.hints for line in ("", *hint.split("\n"))]
+    return [*text, "", "passed"] if audit.verdict == "pass" else text
 
 
 def _printable(line: str) -> str:

@@ -14,6 +14,7 @@ from wheelset.formats.binaries.model import Interface, Linkage, Section
 _LOCAL, _WEAK = 0, 2
 _OBJECT, _TLS, _IFUNC = 1, 6, 10
 _PF_X, _VER_FLG_WEAK = 1, 2
+_DF_STATIC_TLS, _R_AARCH64_TLS_TPREL = 0x10, 1030
 _PAGE_SIZES = (1 << 16, 1 << 14, 1 << 12)
 # The relocation types of x86-64, then of Arm64.
 _ABSOLUTE, _RELATIVE, _IRELATIVE = (1, 257), (8, 1027), (37, 1032)
@@ -69,7 +70,18 @@ def interface(path: Path) -> Interface:
             versions=tuple(_versions(image, symbols)),
             executable_stack=implied or any(segment.p_flags & _PF_X for segment in stack),
             page_size=next((size for size in _PAGE_SIZES if _fits_pages(image, size)), None),
+            misaligned=any((s.p_vaddr - s.p_offset) % 4096 for s in image.segments("PT_LOAD")),
+            static_tls=_static_tls(image),
         )
+
+
+def _static_tls(image: Image) -> int:
+    """Linkers for Arm64 do not all set DF_STATIC_TLS, so the relocations are read too."""
+    size: int = sum(segment.p_memsz for segment in image.segments("PT_TLS"))
+    if not size or image.tags.get("DT_FLAGS", [0])[0] & _DF_STATIC_TLS:
+        return size
+    table = image.table("DT_RELA", "DT_RELASZ") if image.arch == "aarch64" else b""
+    return size if _R_AARCH64_TLS_TPREL in memoryview(table).cast("I")[2::6] else 0
 
 
 def _fits_pages(image: Image, size: int) -> bool:

@@ -16,6 +16,7 @@ _SEGMENT, _SIGNATURE, _RPATH = 0x19, 0x1D, 0x8000001C
 _ID = 0xD
 _LINKS = (0xC, 0x20, 0x80000018, 0x8000001F, 0x80000023)  # plain, lazy, weak, re-exported, upward
 _CODE_DIRECTORY, _AD_HOC = 0xFADE0C02, 0x2
+_DIRECTORY = struct.Struct(">2I12xIBBxB")
 _HASHES = {1: "sha1", 2: "sha256", 3: "sha256", 4: "sha384"}
 
 
@@ -46,9 +47,14 @@ def edit(
             written = b"".join(new).ljust(sum(len(command) for _, command in old), b"\0")
             struct.pack_into("<2I", data, start + 16, len(new), size)
             data[start + _HEADER : start + _HEADER + len(written)] = written
-            for command in (command for kind, command in old if kind == _SIGNATURE):
-                signature = start + struct.unpack_from("<I", command, 8)[0]
-                _sign(data, start, signature, _HEADER + len(written), path.name)
+            # Apple silicon kills a process over one page with the wrong hash.
+            for ad_hoc, slot, digest in _page_hashes(data, start, _HEADER + len(written)):
+                if not ad_hoc:
+                    raise BuildError(
+                        f"{path.name} is signed with a certificate, and its library names must "
+                        "change; sign it ad hoc (`codesign --force --sign -`)"
+                    )
+                data[slot] = digest
 
 
 def _images(data: mmap.mmap) -> list[int]:
@@ -88,20 +94,30 @@ def _first_section(commands: Sequence[tuple[int, bytes]]) -> int:
     return min(filter(None, offsets), default=0)
 
 
-def _sign(data: mmap.mmap, start: int, signature: int, changed: int, name: str) -> None:
-    """Hash the first `changed` bytes anew. Apple silicon kills a process over one wrong page."""
-    for index in range(struct.unpack_from(">I", data, signature + 8)[0]):
-        blob = signature + struct.unpack_from(">I", data, signature + 16 + 8 * index)[0]
-        if struct.unpack_from(">I", data, blob)[0] != _CODE_DIRECTORY:
-            continue
-        flags, hashes, limit, size, kind, shift = struct.unpack_from(">2I12xIBBxB", data, blob + 12)
-        if not flags & _AD_HOC:
-            raise BuildError(
-                f"{name} is signed with a certificate, and its library names must change; "
-                "sign it ad hoc (`codesign --force --sign -`)"
-            )
-        page = 1 << shift if shift else limit
-        for number, offset in enumerate(range(0, changed, page)):
-            contents = data[start + offset : start + min(offset + page, limit)]
-            slot = blob + hashes + number * size
-            data[slot : slot + size] = hashlib.new(_HASHES[kind], contents).digest()[:size]
+def is_signed(path: Path, start: int) -> bool:
+    """Whether the image at `start` has a code signature with the hashes of its present pages."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            pages = [data[slot] == digest for _, slot, digest in _page_hashes(data, start)]
+        except (struct.error, KeyError):
+            return False
+    return bool(pages) and all(pages)
+
+
+def _page_hashes(
+    data: mmap.mmap, start: int, end: int | None = None
+) -> Iterator[tuple[bool, slice, bytes]]:
+    """For each page before `end`: whether it is signed ad hoc, where its hash is, and its hash."""
+    for command in [command for kind, command in _commands(data, start) if kind == _SIGNATURE]:
+        signature = start + struct.unpack_from("<I", command, 8)[0]
+        for index in range(struct.unpack_from(">I", data, signature + 8)[0]):
+            blob = signature + struct.unpack_from(">I", data, signature + 16 + 8 * index)[0]
+            if struct.unpack_from(">I", data, blob)[0] != _CODE_DIRECTORY:
+                continue
+            flags, first, limit, size, kind, shift = _DIRECTORY.unpack_from(data, blob + 12)
+            page = 1 << shift if shift else max(limit, 1)
+            for number, offset in enumerate(range(0, end or min(limit, len(data)), page)):
+                contents = data[start + offset : start + min(offset + page, limit)]
+                digest = hashlib.new(_HASHES[kind], contents).digest()[:size]
+                slot = blob + first + number * size
+                yield bool(flags & _AD_HOC), slice(slot, slot + size), digest

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import lief
 
-from wheelset.formats.binaries import macho
+from wheelset.formats.binaries import macho, macho_edit
 from wheelset.formats.binaries.model import Interface, Linkage, Section
 
 _EXTERNAL, _PRIVATE_EXTERNAL, _WEAK_REFERENCE = 0x01, 0x10, 0x40
+_DYNAMIC_LOOKUP = (0, 0xFE)
+"""The library ordinals that name no library."""
 _TYPE = lief.MachO.Section.TYPE
 _GOT = (_TYPE.NON_LAZY_SYMBOL_POINTERS, _TYPE.LAZY_SYMBOL_POINTERS)
 _INITIALISERS = (_TYPE.MOD_INIT_FUNC_POINTERS, _TYPE.MOD_TERM_FUNC_POINTERS)
@@ -32,8 +34,15 @@ def interface(path: Path) -> Interface:
         build, older = image.build_version, image.version_min
         if version := build.minos if build else older.version if older else None:
             targets.append((macho.arch_of(image), (version[0], version[1])))
+    strong = [symbol for symbol in undefined if not symbol.description & _WEAK_REFERENCE]
+    # In a file with a flat namespace, the system's symbols name no library either.
+    two_level = all(image.header.has(lief.MachO.Header.FLAGS.TWOLEVEL) for image in images)
+    flat = _DYNAMIC_LOOKUP if two_level else ()
+    arm = [image.fat_offset for image in images if macho.arch_of(image) == "aarch64"]
     return Interface(
-        imports=frozenset(_name(s) for s in undefined if not s.description & _WEAK_REFERENCE),
+        imports=frozenset(map(_name, strong)),
+        flat_imports=frozenset(_name(s) for s in strong if s.description >> 8 in flat),
+        bad_signature=not all(macho_edit.is_signed(path, start) for start in arm),
         exports=frozenset(_name(s) for s in symbols if s.numberof_sections),
         minimum_macos=tuple(targets),
     )

@@ -117,6 +117,16 @@ class Interface:
     """The largest page size with which an ELF file can be mapped."""
     minimum_macos: tuple[tuple[str, tuple[int, int]], ...] = ()
     """The deployment target of each architecture."""
+    misaligned: bool = False
+    """Whether an ELF segment's address and file offset differ within a 4 KiB page."""
+    static_tls: int = 0
+    """The bytes of thread-local data that an ELF file needs in the process's static TLS block."""
+    flat_imports: frozenset[str] = frozenset()
+    """The Mach-O imports that name no library (`-undefined dynamic_lookup`)."""
+    bad_signature: bool = False
+    """Whether an Arm64 Mach-O image has no code signature, or one that does not match it."""
+    linker: tuple[int, int] = (0, 0)
+    """The version of the linker that made a PE file."""
 
 
 def module_names(exports: Iterable[str]) -> tuple[str, ...]:

@@ -21,7 +21,12 @@ def interface(path: Path) -> Interface:
     image = pe.parse(path)
     imports = [entry.name for library in image.imports for entry in library.entries]
     imports += [entry.name for library in image.delay_imports for entry in library.entries]
-    return Interface(imports=frozenset(map(str, imports)), exports=frozenset(_exports(image)))
+    header = image.optional_header
+    return Interface(
+        imports=frozenset(map(str, imports)),
+        exports=frozenset(_exports(image)),
+        linker=(header.major_linker_version, header.minor_linker_version),
+    )
 
 
 def linkage(path: Path, arch: str) -> Linkage:

@@ -7,6 +7,8 @@ import msgspec
 
 Kind = Literal["instruction", "library", "search-path", "architecture", "tag", "contents", "gpu"]
 
+Verdict = Literal["pass", "fail", "undecided"]
+
 _SYMBOLS_SHOWN = 8
 
 
@@ -31,12 +33,14 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     exempt: str | None = None
     """Why it does not fail the audit."""
     undecided: bool = False
-    """Whether an instruction fails because the audit cannot tell how it is reached."""
+    """Whether the audit could show neither that this is a fault nor that it is none."""
 
 
 class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
     wheel: str
     sha256: str
+    verdict: Verdict = "pass"
+    """Follows from the findings. `undecided` stops a release, as `fail` does."""
     binaries: int = 0
     """How many binaries were disassembled."""
     not_decoded: int = 0
@@ -54,6 +58,13 @@ class WheelAudit(msgspec.Struct, frozen=True, kw_only=True):
     """Per variant, the declared kernel tiers that were not built."""
     hints: list[str] = []
     """Advice on the failures: the flags that caused them, and exemptions to paste."""
+    warnings: list[str] = []
+    """Risks that do not fail the audit."""
+
+    def __post_init__(self) -> None:
+        undecided = [finding.undecided for finding in self.findings if not finding.exempt]
+        verdict = "pass" if not undecided else "undecided" if all(undecided) else "fail"
+        msgspec.structs.force_setattr(self, "verdict", verdict)
 
     @property
     def failures(self) -> list[str]:
@@ -89,7 +100,7 @@ def _line(first: Finding, *others: Finding) -> str:
         symbols = [*dict.fromkeys(s for finding in (first, *others) for s in finding.symbols)]
         if first.exempt or len(symbols) < 2:
             return line
-        shown = symbols if first.undecided else symbols[:_SYMBOLS_SHOWN]
+        shown = symbols[:_SYMBOLS_SHOWN]
         more = f" and {len(symbols) - len(shown):,} more" if shown != symbols else ""
         return f"{line}; in {', '.join(shown)}{more}"
     if not others:

@@ -24,6 +24,8 @@ _PTX_HEADER = re.compile(rb"^\.version (\d+)\.(\d+)\s+\.target sm_(\d+[af]?)", r
 _KERNEL = re.compile(rb"(?:\.text\.|\.entry )(\w+)[\0(]")
 _HEAD = 1 << 16
 _MAX_ENTRIES = 4096
+_SMALLEST_KERNEL = 1600
+"""In bytes. The ELF tables for even an empty kernel make a cubin larger than this."""
 
 Read = Callable[[int, int], bytes]
 
@@ -91,7 +93,7 @@ def _fatbin(read: Read, offset: int, found: DeviceCode) -> None:
     """Each entry's header stays readable when its payload is compressed."""
     (size,) = struct.unpack("<8xQ", read(offset, 16))
     at, end = offset + 16, offset + 16 + size
-    architectures, kernel = set(), None
+    architectures, kernel, has_code = set(), None, False
     for _ in range(_MAX_ENTRIES):
         if at >= end:
             break
@@ -106,9 +108,20 @@ def _fatbin(read: Read, offset: int, found: DeviceCode) -> None:
         elif kind == _PTX:
             architectures.add(f"compute_{number}{suffix}")
             found.ptx = max(found.ptx, (major, minor))
-        kernel = kernel or _KERNEL.search(read(at + header, min(payload, _HEAD)))
+        head = read(at + header, min(payload, _HEAD))
+        kernel = kernel or _KERNEL.search(head)
+        has_code |= kind != _CUBIN or not _is_empty_cubin(head, read(at, header))
         at += header + payload
-    _add(found, Unit(architectures, kernel[1].decode() if kernel else None))
+    if has_code:
+        _add(found, Unit(architectures, kernel[1].decode() if kernel else None))
+
+
+def _is_empty_cubin(payload: bytes, header: bytes) -> bool:
+    """When nvcc links, it adds a cubin with no function, for its default architecture."""
+    if payload.startswith(b"\x7fELF"):
+        return b".text." not in payload and len(payload) < _HEAD
+    unpacked_size = int.from_bytes(header[56:64], "little")
+    return 0 < unpacked_size < _SMALLEST_KERNEL
 
 
 def _add(found: DeviceCode, unit: Unit) -> None:

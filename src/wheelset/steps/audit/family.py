@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from wheelset.formats import binaries
 from wheelset.formats.results.audit import Finding, WheelAudit
-from wheelset.steps.audit import advice, contents, gpu, libraries, python_abi, reading, tags
+from wheelset.steps.audit import advice, contents, gpu, libraries, python_abi, reading, risks, tags
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.reading import Reading
-from wheelset.steps.audit.rules import Problem
+from wheelset.steps.audit.rules import Problem, listed
 from wheelset.steps.audit.scan import Scanner
 
 Expectation = Callable[[Mapping[str, str]], Iterable[Finding]]
@@ -54,7 +54,7 @@ def audit(
             for finding in verdict.findings
         ]
         findings += [
-            libraries.finding("tag", file, *problem, policy)
+            libraries.finding("tag", file, problem, policy)
             for file, problem in _broken_promises(each, policy, bundled, defined)
         ]
         findings += [finding for finding in linking if finding.file in each.binaries]
@@ -64,8 +64,27 @@ def audit(
         if expect and not backend:
             findings += expect({f: h for r in readings.values() for f, h in r.hashes.items()})
         on_gpu = kernels[backend].judge(each.binaries) if backend else gpu.GpuVerdict()
-        audits.append(_summary(each, verdicts[backend], policy, findings, on_gpu))
+        summary = _summary(each, verdicts[backend], policy, findings, on_gpu)
+        audits.append(replace(summary, warnings=_warnings(each, policy)))
     return audits
+
+
+def _warnings(each: Reading, policy: Policy) -> list[str]:
+    """Variants of one file share a line, under the path of the ordinary build."""
+    files = {policy.original(file): file for file in sorted(each.interfaces)}
+    stubs = policy.manifest.stubs() if policy.manifest else set()
+    linked = {
+        name: (each.binaries[file], each.interfaces[file])
+        for name, file in files.items()
+        if file not in stubs
+    }
+    sharing: dict[str, list[str]] = {}
+    for name in linked:
+        for risk in each.risks[files[name]]:
+            sharing.setdefault(risk, []).append(name)
+    found = [f"{listed(names, 3)}: {risk}" for risk, names in sharing.items()]
+    found += risks.of_wheel(each.name, each.promise, linked, each.licences)
+    return [f"warning: {line}" for line in found]
 
 
 def _verdicts(each: Reading, imported: Set[str]) -> dict[tuple[str, str], Verdict]:
@@ -87,8 +106,11 @@ def _broken_promises(
     for file, interface in sorted(each.interfaces.items()):
         binary = each.binaries[file]
         from_python = {n for n in interface.imports if n.startswith(python_abi.C_API)} - defined
+        linked = {name: each.interfaces.get(own or "") for name, own in bundled[file].items()}
         for problem in (
             *tags.check(each.promise, binary, interface, bundled[file]),
+            *libraries.undefined_symbols(interface, defined, each.has_dependencies),
+            *tags.old_cxx_runtime(interface, linked),
             *python_abi.check(each.promise, policy.original(file), binary, from_python),
         ):
             yield file, problem
@@ -108,9 +130,9 @@ def _summary(
     lowest = {(name, arch): policy.lowest(arch, needs) for (name, arch), needs in used.items()}
     undecided: dict[str, dict[str, None]] = {}
     for finding in findings:
-        if finding.undecided:
+        if finding.undecided and not finding.exempt:
             symbols = undecided.setdefault(policy.original(finding.file), {})
-            symbols.update(dict.fromkeys(finding.symbols))
+            symbols.update(dict.fromkeys(finding.symbols or [finding.symbol or "*"]))
     decoded = {file for file, _ in verdicts}
     return WheelAudit(
         wheel=each.name,

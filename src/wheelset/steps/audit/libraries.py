@@ -1,14 +1,14 @@
 """Libraries that a user's machine will not find, and RPATH entries left over from the build."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
 from wheelset.formats import binaries
-from wheelset.formats.binaries import Binary
+from wheelset.formats.binaries import Binary, Interface
 from wheelset.formats.binaries.linking import is_relative, search_directories
 from wheelset.formats.manifest import Manifest, Variant
 from wheelset.formats.results.audit import Finding, Kind
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import DRIVERS, RULES, exempting, matches
+from wheelset.steps.audit.rules import DRIVERS, RULES, Problem, exempting, listed, matches
 from wheelset.steps.audit.tags import Promise
 
 _PROTECTED = ("/opt/", "/usr/", "/home/", "/Users/")
@@ -39,7 +39,7 @@ def check(
                 )
                 reason = _excuse(library, backend, elsewhere, policy)
                 message = f"needs {library}, which is neither in the wheel nor part of the system"
-                findings.append(finding("library", file, library, message, reason, policy))
+                findings.append(finding("library", file, Problem(library, message, reason), policy))
     return findings
 
 
@@ -91,12 +91,28 @@ def _search_paths(file: str, binary: Binary, policy: Policy) -> Iterator[Finding
             message = f"looks for libraries in {entry}, a path of the machine that built it"
             harmless = not policy.manifest and entry.startswith(_PROTECTED)
             reason = "only an administrator can put libraries there" if harmless else None
-            yield finding("search-path", file, entry, message, reason, policy)
+            yield finding("search-path", file, Problem(entry, message, reason), policy)
 
 
-def finding(
-    kind: Kind, file: str, name: str, message: str, reason: str | None, policy: Policy
-) -> Finding:
+def undefined_symbols(
+    interface: Interface, defined: Set[str], has_dependencies: bool
+) -> Iterator[Problem]:
+    """`defined` has the names that the wheel's binaries export."""
+    missing = [n for n in interface.flat_imports - defined if not matches(n, RULES.macos_symbols)]
+    if missing:
+        message = (
+            f"needs {listed(sorted(missing))}, which no library that it links to defines, so "
+            "macOS cannot load it; `-undefined dynamic_lookup` hides a library that the link lacks"
+        )
+        # Extensions of a C++ framework, such as PyTorch, take its symbols in this way.
+        undecided = has_dependencies and all(name.startswith("_Z") for name in missing)
+        if undecided:
+            message += "; undecided, since a dependency may load that library first"
+        yield Problem("undefined-symbol", message, undecided=undecided)
+
+
+def finding(kind: Kind, file: str, problem: Problem, policy: Policy) -> Finding:
+    name, message, reason, undecided = problem
     variant = policy.variant(file)
     return Finding(
         kind=kind,
@@ -105,4 +121,5 @@ def finding(
         symbol=name,
         message=message,
         exempt=reason or exempting(policy.exemptions, policy.original(file), name),
+        undecided=undecided,
     )

@@ -9,13 +9,12 @@ from functools import cache
 from packaging.tags import Tag
 
 from wheelset.formats.binaries import Binary
-from wheelset.steps.audit.rules import Problem
+from wheelset.steps.audit.rules import Problem, listed
 from wheelset.steps.audit.tags import Promise
 
 C_API = ("Py", "_Py")
 """How the names of Python's C API start."""
 
-_SHOWN = 5
 _SUFFIX = re.compile(r"\.(?:cpython-|cp)(3\d+[a-z]*)(?:-([\w-]+))?\.(?:so|pyd)")
 _PYPY_SUFFIX = re.compile(r"\.(pypy\d+)-(pp\d+)-[\w-]+\.(?:so|pyd)")
 _PYTHON_DLL = re.compile(r"python(3\d+t?)\.dll")
@@ -94,7 +93,7 @@ def check(promise: Promise, path: str, binary: Binary, imports: Set[str]) -> Ite
     added = _stable_abi()
     if outside := sorted(imports - added.keys()):
         message = (
-            f"uses {_listed(outside)}, outside the stable ABI that the tag {stable[0].abi} needs"
+            f"uses {listed(outside)}, outside the stable ABI that the tag {stable[0].abi} needs"
         )
         yield Problem(
             "stable-abi", f"{message}; define Py_LIMITED_API, or tag the wheel for one Python"
@@ -108,7 +107,7 @@ def check(promise: Promise, path: str, binary: Binary, imports: Set[str]) -> Ite
     ):
         yield Problem(
             "stable-abi",
-            f"uses {_listed(later)}, in the stable ABI only since Python 3.{added[later[0]][1]}, "
+            f"uses {listed(later)}, in the stable ABI only since Python 3.{added[later[0]][1]}, "
             f"but the wheel's tag says 3.{oldest[1]}; set Py_LIMITED_API to the tag's version, "
             "or raise the tag",
         )
@@ -122,8 +121,3 @@ def _stable_abi() -> dict[str, tuple[int, int]]:
     entries = [(s.name, f.added) for s, f in abi3info.FUNCTIONS.items()]
     entries += [(s.name, d.added) for s, d in abi3info.DATAS.items()]
     return {name: (added.major, added.minor) for name, added in entries}
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if names[_SHOWN:] else ""
-    return ", ".join(names[:_SHOWN]) + more

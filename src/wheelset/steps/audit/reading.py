@@ -1,6 +1,7 @@
 """One pass over a wheel: hash each file, and unpack and scan each binary while the next is read."""
 
 import hashlib
+import re
 import zipfile
 from collections import deque
 from collections.abc import Callable, Set
@@ -14,17 +15,17 @@ from packaging.metadata import parse_email
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
 from wheelset.formats.results.audit import Finding
-from wheelset.steps.audit import contents, instructions
+from wheelset.steps.audit import contents, instructions, risks
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.python_abi import C_API
 from wheelset.steps.audit.scan import Hit, Scanner
-from wheelset.steps.audit.tags import STATIC_LIBSTDCXX, Promise
+from wheelset.steps.audit.tags import Promise
 from wheelset.system import files
 from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
 _CHUNK = 1 << 20
+_LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice", re.IGNORECASE)
 _MAX_WAITING = 16
 """How many binaries may lie unpacked, with their symbols in memory, while they are scanned."""
 _LARGE_CODE = 8 << 20
@@ -43,11 +44,15 @@ class Reading:
     hashes: dict[str, str] = field(default_factory=dict)
     binaries: dict[str, Binary] = field(default_factory=dict)
     interfaces: dict[str, Interface] = field(default_factory=dict)
-    """Of the binaries that fit the tag, with only the exports that a rule asks about."""
+    """Of the binaries that fit the tag."""
     verdicts: dict[tuple[str, str], Callable[[Set[str]], Verdict]] = field(default_factory=dict)
     """By file and architecture: the verdict, given the names that the wheels' binaries import."""
     record: list[Finding] = field(default_factory=list)
     has_dependencies: bool = False
+    risks: dict[str, list[str]] = field(default_factory=dict)
+    """What each binary shows by itself that is worth a warning."""
+    licences: str = ""
+    """The names and text of the licence files, and the metadata's License field."""
 
 
 def read(
@@ -76,6 +81,8 @@ def read(
             reading.record += contents.record(record, wheels.recorded(archive), members)
         fields, _ = parse_email(_text(archive, f"{info}/METADATA"))
         reading.has_dependencies = "requires_dist" in fields
+        texts = (f"{name} {_text(archive, name)}" for name in members if _LICENCE.search(name))
+        reading.licences = "\n".join([fields.get("license", ""), *texts]).lower()
     return reading
 
 
@@ -113,10 +120,9 @@ class _Reader:
             binary = binaries.read(copy)
             codes = self._codes(copy, binary) if binary else []
             if binary and not binary.gpu and self.reading.promise.fits(binary):
-                whole = binaries.interface(copy, binary)
-                exports = {name for name in whole.exports if name.startswith(C_API)}
-                kept = whole.exports & STATIC_LIBSTDCXX | exports
-                self.reading.interfaces[file] = replace(whole, exports=kept)
+                interface = self.reading.interfaces[file] = binaries.interface(copy, binary)
+                found = risks.of_file(copy, binary, interface, codes, self.reading.promise)
+                self.reading.risks[file] = list(found)
         except BadWheelError as error:
             problem = str(error).removeprefix(copy.name)
             raise BadWheelError(f"{self.reading.name}: {file}{problem}") from None

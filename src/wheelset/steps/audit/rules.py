@@ -3,7 +3,7 @@
 import posixpath
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ class Problem(NamedTuple):
     message: str
     reason: str | None = None
     """Why it does not fail the audit."""
+    undecided: bool = False
 
 
 class UncheckedLibrary(Model, frozen=True, kw_only=True):
@@ -42,6 +43,7 @@ class Rules(Model, frozen=True, kw_only=True):
     assumed: dict[str, dict[str, Names]]
     system_libraries: dict[str, Names]
     debug_runtimes: Names
+    macos_symbols: Names
     outside: Outside
     runtimes: tuple[UncheckedLibrary, ...]
 
@@ -65,3 +67,7 @@ def exempting(exemptions: Iterable[Exemption], path: str, name: str) -> str | No
     """The reason of an exemption that lists this symbol, library or search path of a file."""
     covering = (e for e in exemptions if matches_file(path, [e.file]) and matches(name, e.symbols))
     return next((exemption.reason for exemption in covering), None)
+
+
+def listed(names: Sequence[str], shown: int = 5) -> str:
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")

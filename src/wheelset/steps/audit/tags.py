@@ -26,6 +26,7 @@ _LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 
 _VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_(\d+)_(\d+)_(\w+)")
 _LARGE_PAGES = ("aarch64", "ppc64")
 _BIG_SUR = (11, 0)
+_CONSTEXPR_MUTEX = (14, 40)
 STATIC_LIBSTDCXX = frozenset(
     {
         "_ZNSt6locale7classicEv",
@@ -101,11 +102,23 @@ def check(
             yield Problem("debug-runtime", message)
     if binary.format == "macho":
         yield from _deployment_target(promise, interface)
+    if interface.bad_signature:
+        yield Problem(
+            "code-signature",
+            "has no code signature that matches its contents, so macOS on Arm kills the process "
+            "that loads it; after the last edit, run `codesign --force --sign -`",
+        )
     if binary.format != "elf":
         return
     yield from _symbol_versions(promise, interface, bundled)
     wanted = 16 if "android" in promise.platform else 64
-    if binary.arch.startswith(_LARGE_PAGES) and (interface.page_size or 0) < wanted << 10:
+    if interface.misaligned:
+        yield Problem(
+            "page-size",
+            "has a segment whose address and file offset are not aligned to the same place in a "
+            "page, so no system can load it; run strip before patchelf, not after",
+        )
+    elif binary.arch.startswith(_LARGE_PAGES) and (interface.page_size or 0) < wanted << 10:
         yield Problem(
             "page-size",
             f"has segments that are not aligned for {wanted} KiB pages, so kernels with such pages "
@@ -126,6 +139,29 @@ def check(
             "exports its static copy of libstdc++, which clashes with other C++ libraries in the "
             "process; link with -Wl,--exclude-libs,ALL, or without -static-libstdc++",
         )
+
+
+def locks_constexpr_mutex(interface: Interface) -> bool:
+    """Since Visual Studio 17.10, `std::mutex` skips a call that older runtimes need."""
+    imports = interface.imports
+    is_new = interface.linker >= _CONSTEXPR_MUTEX
+    return is_new and "_Mtx_lock" in imports and "_Mtx_init_in_situ" not in imports
+
+
+def old_cxx_runtime(
+    interface: Interface, bundled: Mapping[str, Interface | None]
+) -> Iterator[Problem]:
+    """Microsoft supports a C++ runtime only if it is as new as the linker of its user."""
+    for name, runtime in bundled.items():
+        if runtime and name.lower().startswith("msvcp140") and runtime.linker < interface.linker:
+            message = (
+                f"was linked by Visual C++ {_dotted(interface.linker)}, but the wheel's {name} is "
+                f"the older runtime of {_dotted(runtime.linker)}; bundle the compiler's own"
+            )
+            if runtime.linker < _CONSTEXPR_MUTEX and locks_constexpr_mutex(interface):
+                yield Problem("c++-runtime", f"{message}, or locking a std::mutex crashes")
+            else:
+                yield Problem("c++-runtime", message, "it uses nothing that is known to crash")
 
 
 def _deployment_target(promise: Promise, interface: Interface) -> Iterator[Problem]:
@@ -154,10 +190,11 @@ class _Manylinux(msgspec.Struct):
 
 
 @cache
-def _policies() -> dict[Version, _Manylinux]:
-    """auditwheel's record of what the distributions of each glibc version have."""
+def policies() -> dict[Version, _Manylinux]:
+    """auditwheel's record of what the distributions of each glibc version have, if installed."""
     spec = importlib.util.find_spec("auditwheel")  # importing it would take longer than an audit
-    assert spec and spec.origin
+    if not spec or not spec.origin:
+        return {}
     content = (Path(spec.origin).parent / "policy/manylinux-policy.json").read_bytes()
     listed = msgspec.json.decode(content, type=list[_Manylinux])
     return {_numbers(policy.name): policy for policy in listed if policy.symbol_versions}
@@ -169,7 +206,7 @@ def _symbol_versions(
     if not (claimed := promise.oldest("manylinux")):
         return
     glibc, arch = claimed
-    known = {version: p for version, p in _policies().items() if arch in p.symbol_versions}
+    known = {version: p for version, p in policies().items() if arch in p.symbol_versions}
     nearest = max((version for version in known if version <= glibc), default=None)
     allowed = known[nearest].symbol_versions[arch] if nearest and glibc <= max(known) else {}
     beyond: dict[str, tuple[Version, str, str]] = {}
