@@ -34,12 +34,15 @@ def feed(directory: Path, paths: Iterable[str], *arguments: str) -> None:
 def attach(repository: Path, copy: Path, inside: str = "") -> None:
     """Give `copy` the history and index of `repository`, of which it holds the directory `inside`.
 
-    It is a clone, so that no build can write to the real one.
+    It is a clone, so that no build can write to the real one. It names no path of this machine,
+    because containers cannot reach one and some projects pack `.git` into their sdist.
     """
     clone = copy.with_name(f"{copy.name}.clone")
     files.remove(clone)
-    command = ["git", "clone", "-q", "--shared", "--no-checkout", "--config=submodule.active=."]
+    command = ["git", "clone", "-q", "--dissociate", "--no-checkout", "--config=submodule.active=."]
+    command.append("--config=core.logAllRefUpdates=false")
     process.run([*command, repository, clone], env=_environment())
+    process.run(["git", "config", "--unset", "remote.origin.url"], cwd=clone, env=_environment())
     (clone / ".git").rename(copy / ".git")
     clone.rmdir()
     excluded = repository / ask(repository, "rev-parse", "--git-path", "info/exclude").strip()

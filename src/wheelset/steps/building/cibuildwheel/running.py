@@ -23,8 +23,6 @@ def run(
     """The caller holds the lock `compiler`."""
     root = work.source_copy
     package = backend.copy_source(source, work, sdist)
-    for repository in list(root.rglob(".git")):
-        _detach_history(repository.parent)
     path = os.pathsep.join([*os.get_exec_path(variables), host.search_path()])
     words = [*command, f"--output-dir={files.empty_directory(out)}", str(package)]
     return process.run(words, cwd=root, env={**variables, "PATH": path}, check=False)
@@ -35,11 +33,3 @@ def failure(result: process.Result) -> BuildError:
     *causes, verdict = re.split("cibuildwheel: error: |::error::cibuildwheel: ", result.output)
     headline = verdict.partition("\n")[0].strip()[:300] if causes else "cibuildwheel failed"
     return BuildError(f"{headline}\n{backend.excerpt(''.join(causes) or verdict)}")
-
-
-def _detach_history(root: Path) -> None:
-    """The copy borrows the user's git objects, which a container cannot reach."""
-    borrowed = root / ".git" / "objects" / "info" / "alternates"
-    if borrowed.exists():
-        process.run(["git", "repack", "-a", "-q"], cwd=root)
-        borrowed.unlink()
