@@ -1,23 +1,4 @@
 # Written by `wheelset ci` from [tool.wheelset] in "examples/kernels". Change that, and run it again.
-# armv8.2-dotprod is left out on windows-aarch64: msvc has no flags for this level
-# armv8.2-dotprod is left out on macos-aarch64: the baseline of macos-aarch64 includes this level
-# armv8.6-i8mm is left out on windows-aarch64: msvc has no flags for this level
-# armv8.6-i8mm is left out on macos-aarch64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
-# cuda is left out on linux-aarch64, windows-x86_64: no runner or target can run it; name it in `allow-untested`
-# cuda is left out on linux-x86_64: no runner or target can run it; name it in `ci.gpu-runners` or `allow-untested`
-# cuda is left out on macos-x86_64, macos-aarch64: there is no cuda on macos
-# cuda is left out on musllinux-aarch64: there is no cuda toolkit for musllinux-aarch64
-# cuda is left out on musllinux-x86_64: there is no cuda toolkit for musllinux-x86_64
-# cuda is left out on windows-aarch64: there is no cuda toolkit for windows-aarch64
-# opencl is left out on musllinux-x86_64, musllinux-aarch64, windows-x86_64, windows-aarch64: no runner or target can run it; name it in `allow-untested`
-# opencl is left out on macos-x86_64, macos-aarch64: there is no opencl on macos
-# vulkan is left out on musllinux-x86_64, musllinux-aarch64, windows-x86_64, windows-aarch64: no runner or target can run it; name it in `allow-untested`
-# vulkan is left out on macos-x86_64, macos-aarch64: there is no vulkan on macos
-# x86-64-v3-vnni is left out on windows-x86_64: msvc has no flags for this level
-# x86-64-v3-vnni is left out on linux-x86_64, musllinux-x86_64, macos-x86_64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
-# x86-64-v4 is left out on linux-x86_64, musllinux-x86_64, windows-x86_64, macos-x86_64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
-# x86-64-v4-vnni is left out on windows-x86_64: msvc has no flags for this level
-# x86-64-v4-vnni is left out on linux-x86_64, musllinux-x86_64, macos-x86_64: no runner or target is sure to run it; add a target, or name it in `allow-untested`
 name: Release
 
 on:
@@ -69,11 +50,15 @@ jobs:
             runner: ubuntu-24.04
           - job: build-linux-x86_64-cpu
             runner: ubuntu-24.04
+          - job: build-linux-x86_64-cuda
+            runner: ubuntu-24.04
           - job: build-linux-x86_64-vulkan
             runner: ubuntu-24.04
           - job: build-linux-x86_64-opencl
             runner: ubuntu-24.04
           - job: build-linux-aarch64-cpu
+            runner: ubuntu-24.04-arm
+          - job: build-linux-aarch64-cuda
             runner: ubuntu-24.04-arm
           - job: build-linux-aarch64-vulkan
             runner: ubuntu-24.04-arm
@@ -81,9 +66,19 @@ jobs:
             runner: ubuntu-24.04-arm
           - job: build-musllinux-x86_64-cpu
             runner: ubuntu-24.04
+          - job: build-musllinux-x86_64-vulkan
+            runner: ubuntu-24.04
           - job: build-musllinux-aarch64-cpu
             runner: ubuntu-24.04-arm
+          - job: build-musllinux-aarch64-vulkan
+            runner: ubuntu-24.04-arm
           - job: build-windows-x86_64-cpu
+            runner: windows-2022
+          - job: build-windows-x86_64-cuda
+            runner: windows-2022
+          - job: build-windows-x86_64-vulkan
+            runner: windows-2022
+          - job: build-windows-x86_64-opencl
             runner: windows-2022
           - job: build-windows-aarch64-cpu
             runner: windows-11-arm
@@ -151,19 +146,19 @@ jobs:
         include:
           - job: merge-linux-x86_64
             runner: ubuntu-24.04
-            reads: "result-{build-linux-x86_64-cpu,build-linux-x86_64-vulkan,build-linux-x86_64-opencl}"
+            reads: "result-{build-linux-x86_64-cpu,build-linux-x86_64-cuda,build-linux-x86_64-vulkan,build-linux-x86_64-opencl}"
           - job: merge-linux-aarch64
             runner: ubuntu-24.04
-            reads: "result-{build-linux-aarch64-cpu,build-linux-aarch64-vulkan,build-linux-aarch64-opencl}"
+            reads: "result-{build-linux-aarch64-cpu,build-linux-aarch64-cuda,build-linux-aarch64-vulkan,build-linux-aarch64-opencl}"
           - job: merge-musllinux-x86_64
             runner: ubuntu-24.04
-            reads: result-build-musllinux-x86_64-cpu
+            reads: "result-{build-musllinux-x86_64-cpu,build-musllinux-x86_64-vulkan}"
           - job: merge-musllinux-aarch64
             runner: ubuntu-24.04
-            reads: result-build-musllinux-aarch64-cpu
+            reads: "result-{build-musllinux-aarch64-cpu,build-musllinux-aarch64-vulkan}"
           - job: merge-windows-x86_64
             runner: ubuntu-24.04
-            reads: result-build-windows-x86_64-cpu
+            reads: "result-{build-windows-x86_64-cpu,build-windows-x86_64-cuda,build-windows-x86_64-vulkan,build-windows-x86_64-opencl}"
           - job: merge-windows-aarch64
             runner: ubuntu-24.04
             reads: result-build-windows-aarch64-cpu
@@ -305,12 +300,12 @@ jobs:
             runner: ubuntu-24.04
             reads: result-merge-musllinux-x86_64
             image: "quay.io/pypa/musllinux_1_2_x86_64@sha256:dda7de39913af3c23f545dac5f73eca70a05ca8b030f518c587f8abd740ee3d0"
-            prepare: "apk add --no-cache qemu-x86_64"
+            prepare: "apk add --no-cache qemu-x86_64 vulkan-loader mesa-vulkan-swrast"
           - job: verify-musllinux-aarch64
             runner: ubuntu-24.04-arm
             reads: result-merge-musllinux-aarch64
             image: "quay.io/pypa/musllinux_1_2_aarch64@sha256:9f39d449253e828321c748953154385febda6a1b71e4d03fec13a58294371a39"
-            prepare: "apk add --no-cache qemu-aarch64"
+            prepare: "apk add --no-cache qemu-aarch64 vulkan-loader mesa-vulkan-swrast"
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 180
     permissions:

@@ -82,9 +82,11 @@ def test_a_platform_with_no_builds_is_left_out_on_any_machine(tmp_path):
         *("merge-linux-x86_64", "merge-linux-aarch64", "merge-windows-x86_64"),
         *("merge-macos-x86_64", "merge-macos-aarch64"),
     ]
-    assert "x86-64-v4 is left out on linux-x86_64, windows-x86_64, macos-x86_64" in result.stderr
-    assert "win32: ordinary wheels for cp39 " in result.stderr
-    assert "windows-aarch64: left out: " in result.stderr
+    assert re.search("win32 +ordinary wheels", result.stderr)
+    shown = user.wheelset("plan", "--workflow", tmp_path).stdout
+    assert shown.split()[:4] == ["platform", "ships", "evidence", "linux-x86_64"]
+    assert "windows-aarch64 is left out: " in shown
+    assert re.search("x86-64-v4 +left out: .*accept-sde-licence", shown)
     assert "verify-in-container" not in workflow["jobs"]
     writers = [n for n, job in workflow["jobs"].items() if "write" in job["permissions"].values()]
     assert writers == ["publish", "announce"]

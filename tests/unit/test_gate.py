@@ -69,6 +69,19 @@ def test_a_variant_that_ran_nowhere_is_marked_unless_the_config_names_it(release
     assert not replace(released, allow_untested=["cuda"]).untested
 
 
+def test_a_backend_that_falls_back_ships_unless_hardware_is_required(released):
+    def falling_back(cell):
+        return replace(cell, falls_back=True) if cell.variant == "cuda" else cell
+
+    shipped = with_cells(released, falling_back)
+    assert not shipped.blockers
+    evidence = list(map(shipped.families[0].evidence, ("x86-64-v3", "vulkan", "cuda")))
+    assert evidence == ["ran on hardware", "ran in software", "not run"]
+    strict = ["cuda", "linux-x86_64/vulkan", "windows-x86_64/opencl"]
+    blocked = replace(shipped, require_hardware=strict, allow_untested=["cuda"])
+    assert [line.split()[0] for line in blocked.blockers] == ["cuda", "vulkan"]
+
+
 def test_one_failed_cell_fails_the_release_and_its_reason_stays_text(released):
     def fail(cell):
         return replace(cell, status="failed", reason=HOSTILE) if "G4" in cell.target else cell

@@ -76,7 +76,7 @@ def _job(project: Project, made: Plan, step: Step) -> Job:
     ):  # they only read wheels, and the coordinator has every tool for it
         return Job(f"merge-{step.platform}", "merge", coordinator)
     if step.kind == "gpu":
-        return Job(step.name, "gpu", project.config.ci.gpu_runners[step.variant])
+        return Job(step.name, "gpu", step.runner)
     machine = COORDINATOR if made.platforms[step.platform].cross else step.platform
     if step.kind == "build":
         return Job(f"build-{step.platform}-{part(made, step)}", "build", runner(project, machine))

@@ -8,12 +8,13 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelset.ci import jobs
+from wheelset.ci import jobs, sde
 from wheelset.formats import pypi, release_json
 from wheelset.pipeline import provision, pythons, release, runner
-from wheelset.planning import validation
+from wheelset.planning import runners, validation
 from wheelset.planning.plan import Step
-from wheelset.system import files
+from wheelset.shipped.loader import cpu
+from wheelset.system import files, host
 from wheelset.system.errors import GateError, UsageError, WheelsetError
 from wheelset.workspace.state import Workspace
 
@@ -58,6 +59,10 @@ def _set_up(workspace: Workspace, steps: Sequence[Step]) -> None:
         release.preflight(part)
     if "verify" in kinds:
         provision.install(part, ["verify"])
+        targets = (name for platform in part.plan.platforms.values() for name in platform.targets)
+        uses_sde = part.plan.scope.has_sde and any(t.startswith(runners.SDE) for t in targets)
+        if uses_sde and not release.as_here(workspace.project).has_sde:
+            sde.put_on_path(cpu.system(), host.tools_directory() / "sde")
     if kinds & {"verify", "gpu"}:
         pythons.fetch_for_wheels(workspace)
 

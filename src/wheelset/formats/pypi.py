@@ -23,6 +23,8 @@ from wheelset.formats import wheels
 
 SIZE_LIMIT = 100
 """The largest file, in MiB, unless PyPI has granted a project more."""
+NEW_PROJECTS_A_DAY = 4
+"""How many projects one account can create in 24 hours, other than by pending publishers."""
 HOSTS = {"upload.pypi.org": "pypi.org", "test.pypi.org": "test.pypi.org"}
 """For each upload host, the one that serves the index."""
 LOCAL_VERSION = "has a local version (+...), which PyPI refuses"

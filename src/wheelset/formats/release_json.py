@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelset.formats.results.audit import WheelAudit
-from wheelset.formats.results.build import WheelFamily
-from wheelset.formats.results.verify import NO_TARGET, Cell, Settings, describe_failures
+from wheelset.formats.results.build import ShippedVariant, WheelFamily
+from wheelset.formats.results.verify import NO_DEVICE, NO_TARGET, Cell, Settings, describe_failures
 from wheelset.formats.timings import Samples
-from wheelset.planning.runners import allows_untested
+from wheelset.planning.runners import Evidence, is_listed
 from wheelset.system.errors import GateError, UsageError
 
 T = TypeVar("T")
@@ -95,6 +95,16 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
         ran = {cell.variant for cell in self.all_cells if cell.status != "untested"}
         return [variant.name for variant in self.wheels.variants if variant.name not in ran]
 
+    def evidence(self, variant: str) -> Evidence:
+        ran = [c for c in self.all_cells if c.variant == variant and c.status != "untested"]
+        if any(cell.hardware for cell in ran):
+            return "ran on hardware"
+        return "ran in software" if ran else "not run"
+
+    def falls_back(self, variant: str) -> bool:
+        """Whether a backend loads, and gives way to the CPU on a driver that cannot launch."""
+        return any(cell.falls_back for cell in self.all_cells if cell.variant == variant)
+
     @property
     def untested_targets(self) -> dict[str, str]:
         """The CPU targets that could not run, each with the reason.
@@ -105,7 +115,7 @@ class FamilyRecord(msgspec.Struct, frozen=True, kw_only=True):
         settled = {"native", NO_TARGET} | {
             cell.target
             for _, cell in self._counted()
-            if cell.status != "untested" or cell.is_blocked_by_dependency
+            if cell.status != "untested" or cell.is_excused
         }
         on_cpu = {variant.name for variant in self.wheels.variants if not variant.backend}
         return {
@@ -149,6 +159,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
     """What the gate itself found, besides failed audits and cells."""
     notes: list[str] = []
     allow_untested: list[str] = []
+    require_hardware: list[str] = []
     incomplete: list[str] = []
     """Why a file that belongs to the release is not in it. It cannot be published so."""
     refusals: list[str] = []
@@ -178,26 +189,31 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def untested(self) -> list[str]:
-        """What did not run and `allow-untested` does not name. Each blocks publishing."""
+        """The variants and targets that have too little evidence. Each blocks publishing."""
         found = []
         for family in self.families:
-            core, untested = family.wheels.core, family.untested
-            found += [
-                f"{variant.name} in {core} ran nowhere"
-                for variant in family.wheels.variants
-                if variant.name in untested
-                and not self._allows(family, variant.name)
-                and not (variant.backend and self._allows(family, variant.backend))
-            ]
+            core = family.wheels.core
+            for variant in family.wheels.variants:
+                if lack := self._lack_of_evidence(family, variant):
+                    found.append(f"{variant.name} in {core} {lack}")
             by_reason: dict[str, list[str]] = {}
             for target, reason in family.untested_targets.items():
-                if not self._allows(family, target):
+                if not is_listed(self.allow_untested, family.platform, target):
                     by_reason.setdefault(reason, []).append(target)
             found += [f"{core} did not run on {' '.join(t)}: {why}" for why, t in by_reason.items()]
         return found
 
-    def _allows(self, family: FamilyRecord, name: str) -> bool:
-        return allows_untested(self.allow_untested, family.platform, name)
+    def _lack_of_evidence(self, family: FamilyRecord, variant: ShippedVariant) -> str | None:
+        evidence, names = family.evidence(variant.name), (variant.name, variant.backend or "")
+        if is_listed(self.require_hardware, family.platform, *names):
+            is_enough = evidence == "ran on hardware"
+            return None if is_enough else "ran on no real device, as `require-hardware` asks"
+        if evidence != "not run" or family.falls_back(variant.name):
+            return None
+        if is_listed(self.allow_untested, family.platform, *names):
+            return None
+        cells = (c for c in family.cells if (c.variant, c.target) == (variant.name, NO_DEVICE))
+        return ": ".join(["ran nowhere", *(cell.reason.partition("\n")[0] for cell in cells)])
 
     @property
     def blockers(self) -> list[str]:

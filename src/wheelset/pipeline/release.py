@@ -16,11 +16,14 @@ from wheelset.planning.config import Builder
 from wheelset.planning.plan import Scope, Step
 from wheelset.planning.project import Project
 from wheelset.planning.runners import COORDINATOR
+from wheelset.shipped.loader import cpu
 from wheelset.system import host
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
+
+_VERIFY_ELSEWHERE = "to publish it, `--join` a result from another machine, or see `allow-untested`"
 
 
 def prepare(
@@ -33,9 +36,19 @@ def prepare(
     """Read and plan a project. Nox has no options of ours, so variables can stand in for them."""
     loaded = project.load(root)
     names = platforms or _listed("WHEELSET_PLATFORMS") or loaded.config.platforms
-    scope = Scope(pythons=tuple(pythons or _listed("WHEELSET_PYTHONS")))
+    scope = structs.replace(as_here(loaded), pythons=tuple(pythons or _listed("WHEELSET_PYTHONS")))
     here = host.platform()
     return planned(loaded, home, here, names or [here], chosen_builder(loaded, builder), scope)
+
+
+def as_here(loaded: Project) -> Scope:
+    """What this machine can run."""
+    catalogue, features = loaded.catalogue, host.cpu_features(loaded.catalogue.features)
+    levels = catalogue.levels_of(cpu.architecture())
+    return Scope(
+        runs=tuple(name for name in levels if features >= {*catalogue.level_features(name)}),
+        has_sde=bool(host.which("sde64") or host.which("sde")),
+    )
 
 
 def chosen_builder(loaded: Project, given: Builder | None) -> Builder:
@@ -49,17 +62,28 @@ def prepare_workflow(
 ) -> Workspace:
     """The plan of the generated workflow. It is the same on every machine."""
     loaded = project.load(root)
-    config, ci = loaded.config, loaded.config.ci
-    if not gpu_runners:
-        allowed = (*config.allow_untested, *(f"{COORDINATOR}/{group}" for group in ci.gpu_runners))
-        config = structs.replace(
-            config, allow_untested=allowed, ci=structs.replace(ci, gpu_runners={})
-        )
-        loaded = structs.replace(loaded, config=config)
+    ci = loaded.config.ci
     is_portable = ci.builder == "cibuildwheel"
     names = ci.platforms or (tuple(loaded.catalogue.platforms) if is_portable else (COORDINATOR,))
-    scope = Scope(use="workflow", pythons=(identifiers.OLDEST,) if small and is_portable else ())
-    return planned(loaded, home, COORDINATOR, names, ci.builder, scope)
+    pythons = (identifiers.OLDEST,) if small and is_portable else ()
+    scope = Scope(use="workflow", pythons=pythons, has_sde=ci.accept_sde_licence)
+    workspace = planned(loaded, home, COORDINATOR, names, ci.builder, scope)
+    return workspace if gpu_runners else _without_gpu_runners(workspace)
+
+
+def _without_gpu_runners(workspace: Workspace) -> Workspace:
+    """The same builds for a fork's pull request, whose gate does not wait for the GPU jobs."""
+    made, config = workspace.plan, workspace.project.config
+    skipped = {name: step for name, step in made.steps.items() if step.kind == "gpu"}
+    steps = {
+        name: structs.replace(step, needs=tuple(each for each in step.needs if each not in skipped))
+        for name, step in made.steps.items()
+        if name not in skipped
+    }
+    allowed = (*config.allow_untested, *(f"{s.platform}/{s.variant}" for s in skipped.values()))
+    config = structs.replace(config, allow_untested=allowed, require_hardware=())
+    loaded = structs.replace(workspace.project, config=config)
+    return replace(workspace, project=loaded, plan=structs.replace(made, steps=steps))
 
 
 def planned(
@@ -115,6 +139,12 @@ def preflight(workspace: Workspace) -> None:
     if made.scope.use == "release":
         for name, reason in made.left_out.items():
             log.info("%s: left out: %s", name, reason)
+        for platform in made.platforms.values():
+            for name, reason in platform.left_out.items():
+                log.info("%s: %s is left out: %s", platform.name, name, reason)
+            for name in workspace.project.named_levels:
+                if made.evidence[platform.name].get(name) == "not run":
+                    log.info("%s: nothing here runs %s; %s", platform.name, name, _VERIFY_ELSEWHERE)
     for each in each_python(workspace):
         interpreters.of(each)
     if made.platforms:

@@ -15,7 +15,6 @@ from msgspec import structs
 from wheelset.formats.release_json import Release
 from wheelset.pipeline import pythons, release, runner
 from wheelset.planning import project
-from wheelset.planning.plan import Scope
 from wheelset.planning.project import Project
 from wheelset.planning.runners import COORDINATOR
 from wheelset.shipped.loader import cpu
@@ -60,12 +59,16 @@ def prepare(root: Path, top: Path, options: Sequence[str], config: str, out: Pat
             loaded.config, sdist=False, source_root=os.path.relpath(source_root, root)
         ),
     )
-    scope = Scope(
-        use="job", identifiers=tuple(selected), config_file=str(config_file) if config else None
+    scope = structs.replace(
+        release.as_here(loaded),
+        use="job",
+        identifiers=tuple(selected),
+        config_file=str(config_file) if config else None,
     )
-    names = list(loaded.catalogue.platforms)
-    here = host.platform()
-    workspace = release.planned(_as_here(loaded), Path.cwd(), here, names, "cibuildwheel", scope)
+    if os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted":
+        scope = structs.replace(scope, runs=None)  # its CPUs differ from run to run
+    loaded, names = _with_available_targets(loaded), list(loaded.catalogue.platforms)
+    workspace = release.planned(loaded, Path.cwd(), host.platform(), names, "cibuildwheel", scope)
     return replace(workspace, output=out.resolve())
 
 
@@ -103,20 +106,12 @@ def _deliver(workspace: Workspace, whole: Release, sources: dict[str, Path]) -> 
     return [workspace.dist / name for name in names]
 
 
-def _as_here(loaded: Project) -> Project:
-    """The project, with a catalogue that says what this machine runs."""
-    catalogue, config, here = loaded.catalogue, loaded.config, host.platform()
-    if not config.targets and not _has_qemu():
-        names = [n for n, t in catalogue.targets.items() if t.emulator or not t.qemu]
-        config = structs.replace(config, targets=tuple(names))
-    # GitHub's runners differ from run to run, and a release must not.
-    if here in catalogue.platforms and os.environ.get("RUNNER_ENVIRONMENT") != "github-hosted":
-        arch = catalogue.platforms[here].arch
-        has = host.cpu_features(catalogue.features)
-        runs = tuple(n for n in catalogue.levels_of(arch) if has >= {*catalogue.level_features(n)})
-        entry = structs.replace(catalogue.platforms[here], runs=runs)
-        catalogue = structs.replace(catalogue, platforms=catalogue.platforms | {here: entry})
-    return structs.replace(loaded, config=config, catalogue=catalogue)
+def _with_available_targets(loaded: Project) -> Project:
+    """The project, less the QEMU targets where there is no QEMU."""
+    if loaded.config.targets or _has_qemu():
+        return loaded
+    targets = {n: t for n, t in loaded.catalogue.targets.items() if t.emulator or not t.qemu}
+    return structs.replace(loaded, catalogue=structs.replace(loaded.catalogue, targets=targets))
 
 
 def _has_qemu() -> bool:

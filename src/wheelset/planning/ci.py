@@ -48,8 +48,19 @@ class CI(Model, frozen=True, kw_only=True):
         doc("What its jobs `pip install` to get wheelset. Default: the source of this install."),
     ] = None
     gpu_runners: Annotated[
-        dict[str, str], doc("For each backend, the label of a Linux x86-64 runner with such a GPU.")
+        dict[str, str],
+        doc(
+            "The label of a runner with a GPU, for each backend or each wheel of a split one. "
+            "The runner is Linux x86-64, unless the key is PLATFORM/NAME."
+        ),
     ] = {}
+    accept_sde_licence: Annotated[
+        bool,
+        doc(
+            "Accept Intel's licence for its Software Development Emulator. The jobs then fetch it, "
+            "and ship the AVX-512, VNNI, BF16 and AMX levels on Linux and Windows."
+        ),
+    ] = False
     steps: Annotated[ExtraSteps, doc("Steps of your own.")] = ExtraSteps()
     index: Annotated[str, doc("Where it publishes: `pypi`, `testpypi` or an upload URL.")] = "pypi"
     simple_url: Annotated[

@@ -91,7 +91,12 @@ class Config(BuildOptions, frozen=True, kw_only=True):
             "raises `ImportError`. Default: every CPU of the architecture."
         ),
     ] = ()
-    gpu: Annotated[Names, doc("GPU backends.")] = ()
+    gpu: Annotated[
+        Names, doc("GPU backends. Each is built on every platform that has its toolchain.")
+    ] = ()
+    drop_gpu: Annotated[
+        Names, doc("Backends that the ordinary build has, and that the release may go without.")
+    ] = ()
     platforms: Annotated[Names, doc("Platforms to build here. Default: this machine's.")] = ()
     builder: Annotated[
         Builder, doc("`host` uses this machine's compilers; `cibuildwheel` makes portable wheels.")
@@ -150,6 +155,7 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         Names, doc("Globs of extension modules that `verify` leaves to the package to import.")
     ] = ()
     targets: Annotated[Names, doc("Test targets. Default: all that fit the platform.")] = ()
+    skip_targets: Annotated[Names, doc("Test targets to leave out.")] = ()
     timeout: Annotated[
         float, Meta(gt=0), doc("Seconds for one run of `check`; `test` gets ten times as long.")
     ] = 120
@@ -158,6 +164,13 @@ class Config(BuildOptions, frozen=True, kw_only=True):
         doc(
             "Variants and CPU targets that need not have run before publishing. `PLATFORM/NAME` "
             "holds on one platform only, and `qemu:*` means every emulated CPU."
+        ),
+    ] = ()
+    require_hardware: Annotated[
+        Names,
+        doc(
+            "Backends that must have run on a real device before publishing, as NAME or "
+            "PLATFORM/NAME. The workflow builds them only where `ci.gpu-runners` has a runner."
         ),
     ] = ()
     min_speedup: Annotated[

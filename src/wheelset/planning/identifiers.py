@@ -59,6 +59,15 @@ def cpython(identifier: str) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found else None
 
 
+def is_covered(python_api: str | None, identifier: str) -> bool:
+    """Whether this Python can install a wheel for `python_api`, such as `py3` or `cp39`."""
+    if not python_api or python_api.startswith("py"):
+        return bool(python_api)
+    oldest, version = cpython(python_api), cpython(identifier)
+    has_stable_abi = not identifier.partition("-")[0].endswith("t")
+    return bool(oldest and version and has_stable_abi and version >= oldest)
+
+
 def narrowed(identifiers: Iterable[str], pythons: Sequence[str]) -> tuple[str, ...]:
     """Those of one tag that are for any of `pythons`, such as `3.14t`. None means all."""
     wanted = tuple(f"cp{each.replace('.', '')}-" for each in pythons)

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 
 from wheelset.planning import build_backends, validation
 from wheelset.planning.catalogue import Catalogue, builtin
-from wheelset.planning.catalogue.presets import Preset
+from wheelset.planning.catalogue.presets import Preset, PresetPlatform
 from wheelset.planning.config import Config
 from wheelset.system.errors import UsageError
 
 T = TypeVar("T")
 Resolver = Callable[[str], str]
+
+_CMAKE_OFF = (False, "0", "OFF", "off", "Off")
 
 
 class Project(msgspec.Struct, frozen=True):
@@ -29,6 +31,8 @@ class Project(msgspec.Struct, frozen=True):
     config: Config
     catalogue: Catalogue
     """The built-in catalogue with the project's own entries."""
+    named_levels: tuple[str, ...] = ()
+    """The levels that `cpu` names itself, and not through `default`."""
 
     @property
     def source_root(self) -> Path:
@@ -47,9 +51,37 @@ class Project(msgspec.Struct, frozen=True):
         )
         return {key.replace("-", "_") for key in table.get("requires", {})}
 
+    def preset_platform(self, platform: str | None) -> PresetPlatform:
+        return self.preset.platforms.get(platform or "", PresetPlatform())
+
+    def ordinary_backends(self, platform: str) -> list[str]:
+        """The backends that the preset says an ordinary build has, less those that are dropped."""
+        switches, defines = self.preset.switches, self.config.defines
+        off = {switches[key] for key in switches.keys() & defines if defines[key] in _CMAKE_OFF}
+        known = self.preset_platform(platform).gpu
+        return [name for name in known if name not in {*off, *self.config.drop_gpu}]
+
+    def _setting(self, *path: str) -> object:
+        """A value below `[tool]`, or None."""
+        value: object = self.pyproject.get("tool")
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    @property
+    def python_api(self) -> str | None:
+        """The Python tag that all wheels get, such as `py3` or `cp39`, where a setting gives it."""
+        return str(self._setting("scikit-build", "wheel", "py-api") or "") or None
+
     @property
     def has_dynamic_version(self) -> bool:
-        return "version" not in self.pyproject.get("project", {})
+        """Whether the version may come from git's history: no setting says where else it is."""
+        provider = self._setting("scikit-build", "metadata", "version", "provider")
+        return not (
+            "version" in self.pyproject.get("project", {})
+            or provider == "scikit_build_core.metadata.regex"
+            or self._setting("setuptools", "dynamic", "version", "file")
+        )
 
     @property
     def own_tables(self) -> dict[str, Any]:
@@ -93,7 +125,10 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
         config = replace(config, **overrides)
         catalogue = builtin().extended(config.catalogue)
+        given = _Names().listed("cpu", config.cpu, catalogue.level_name)
         config, catalogue = _canonical(config, catalogue, root)
+        # The baseline's extra features are added to each level's name.
+        named = {catalogue.above(b, n) for n in given for b in config.baseline}.union(given)
     except UsageError as error:
         problems = "".join(f"\n  {line}" for line in str(error).splitlines())
         raise UsageError(f"{path}:{problems}") from None
@@ -105,6 +140,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         pyproject=pyproject,
         config=config,
         catalogue=_with_baselines(catalogue, _listed(config.baseline)),
+        named_levels=tuple(name for name in config.cpu if name in named),
     )
 
 
@@ -187,16 +223,23 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         is_model = given.startswith("qemu:")
         return given if is_model else validation.resolve("target", given, catalogue.targets)
 
-    def untested(given: str) -> str:
-        scope, slash, name = given.rpartition("/")
+    def untested(name: str) -> str:
         if "+" in name and ":" not in name:
-            name = level(name)
-        elif not (name := name.strip()).startswith("qemu:"):
-            aliases = {alias: n for n, entry in catalogue.levels.items() for alias in entry.aliases}
-            known = [*catalogue.levels, *catalogue.backends, *catalogue.targets]
-            name = validation.resolve("variant or target", name, known, aliases)
-            name = level(name) if name in catalogue.levels else name
-        return f"{platform(scope)}/{name}" if slash else name
+            return level(name)
+        if (name := name.strip()).startswith(("qemu:", "sde:*")):
+            return name
+        aliases = {alias: n for n, entry in catalogue.levels.items() for alias in entry.aliases}
+        known = [*catalogue.levels, *catalogue.backends, *catalogue.targets]
+        name = validation.resolve("variant or target", name, known, aliases)
+        return level(name) if name in catalogue.levels else name
+
+    def on_platform(resolver: Resolver, given: str) -> str:
+        scope, slash, name = given.rpartition("/")
+        return f"{platform(scope)}/{resolver(name)}" if slash else resolver(name)
+
+    def gpu_runner(given: str) -> str:
+        """Only the plan knows the names of a split backend's wheels."""
+        return on_platform(validation.fold, given).removeprefix("linux-x86_64/")
 
     cpu = [name for name in config.cpu if validation.fold(name) != "default"]
     preset_name = "".join(
@@ -233,7 +276,14 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         gpu=names.listed("gpu", config.gpu, backend),
         platforms=names.listed("platforms", config.platforms, platform),
         targets=names.listed("targets", config.targets, target),
-        allow_untested=names.listed("allow-untested", config.allow_untested, untested),
+        skip_targets=names.listed("skip-targets", config.skip_targets, target),
+        allow_untested=names.listed(
+            "allow-untested", config.allow_untested, partial(on_platform, untested)
+        ),
+        require_hardware=names.listed(
+            "require-hardware", config.require_hardware, partial(on_platform, backend)
+        ),
+        drop_gpu=names.listed("drop-gpu", config.drop_gpu, backend),
         variants=names.keyed("variants", config.variants, level),
         backends={
             name: replace(options, cpu=names.listed(f"backends.{name}.cpu", options.cpu, level))
@@ -242,7 +292,7 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         ci=replace(
             config.ci,
             platforms=names.listed("ci.platforms", config.ci.platforms, platform),
-            gpu_runners=names.keyed("ci.gpu-runners", config.ci.gpu_runners, backend),
+            gpu_runners=names.keyed("ci.gpu-runners", config.ci.gpu_runners, gpu_runner),
         ),
     )
     for name, options in config.backends.items():

@@ -4,13 +4,13 @@ import difflib
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 
-from wheelset.ci import jobs, own_source, sessions
+from wheelset.ci import jobs, overview, own_source, sessions
 from wheelset.ci.noxfile import NOXFILE, Paths
 from wheelset.pipeline import release
 from wheelset.planning import plan
@@ -36,7 +36,7 @@ _USES = re.compile(r"(?m)^( +(?:- )?uses: \"?)([\w./-]+)@(.*)$")
 class _Rendered:
     text: str
     source: own_source.Pin
-    omissions: list[str]
+    overview: list[str]
 
 
 def _render(layout: Paths, vendor: bool = False) -> _Rendered:
@@ -52,7 +52,6 @@ def _render(layout: Paths, vendor: bool = False) -> _Rendered:
     for job in divided.values():
         stages.setdefault(job.stage, []).append(job)
     source = own_source.find(layout.root, ci.requirement, vendor)
-    omissions = list(_omissions(made))
 
     # GitHub has the usual delimiters.
     templates = jinja2.Environment(
@@ -78,27 +77,13 @@ def _render(layout: Paths, vendor: bool = False) -> _Rendered:
         locked=_locked(source),
         needs_history=loaded.has_dynamic_version,
     )
-    notes = "".join(f"# {' '.join(line.split())}\n" for line in omissions)
-    return _Rendered(_header(layout) + notes + body, source, omissions)
+    return _Rendered(_header(layout) + body, source, list(overview.lines(loaded, made)))
 
 
 def _header(layout: Paths) -> str:
     directory = layout.project.relative_to(layout.root).as_posix()
     where = "" if directory == "." else f" in {json.dumps(directory)}"
     return f"{MARK} from [tool.wheelset]{where}. Change that, and run it again.\n"
-
-
-def _omissions(made: plan.Plan) -> Iterator[str]:
-    yield from (f"{name}: left out: {reason}" for name, reason in made.left_out.items())
-    places: dict[tuple[str, str], list[str]] = {}
-    for platform in made.platforms.values():
-        for omission in platform.left_out.items():
-            places.setdefault(omission, []).append(platform.name)
-    for (name, reason), platforms in sorted(places.items()):
-        yield f"{name} is left out on {', '.join(platforms)}: {reason}"
-    for each in made.ordinary.values():
-        pythons = " ".join(identifier.partition("-")[0] for identifier in each.identifiers)
-        yield f"{each.tag}: ordinary wheels for {pythons}: {each.reason}"
 
 
 def _locked(source: own_source.Pin) -> list[str]:
@@ -146,7 +131,7 @@ def write(layout: Paths, vendor: bool = False) -> None:
     current, wanted = _read(path), _render(layout, vendor)
     if current and not current.startswith(MARK):
         raise UsageError(f"{path} was not written by wheelset; set `ci.file` to another name")
-    for line in wanted.omissions:
+    for line in [*wanted.overview, "`wheelset plan --workflow` says what is left out, and why."]:
         log.info("%s", line)
     changes = dict(wanted.source.changes)
     if not layout.noxfile.exists():

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from wheelset.ci import overview
     from wheelset.pipeline import release
 
     prepared = (
@@ -31,8 +32,10 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.json:
         print(msgspec.json.format(msgspec.json.encode(prepared.plan)).decode())
-    else:
-        show(prepared.plan)
+        return
+    if arguments.workflow:
+        print(*overview.lines(prepared.project, prepared.plan), "", sep="\n")
+    show(prepared.plan)
 
 
 def show(made: Plan) -> None:

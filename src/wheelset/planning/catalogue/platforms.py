@@ -32,7 +32,9 @@ class Platform(Model, frozen=True, kw_only=True):
     )
     runs: Annotated[
         tuple[str, ...] | None,
-        doc("The best levels, and the backends, that this runner is sure to run. Default: all."),
+        doc(
+            "The best levels that this runner is sure to run, and its software GPUs. Default: all."
+        ),
     ] = None
     oldest_python: Annotated[
         tuple[int, int], doc("CPythons before this cannot be fetched, so they get ordinary wheels.")

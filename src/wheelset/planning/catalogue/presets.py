@@ -27,6 +27,12 @@ class PresetPlatform(Model, frozen=True, kw_only=True):
 
     defines: Annotated[Defines, doc("Build-system options.")] = {}
     environment: Annotated[dict[str, str], doc("Environment variables that are not set.")] = {}
+    cpu: Annotated[
+        Names, doc("Levels that its switches can build here, though the compiler has no flags.")
+    ] = ()
+    gpu: Annotated[
+        Names, doc("Backends that an ordinary build has here, so a release must too.")
+    ] = ()
 
 
 class Preset(Model, frozen=True, kw_only=True):

@@ -91,6 +91,7 @@ def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, 
         problems=evidence.problems + (slow if inputs.min_speedup else []),
         notes=evidence.notes + ([] if inputs.min_speedup else slow),
         allow_untested=_with_parts(inputs.allow_untested, inputs.plan),
+        require_hardware=_with_parts(inputs.require_hardware, inputs.plan),
         incomplete=incomplete,
         refusals=_refusals(inputs, evidence),
     )

@@ -22,6 +22,7 @@ class Inputs:
     dist: Path
     min_speedup: float | None
     allow_untested: tuple[str, ...]
+    require_hardware: tuple[str, ...]
     size_limit: int
     index: str
     """Where the workflow publishes."""
@@ -39,6 +40,7 @@ class Inputs:
             dist=workspace.dist,
             min_speedup=config.min_speedup,
             allow_untested=config.allow_untested,
+            require_hardware=config.require_hardware,
             size_limit=config.size_limit,
             index=os.environ.get("WHEELSET_INDEX") or config.ci.index,
             index_size_limit=int(limit) if limit.isdecimal() else config.size_limit,

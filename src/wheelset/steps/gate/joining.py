@@ -48,7 +48,7 @@ def _with_verdict(
     """The key is the content's hash. The label before it only tells people where it came from."""
     suffix = f"-{files.digest(verdict)[:12]}"
     key = next((key for key in family.joined if key.endswith(suffix)), label + suffix)
-    cells = [c for c in verdict.cells if c.status != "untested" or c.is_blocked_by_dependency]
+    cells = [c for c in verdict.cells if c.status != "untested" or c.is_excused]
     settings = family.joined_settings | {key: verdict.settings}
     return replace(family, joined=family.joined | {key: cells}, joined_settings=settings), key
 

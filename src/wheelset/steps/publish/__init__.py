@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from wheelset.formats import pypi
 from wheelset.formats.release_json import Artifact, Release
 from wheelset.steps.publish import checks
 from wheelset.steps.publish.index import Index
@@ -20,6 +21,10 @@ log = logging.getLogger(__name__)
 # The sdist is last: installers would compile it for want of a wheel that is still to come.
 # Labelled wheels have no stage, since PyPI refuses their names.
 _STAGES = ("backend", "placeholder", "selector", "core", "ordinary", "sdist")
+_DAILY_LIMIT = (
+    f"PyPI lets a token create {pypi.NEW_PROJECTS_A_DAY} projects in 24 hours; "
+    "after that, resume the next day."
+)
 
 
 def stages(release: Release) -> list[list[Artifact]]:
@@ -43,12 +48,20 @@ class Publication:
 
     def complete(self) -> None:
         """Upload what is missing, and make sure that the index then has the whole release."""
+        new = self._new_projects()
+        if len(new) > pypi.NEW_PROJECTS_A_DAY:
+            log.warning("%d projects are new (%s). %s", len(new), ", ".join(new), _DAILY_LIMIT)
         for stage in self._stages:
             due = [artifact for artifact in stage if artifact in self.missing]
             for artifact in due:
                 self._upload(artifact)
             self._await(due)
         self._await(self.files)
+
+    def _new_projects(self) -> list[str]:
+        """Those that this upload would create on PyPI."""
+        projects = dict.fromkeys(each.project for each in self.missing if self._index.is_pypi)
+        return [name for name in projects if self._index.listing(name) is None]
 
     def _upload(self, artifact: Artifact) -> None:
         def attempt() -> None:
@@ -64,10 +77,10 @@ class Publication:
             with_retries(attempt, self._index.retries)
         except BuildError as error:
             hint = ""
-            if self._index.is_pypi and self._index.listing(artifact.project) is None:
+            if artifact.project in self._new_projects():
                 hint = (
                     f"\n{artifact.project} is a new project. It needs a pending trusted publisher "
-                    "of its own, or a token for the whole account."
+                    f"of its own, or a token for the whole account. {_DAILY_LIMIT}"
                 )
             raise BuildError(
                 f"{artifact.filename} was not uploaded: {error}{hint}\n"

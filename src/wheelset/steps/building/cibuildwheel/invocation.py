@@ -15,7 +15,6 @@ from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
 from wheelset.system import resources
-from wheelset.system.errors import UsageError
 from wheelset.workspace import toolkits
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
@@ -72,7 +71,7 @@ class Invocation:
         own.append(variables, "before-build", system, f"python -IB {quoted}", " && ")
         single = [f"{k}={v}" for k, v in self._settings.items() if isinstance(v, str)]
         own.append(variables, "config-settings", system, shlex.join(single))
-        self._add_environment(variables)
+        own.add_environment(variables, system, self._environment())
 
         config = self._own.write(scratch, list(map(self._override, self._identifiers)))
         for option in ("build-frontend", "container-engine"):  # they are in the overrides now
@@ -114,27 +113,6 @@ class Invocation:
         frontend = self._frontend(identifier)
         decided = re.search(r"--no-isolation|--env-dir|\s-\w*n\b", frontend)
         return frontend.startswith("build") and not decided and identifier[2:5] != "39-"
-
-    def _add_environment(self, variables: dict[str, str]) -> None:
-        """Each text travels in a variable of its own, so that nothing reads it as shell code."""
-        carriers: list[str] = []
-
-        def carried(text: str) -> str:
-            if not text:
-                return ""
-            carriers.append(f"WHEELSET_TEXT_{len(carriers)}")
-            variables[carriers[-1]] = text
-            return f"${{{carriers[-1]}}}"
-
-        assignments = []
-        for name, parts in self._environment().items():
-            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise UsageError(f"cibuildwheel cannot set a variable named {name!r}")
-            joined = f"${{{name}}}".join(map(carried, parts))
-            assignments.append(f'{name}="{joined}"')
-        own.append(variables, "environment", self._platform.os, " ".join(assignments))
-        if self._in_container:
-            own.append(variables, "environment-pass", "linux", " ".join(carriers))
 
     def _environment(self) -> dict[str, list[str]]:
         """Each variable's value, as the texts between which the project's own value goes."""

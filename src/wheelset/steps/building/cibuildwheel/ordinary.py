@@ -1,15 +1,17 @@
 """The step for wheels that get no variants. cibuildwheel builds and tests them as it always has."""
 
+import shlex
 from dataclasses import dataclass
 from importlib import metadata
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning import identifiers
+from wheelset.planning.config import BuildOptions
 from wheelset.planning.plan import Ordinary, Step
 from wheelset.steps.building import options
 from wheelset.steps.building.cibuildwheel import engines, running, selection
-from wheelset.steps.building.cibuildwheel.own import OwnSettings
+from wheelset.steps.building.cibuildwheel.own import OwnSettings, add_environment
 from wheelset.system import files
 from wheelset.workspace.context import Context
 from wheelset.workspace.source import Source
@@ -45,6 +47,8 @@ def execute(inputs: Inputs, context: Context) -> Built:
     own, planned, out = inputs.own, inputs.planned, context.out
     command, variables = selection.command(own, planned.identifiers)
     variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
+    if added := _preset_environment(planned.options, own):
+        add_environment(variables, identifiers.system(planned.tag), added)
     first = planned.identifiers[0]
     if identifiers.system(planned.tag) == "linux" and not own.choice(
         "container-engine", "linux", first
@@ -56,3 +60,14 @@ def execute(inputs: Inputs, context: Context) -> Built:
     if result.returncode:
         raise running.failure(result)
     return Built(list(files.listing(out)), {"cibuildwheel": inputs.version})
+
+
+def _preset_environment(preset: BuildOptions, own: OwnSettings) -> dict[str, list[str]]:
+    """The project's own settings win over the preset's."""
+    added = {name: [value] for name, value in preset.environment.items() if not own.mentions(name)}
+    switch = {True: "ON", False: "OFF"}
+    defines = [
+        f"-D{name}={switch[value] if isinstance(value, bool) else value}"
+        for name, value in preset.defines.items()
+    ]
+    return added | ({"CMAKE_ARGS": [f"{shlex.join(defines)} ", ""]} if defines else {})

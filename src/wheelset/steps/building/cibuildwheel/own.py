@@ -61,6 +61,11 @@ class OwnSettings:
             if variables.get(name):
                 variables[name] = change(variables[name])
 
+    def mentions(self, name: str) -> bool:
+        """Whether the settings name a variable. Only the build can see its value."""
+        texts = [str(self.table), *(v for k, v in os.environ.items() if k.startswith("CIBW_"))]
+        return any(re.search(rf"\b{name}\b", text) for text in texts)
+
     def architectures(self, system: str) -> list[str]:
         """The words of the table's `archs`."""
         value = self.table.get(system, {}).get("archs") or self.table.get("archs") or "auto"
@@ -91,6 +96,33 @@ def append(
     variables[name] = text
     rule = f"{option}-{system}: append" if system else f"{option}: append"
     variables["CIBW_INHERIT"] = "; ".join(filter(None, [variables.get("CIBW_INHERIT"), rule]))
+
+
+def add_environment(
+    variables: dict[str, str], system: str, values: Mapping[str, list[str]]
+) -> None:
+    """Set variables of the build. Each value is texts, between which the project's own value goes.
+
+    Each text travels in a variable of its own, so that nothing reads it as shell code.
+    """
+    carriers: list[str] = []
+
+    def carried(text: str) -> str:
+        if not text:
+            return ""
+        carriers.append(f"WHEELSET_TEXT_{len(carriers)}")
+        variables[carriers[-1]] = text
+        return f"${{{carriers[-1]}}}"
+
+    assignments = []
+    for name, parts in values.items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise UsageError(f"cibuildwheel cannot set a variable named {name!r}")
+        joined = f"${{{name}}}".join(map(carried, parts))
+        assignments.append(f'{name}="{joined}"')
+    append(variables, "environment", system, " ".join(assignments))
+    if system == "linux":
+        append(variables, "environment-pass", "linux", " ".join(carriers))
 
 
 def chainable(command: str | list[str], system: str) -> str:
