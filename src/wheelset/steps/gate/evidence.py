@@ -89,7 +89,7 @@ def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, 
         artifacts=evidence.artifacts,
         families=families,
         problems=evidence.problems + (slow if inputs.min_speedup else []),
-        notes=evidence.notes + ([] if inputs.min_speedup else slow),
+        notes=list(dict.fromkeys(evidence.notes + ([] if inputs.min_speedup else slow))),
         allow_untested=_with_parts(inputs.allow_untested, inputs.plan),
         require_hardware=_with_parts(inputs.require_hardware, inputs.plan),
         incomplete=incomplete,
@@ -181,6 +181,7 @@ class _Evidence:
             self.notes.append(f"{platform.name} is left out: the project builds nothing for it")
         audited = (self.result(step, Audited) for step in self.steps("audit", merge))
         audits = [audit for each in audited if each for audit in each.wheels]
+        self.notes += (warning for audit in audits for warning in audit.warnings)
         verified = (self.result(step, Verified) for step in self.steps("verify", merge))
         verdicts = {verdict.wheel: verdict for each in verified if each for verdict in each.wheels}
         if merged is None:
