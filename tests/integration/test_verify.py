@@ -7,6 +7,7 @@ import sys
 import sysconfig
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,7 +17,7 @@ from wheelset.planning import catalogue
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
-from wheelset.steps.verify import matrix
+from wheelset.steps.verify import first, matrix
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import files, host
@@ -257,15 +258,6 @@ def test_a_loader_that_runs_the_baseline_fails(verify, wheel, tmp_path, member, 
     assert words in cell.reason
 
 
-@on_qemu
-@pytest.mark.skipif(sys.version_info >= (3, 12), reason="cpufeature has no wheel")
-def test_cpufeature_catches_a_loader_that_imagines_a_feature(verify, wheel, tmp_path):
-    fault = b"\n_real = decode_x86\ndecode_x86 = lambda *a: [*_real(*a), 'avx2']\n"
-    broken = altered(wheel, tmp_path, "_wheelset_sample/cpu.py", lambda code: code + fault)
-    cell = verify(path=broken, targets=["qemu:Nehalem"])[V2, "qemu:Nehalem"]
-    assert (cell.status, cell.reason) == ("failed", "the loader and cpufeature disagree on avx2")
-
-
 def test_a_copied_directory_is_verified_with_installed_packages(wheel, tmp_path):
     dist, output = tmp_path / "dist", tmp_path / "results.json"
     files.write(dist / wheel.name, wheel.read_bytes())
@@ -435,20 +427,6 @@ def test_a_release_that_reads_its_source_copy_fails_and_says_so_once(tmp_path):
     assert message.count("is hidden, since the wheel was built there") == 1
 
 
-def test_any_wheel_that_reads_its_source_tree_fails(tmp_path):
-    if user.run("unshare", "-Urm", "true", code=None).returncode:
-        pytest.skip("needs user namespaces")
-    project = projects.make(tmp_path / "a project", **READS_ITS_SOURCE)
-    build = "import backend; print(backend.build_wheel('.'))"
-    name = user.run(sys.executable, "-c", build, cwd=project).stdout.strip()
-    arguments = ["verify", name, "--target=native", "--check=check.py"]
-    said = user.wheelset(*arguments, cwd=project, code=1).stdout
-    assert f"No such file or directory: '{project}/kernel.c'" in said
-    (project / "check.py").write_text("from helper import check")
-    (project / "helper.py").write_text(check_of("return {'a': sample.total(5)}"))
-    user.wheelset(*arguments, cwd=project, env={"TMPDIR": str(project / "src")})
-
-
 def test_a_module_beside_the_check_does_not_stand_in_for_one_that_the_wheel_lacks(
     verify, wheel, tmp_path
 ):
@@ -465,3 +443,119 @@ def test_a_pass_is_not_reused_once_a_variable_has_changed(tmp_path):
     project = projects.make(tmp_path, config=config, files=suite)
     user.release(project, env={"EASY": "1"})
     assert user.release(project, code=1).stderr.count("KeyError: 'EASY'") == 1
+
+
+@pytest.fixture(scope="module")
+def ordinary(tmp_path_factory):
+    project = projects.make(tmp_path_factory.mktemp("ordinary"), "ctypes-linked", plant=TRAPS)
+    build = "import backend; print(backend.build_wheel('.'))"
+    return project / user.run(sys.executable, "-c", build, cwd=project).stdout.strip()
+
+
+def with_files(wheel, directory, **texts):
+    """A copy of a wheel, with each text added to the end of the module of that dotted name."""
+    contents = wheels.unpack(wheel, directory / "unpacked")
+    for name, text in texts.items():
+        member = f"{name.replace('.', '/')}.py"
+        before = contents[member].read_bytes() if member in contents else b""
+        contents[member] = before + f"\n{text}\n".encode()
+    wheels.pack(directory / wheel.name, contents)
+    return directory / wheel.name
+
+
+def test_the_ordinary_wheel_is_compared_and_timed_even_if_the_check_asks_the_loader(
+    verify, ordinary
+):
+    check = f"from sample import _wheelset\nassert not _wheelset.gpu()\n{projects.CHECK}"
+    cells = verify(check, ordinary=ordinary)
+    assert statuses(cells) == {(name, "native"): "passed" for name in (V1, V2, "ordinary")}
+    assert len(cells["ordinary", "native"].samples["check"]) == 3
+
+
+def test_a_result_or_module_that_the_ordinary_wheel_has_must_be_kept(wheel, ordinary, tmp_path):
+    changes = {"sample.__init__": "total = lambda width: -7.0", "sample.extra": ""}
+    (tmp_path / "check.py").write_text(check_of("return {'sum': sample.total(5)}"))
+    other = with_files(ordinary, tmp_path, **changes)
+    arguments = ["--target=native", "--check", tmp_path / "check.py", "--ordinary", other]
+    said = user.wheelset("verify", wheel, *arguments, code=1).stdout
+    assert "the ordinary wheel's -7.0" in said
+    assert "the ordinary wheel has sample.extra, which this wheel lacks" in said
+
+
+def test_an_ordinary_wheel_that_cannot_run_is_reported_and_fails_nothing(
+    verify, ordinary, tmp_path
+):
+    crash = {"sample.__init__": "import os; os.kill(os.getpid(), 4)"}
+    cells = verify(ordinary=with_files(ordinary, tmp_path, **crash))
+    cell = cells.pop(("ordinary", "native"))
+    assert cell.status == "untested" and "SIGILL" in cell.reason
+    assert set(statuses(cells).values()) == {"passed"}
+
+
+def test_a_package_that_the_check_leaves_out_may_fail_only_as_in_the_ordinary_wheel(
+    verify, wheel, ordinary, tmp_path
+):
+    def cell(released, plain):
+        new = with_files(wheel, tmp_path / "new", **released)
+        return verify(path=new, ordinary=with_files(ordinary, tmp_path / "old", **plain))[
+            V1, "native"
+        ]
+
+    broken = {"sample.plots.__init__": "import absent"}
+    assert cell(broken, broken).status == "passed"
+    said = cell(broken, {"sample.plots.__init__": ""}).reason
+    assert said.startswith("importing sample.plots raised ModuleNotFoundError")
+    outermost = {"second.__init__": "import absent"}
+    assert cell(outermost, outermost).reason.startswith("importing second raised")
+
+
+def test_a_package_that_only_the_tests_bring_is_no_dependency(verify, wheel, ordinary, tmp_path):
+    for name, requires in (("helper", ""), ("runner", "Requires-Dist: helper\n")):
+        info = {
+            "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{requires}",
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+        contents = {f"{name}-1.dist-info/{key}": text.encode() for key, text in info.items()}
+        wheels.pack(tmp_path / f"{name}-1-py3-none-any.whl", contents | {f"{name}.py": b""})
+    sources = {"requires": [str(tmp_path / "runner-1-py3-none-any.whl")]}
+    sources["find_links"] = [str(tmp_path)]
+    assert verify(f"import runner\n{projects.CHECK}", **sources)[V1, "native"].status == "passed"
+    needy = {"sample.__init__": "import helper"}
+    cell = verify(path=with_files(wheel, tmp_path / "new", **needy), **sources)[V1, "native"]
+    assert cell.status == "failed"
+    assert "No module named 'helper'" in cell.reason and "`dependencies`" in cell.reason
+
+    options = Options(catalogue=catalogue.builtin(), targets=[], timeout=60, **sources)
+    work = SimpleNamespace(own=tmp_path)
+    assert first.problems(ordinary, options, "here", work, tmp_path / "a") == []
+    broken = with_files(ordinary, tmp_path / "old", **needy)
+    (problem,) = first.problems(broken, options, "here", work, tmp_path / "b")
+    assert "No module named 'helper'" in problem
+
+
+def test_the_tests_have_pip_and_their_counts_are_kept(verify, tmp_path):
+    suite = "import unittest, sample\nclass T(unittest.TestCase):\n    def test(self): pass\n"
+    (tmp_path / "suite.py").write_text(f"{suite}unittest.main()")
+    cells = verify(
+        None, test=f"pip show -q sample && python -m pip -V && python {tmp_path}/suite.py"
+    )
+    assert {(cell.status, cell.tests) for cell in cells.values()} == {("passed", "1 test, OK")}
+
+
+def test_a_crash_at_exit_is_named_as_such(verify, wheel, tmp_path):
+    code = "extern int __cxa_atexit(); extern void abort(); __cxa_atexit(abort, 0, 0);"
+    cell = verify(path=with_extension(wheel, tmp_path, "_b", code))[V1, "native"]
+    assert cell.reason.startswith("Python crashed with SIGABRT (Aborted) at exit")
+    assert "sample/_b.abi3.so" in cell.reason
+
+
+def test_the_floating_point_mode_may_change_as_in_the_ordinary_wheel(
+    verify, wheel, ordinary, tmp_path
+):
+    (tmp_path / "old").mkdir()
+    new = with_extension(wheel, tmp_path, "_b", SET_MXCSR % 0x8000)
+    old = with_extension(ordinary, tmp_path / "old", "_b", SET_MXCSR % 0x8000)
+    cells = verify(None, path=new, ordinary=old)
+    assert set(statuses(cells).values()) == {"passed"}
+    assert "flushed to zero" in cells["ordinary", "native"].reason
+    assert verify(None, path=new, ordinary=ordinary)[V1, "native"].status == "failed"

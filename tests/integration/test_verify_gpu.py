@@ -54,7 +54,7 @@ def test_software_drivers_start_by_themselves_and_show_wrong_numbers(dist, softw
     assert "wrong numbers" in cells["lavapipe:4"]["reason"]
     assert cells["lavapipe:8"]["status"] == "passed"
     assert "256 bits" in cells["lavapipe:8"]["device"]
-    assert cells["pocl:small"]["reason"] == "check, pyopencl, test"
+    assert cells["pocl:small"]["reason"] == "check, test"
     assert not any(cell["hardware"] or cell["timings"] for cell in cells.values())
 
 

@@ -10,7 +10,7 @@ from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import Cell, describe_failures
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.steps.verify import build_dirs, cases, copies, cross_check, judge, runtimes, syscalls
+from wheelset.steps.verify import cases, copies, hiding, judge, runtimes, syscalls, targets
 from wheelset.steps.verify.cases import Outcome, Probe, Verdict
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runs import Run
@@ -43,12 +43,6 @@ def test_a_fault_is_found_in_the_latest_mapping():
     assert syscalls.fault(log) == ("/a b/new.so", 0x2010)
     assert syscalls.fault(log[4:]) == ("", 0x4010)
     assert syscalls.fault(log[:4]) is None
-
-
-def test_cpufeature_is_read_with_what_the_system_enabled():
-    flags = {"AVX": True, "AVX2": True, "OS_AVX": False, "SSE3": True}
-    assert cross_check.disputed_features({"sse3"}, flags) == []
-    assert cross_check.disputed_features({"avx"}, flags) == ["sse3", "avx"]
 
 
 def test_every_level_that_qemu_can_run_has_a_target():
@@ -142,11 +136,12 @@ def test_packages_and_extensions_are_found_in_any_wheel(tmp_path):
         "a/bare.so",
         "tests/x.py",
     ]
+    members += ["a/sub/__init__.py", "a/_private/__init__.py", "a/tests/__init__.py"]
     members += ["space/d/__init__.py", "_top.cpython-311-x86_64-linux-gnu.so"]
     found = WheelSet.read(write_wheel(tmp_path, "a", members))
     assert found.packages == ["_top", "a", "space.d"]
-    assert found.imports(None) == ["_top", "a", "space.d", "a.b._c", "a.bare"]
-    assert found.imports(None, ["a.b*"]) == ["_top", "a", "space.d"]
+    assert found.imports(None) == (["_top", "a", "space.d", "a.b._c", "a.bare"], ["a.sub"])
+    assert found.imports(None, ["a.[bs]*"]) == (["_top", "a", "space.d"], [])
 
 
 def test_a_wheel_with_a_bad_name_is_refused(tmp_path):
@@ -237,7 +232,7 @@ def test_a_variant_that_ran_nowhere_is_forced_onto_an_emulator_that_can_run_it(f
 def test_the_tests_run_once_for_each_variant_and_natively_if_they_can(family):
     native = list(map(Outcome.of, planned(family, "native", features=frozenset())))
     emulated = [Outcome(planned(family, "qemu:Haswell")[1], v) for v in ("base", "fast", "fast")]
-    assert cases.to_test([*emulated, *native]) == [emulated[1], native[0]]
+    assert cases.one_per_variant([*emulated, *native]) == [emulated[1], native[0]]
 
 
 def test_a_gpu_target_runs_each_backend_of_its_api_that_can_be_installed(core, tmp_path):
@@ -255,9 +250,9 @@ def test_a_gpu_target_runs_each_backend_of_its_api_that_can_be_installed(core, t
     assert "needs a newer system" in too_new.skip
 
 
-def run_of(machine=None, code=0, traces=()):
-    machine = machine and {"error": "", **machine}
-    result = process.Result(code, "the output")
+def run_of(machine=None, code=0, traces=(), output="the output"):
+    machine = machine and {"error": "", "page_size": 4096, **machine}
+    result = process.Result(code, output)
     return Run(
         result=result, seconds=0, timeout=1, machine=machine, answer={}, module=None, crash=None,
         traces=traces,
@@ -283,11 +278,49 @@ def test_wrong_results_fail_a_case_that_would_else_be_untested(family):
     fast.results = {"a": [2]}
     fast.settle(judge.processes(family, [trace("fast", FAST, escaped=["tool"])]))
     assert fast.verdict.status == "untested"
-    assert "the baseline gave no numbers" in judge.results(family, outcomes, {})[1].reason
+    assert "the baseline gave no numbers" in judge.results(fast, None, {}).reason
     base.results = {"a": [1]}
-    for outcome, verdict in zip(outcomes, judge.results(family, outcomes, {}), strict=True):
-        outcome.settle(verdict)
+    for outcome in outcomes:
+        outcome.settle(judge.results(outcome, base, {}))
     assert (base.verdict, fast.verdict.status) == (None, "failed")
+    assert "is 2, the baseline's 1" in fast.verdict.reason
+    fast.variant = "base"
+    assert "is 2, the native target's 1" in judge.results(fast, base, {}).reason
+
+
+@pytest.mark.parametrize(
+    ("output", "counts"),
+    [
+        ("==== 2 passed, 5888 skipped in 1.20s ====\n", "2 passed, 5888 skipped"),
+        ("\x1b[32m3 passed\x1b[0m, 1 warning in 61.00s (0:01:01)\r\n", "3 passed, 1 warning"),
+        ("..s\n-----\nRan 3 tests in 0.001s\n\nOK (skipped=1)\n", "3 tests, OK (skipped=1)"),
+        ("all is well\n", ""),
+    ],
+)
+def test_the_test_runners_counts_are_read(output, counts):
+    assert judge.counts(run_of(output=output)) == counts
+
+
+def test_a_qemu_that_ignores_the_page_size_blocks_nothing(family):
+    outcome = Outcome.of(planned(family, "qemu:16k-pages")[1])
+    features = catalogue.builtin().level_features(outcome.case.target.level)
+    outcome.settle(judge.target(outcome.case, run_of({"features": features}), catalogue.builtin()))
+    options = Options(catalogue=catalogue.builtin(), targets=[], timeout=1)
+    cell = judge.cells(family, options, [outcome], "", "")[0]
+    assert cell.is_excused and "cannot change the page size" in cell.reason
+
+
+def test_a_level_with_extra_features_gets_a_cpu_with_them_and_one_without_each(core):
+    entries, level = catalogue.builtin(), "x86-64-v2+aes+pclmul"
+    features = [*entries.level_features("x86-64-v2"), "aes", "pclmul"]
+    change_manifest(core, levels={level: features}, variants=[Variant(level, level, Layer())],
+                    backends=[])  # fmt: skip
+    found = targets.for_extra_features(entries, WheelSet.read(core))
+    assert {name: target.lacks for name, target in found.items()} == {
+        "qemu:Nehalem,+aes,+pclmulqdq": (),
+        "qemu:Nehalem,-aes,+pclmulqdq": ("aes",),
+        "qemu:Nehalem,+aes,-pclmulqdq": ("pclmul",),
+    }
 
 
 def test_tests_pass_only_if_they_succeed_in_the_python_under_test():
@@ -307,21 +340,9 @@ def test_one_error_is_shown_once_whatever_ran_into_it():
     assert other.startswith("b: v3 on native: ")
 
 
-def test_only_source_trees_that_a_wheel_names_are_hidden(tmp_path):
-    for tree in ("my project", "flagged", "unnamed"):
-        (tmp_path / tree).mkdir()
-        (tmp_path / tree / "CMakeLists.txt").touch()
-    path = write_wheel(tmp_path, "a", [])
-    text = (
-        f"\0{tmp_path}/my project/kernels/%s\0/usr/lib\0{tmp_path}/gone\0-I{tmp_path}/flagged -O2"
-    )
-    wheels.pack(path, wheels.unpack(path, tmp_path / "unpacked") | {"a.so": text.encode()})
-    assert build_dirs.named_by([path]) == [tmp_path / "flagged", tmp_path / "my project"]
-
-
 def test_build_directories_come_back_even_after_a_killed_run(tmp_path):
     source, stash = tmp_path / "source", tmp_path / "stash"
     (stash / "source" / "kept").mkdir(parents=True)
-    with build_dirs.moved_away([source, tmp_path / "absent"], stash):
+    with hiding.moved_away([source, tmp_path / "absent"], stash):
         assert not source.exists()
     assert (source / "kept").exists() and not stash.exists()

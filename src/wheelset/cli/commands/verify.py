@@ -40,6 +40,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="a target of the catalogue, or qemu:MODEL; may be repeated (default: all that suit)",
     )
+    add(
+        "--skip-target",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a target to leave out; may be repeated",
+    )
+    add(
+        "--ordinary",
+        type=Path,
+        metavar="WHEEL",
+        help="the project's wheel as built without wheelset, whose results and modules must agree",
+    )
     add("--test", metavar="COMMAND", help="a test command; {project} is a copy of this directory")
     add(
         "--requires",
@@ -104,7 +117,7 @@ def _seconds(text: str) -> float:
 
 def run(arguments: argparse.Namespace) -> None:
     from wheelset.formats.results.verify import Verified
-    from wheelset.steps.verify.wheel_set import read_all
+    from wheelset.steps.verify.wheel_set import Wheel, read_all
     from wheelset.system import console, files
 
     console.start()
@@ -113,6 +126,17 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output and arguments.output.is_dir():
         raise UsageError(f"--output: {arguments.output} is a directory; name a file")
     wheel_sets = read_all(arguments.wheel)
+    if arguments.ordinary:
+        ordinary = Wheel.read(arguments.ordinary)
+        wheel_sets = [
+            each
+            for each in wheel_sets
+            if each.core.name == ordinary.name and ordinary.fits(each.core)
+        ]
+        if not wheel_sets:
+            raise UsageError(
+                f"--ordinary: {ordinary.path.name} is for another project, Python or platform"
+            )
     verified = Verified([_verify(wheels, arguments) for wheels in wheel_sets])
     if arguments.output:
         files.write(arguments.output, files.to_json(verified))
@@ -132,6 +156,10 @@ def _verify(wheels: WheelSet, arguments: argparse.Namespace) -> WheelVerdict:
 
     catalogue, manifest = builtin(), wheels.manifest
     names = targets.resolve(catalogue, arguments.target) or targets.suited(catalogue, wheels)
+    skipped = targets.resolve(catalogue, arguments.skip_target)
+    names = [name for name in names if name not in skipped]
+    if not names:
+        raise UsageError("--skip-target leaves no target")
     targets.refuse_unknown_models(catalogue, names, wheels.arch or cpu.architecture())
     with tempfile.TemporaryDirectory(prefix="wheelset-", ignore_cleanup_errors=True) as directory:
         work = Path(directory).resolve()
@@ -149,7 +177,7 @@ def _verify(wheels: WheelSet, arguments: argparse.Namespace) -> WheelVerdict:
             find_links=arguments.find_links,
             use_installed=arguments.use_installed,
             every_variant=not arguments.target,
-            hidden=standalone.hide_build_directories(wheels, work),
+            ordinary=arguments.ordinary,
         )
         with console.step(f"verify {wheels.core.path.name}", work / "log"):
             return matrix.verify(wheels, options, work / "environment", work / "runs")
@@ -166,7 +194,8 @@ def _describe(verdict: WheelVerdict) -> str:
     for cell in cells:
         summary, _, details = cell.reason.partition("\n")
         place = f"{cell.target:<{target_width}}  {cell.variant:<{variant_width}}"
-        lines.append(f"  {cell.status:<8}  {place}  {summary}")
+        counts = f" ({cell.tests})" if cell.tests and cell.status == "passed" else ""
+        lines.append(f"  {cell.status:<8}  {place}  {summary}{counts}")
         if details and cell.fingerprint not in told:
             told.add(cell.fingerprint)
             lines.append(textwrap.indent(details, " " * 12))
@@ -177,9 +206,9 @@ def _describe(verdict: WheelVerdict) -> str:
 
 def _conclude(verified: Verified, are_named: bool) -> None:
     """Raise unless the wheels passed. A target that was asked for by name must have run."""
-    from wheelset.formats.results.verify import NO_TARGET
+    from wheelset.formats.results.verify import NO_TARGET, ORDINARY
 
-    cells = [cell for verdict in verified.wheels for cell in verdict.cells]
+    cells = [c for verdict in verified.wheels for c in verdict.cells if c.variant != ORDINARY]
     if failed := dict.fromkeys(cell.target for cell in cells if cell.status == "failed"):
         raise GateError(f"failed on {'  '.join(failed)}")
     passed = {cell.target for cell in cells if cell.status == "passed"}

@@ -31,12 +31,12 @@ def main() -> None:
     with open(os.path.join(tracer.config["directory"], "job.json"), "rb") as file:
         job: Job = json.load(file)
     del sys.path[0]
-    sys.dont_write_bytecode = True
     found = cpu.probe(job["features"])["cpu"]
     machine: Machine = {
         "features": found["features"],
         "error": found.get("error", ""),
         "translated": found.get("translated", False),
+        "page_size": 4096 if sys.platform == "win32" else os.sysconf("SC_PAGE_SIZE"),
     }
     tracer.write("machine", machine)
     if job["locate_crash"]:
@@ -47,15 +47,28 @@ def main() -> None:
         faulthandler.enable(all_threads=False)
     answer: Answer
     try:
-        answer = _ACTIONS[job["action"]](job)
+        answer = _act(job)
         answer["error"] = ""
     except Malformed as error:
         answer = {"error": str(error), "malformed": True}
-    except float_mode.Changed as error:
-        answer = {"error": str(error), "float_mode": True}
     except BaseException as error:
         answer = _describe(error)
     tracer.write("answer", answer)
+
+
+def _act(job: Job) -> Answer:
+    try:
+        return _ACTIONS[job["action"]](job)
+    except (ImportError, AttributeError) as error:
+        if job["ordinary"] is None or "_wheelset" not in str(error):
+            raise
+    # The check asks `PACKAGE._wheelset` for the choice, and the ordinary wheel has no such module.
+    package, baseline = job["ordinary"]
+    api = sys.modules[f"{package}._wheelset"] = type(sys)("_wheelset")
+    vars(api).update(cpu=lambda: baseline, gpu=lambda: None, backends=list)
+    __import__(package)
+    vars(sys.modules[package])["_wheelset"] = api
+    return _ACTIONS[job["action"]](job)
 
 
 def _describe(error: BaseException) -> Answer:
@@ -120,33 +133,38 @@ def _load(path: str) -> ModuleType:
 
 
 def _import(job: Job) -> Answer:
-    _import_all(job["names"], float_mode.Monitor())
-    return {}
+    return _import_all(job, float_mode.Monitor())
 
 
-def _import_all(names: list[str], monitor: float_mode.Monitor) -> None:
-    for name in names:
-        if name in sys.modules:
-            continue
+def _import_all(job: Job, monitor: float_mode.Monitor) -> Answer:
+    unimportable = {}
+    for name in (name for name in job["names"] + job["optional"] if name not in sys.modules):
         tracer.write("module", name)
-        __import__(name)
-        monitor.require_unchanged(f"importing {name}")
+        try:
+            __import__(name)
+        except BaseException as error:
+            if name in job["names"]:
+                raise
+            unimportable[name] = type(error).__name__
+        monitor.look(f"importing {name}")
+    return {"unimportable": unimportable, "float_mode": monitor.change}
 
 
 def _check(job: Job) -> Answer:
     """The check goes first, so that it meets the package as a user's program would."""
     monitor = float_mode.Monitor()
     module = _load(job["check"])
-    monitor.require_unchanged("an import in the check file")
+    monitor.look("an import in the check file")
     returned = module.check()
-    monitor.require_unchanged("a library that check() loaded or called")
+    monitor.look("a library that check() loaded or called")
     try:
         results = compare.validate(returned)
     except ValueError as error:
         raise Malformed(error) from None
     tracer.end_of_use()
-    _import_all(job["names"], monitor)
-    return {"results": results}
+    answer = _import_all(job, monitor)
+    answer["results"] = results
+    return answer
 
 
 def _benchmark(job: Job) -> Answer:
@@ -154,7 +172,8 @@ def _benchmark(job: Job) -> Answer:
     work = module.benchmark() if hasattr(module, "benchmark") else {"check": module.check}
     if not isinstance(work, dict) or not all(map(callable, work.values())):
         raise Malformed("benchmark() must return {name: function}")
-    return {"timings": {str(name): _time(function) for name, function in work.items()}}
+    names = (str(name).encode(errors="backslashreplace").decode() for name in work)
+    return {"timings": dict(zip(names, map(_time, work.values())))}
 
 
 def _time(function: Callable[[], object]) -> float:
@@ -181,16 +200,9 @@ def _devices(job: Job) -> Answer:
     return {"report": report}
 
 
-def _cpufeature(job: Job) -> Answer:
-    sys.path.append(os.path.join(sys.prefix, "cpufeature"))
-    flags = __import__("cpufeature").CPUFeature
-    return {"flags": {name: value for name, value in flags.items() if isinstance(value, bool)}}
-
-
 _ACTIONS: dict[Action, Callable[[Job], Answer]] = {
     "import": _import,
     "check": _check,
     "benchmark": _benchmark,
     "devices": _devices,
-    "cpufeature": _cpufeature,
 }

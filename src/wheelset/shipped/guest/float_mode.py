@@ -21,10 +21,6 @@ _ROUNDING = "results are no longer rounded to nearest"
 _X87 = "the x87 control word has another precision or other traps, as after linking with -mpc64"
 
 
-class Changed(Exception):
-    """The message says what changed the mode, and how."""
-
-
 def _mode() -> dict[str, object]:
     """Each part of the mode, under the words for a change of it."""
     smallest, one, step = sys.float_info.min, 1.0, sys.float_info.epsilon
@@ -33,11 +29,11 @@ def _mode() -> dict[str, object]:
         _ROUNDING: (one + step / 4 == one, one + 3 * step / 4 == one),
     }
     if sys.platform == "linux" and os.uname().machine == "x86_64":
-        from ..loader.native import call
+        import ctypes
 
-        environment = bytearray(32)  # fenv_t, which starts with the x87 control word
-        call("fegetenv", environment)
-        mode[_X87] = int.from_bytes(environment[:2], "little") & 0x033F
+        environment = (ctypes.c_uint16 * 16)()  # fenv_t, which starts with the x87 control word
+        ctypes.CDLL(None).fegetenv(environment)
+        mode[_X87] = environment[0] & 0x033F
     return mode
 
 
@@ -45,6 +41,8 @@ class Monitor:
     """Watches extension modules as they load, to tell the package's from its dependencies'."""
 
     def __init__(self) -> None:
+        self.change = ""
+        """What first changed the mode, and how."""
         self._expected = _mode()
         self._culprit: str | None = None
         for name in ("create_dynamic", "exec_dynamic"):
@@ -64,11 +62,11 @@ class Monitor:
 
         return watched_load
 
-    def require_unchanged(self, activity: str) -> None:
+    def look(self, activity: str) -> None:
         """`activity` is what ran since the last call, and is blamed if no module is."""
         changes = [words for words, value in _mode().items() if value != self._expected[words]]
-        if changes:
-            raise Changed(
+        if changes and not self.change:
+            self.change = (
                 f"{self._culprit or activity} changed the floating-point mode of the whole "
                 f"process: {'; '.join(changes)}"
             )

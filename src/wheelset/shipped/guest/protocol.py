@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-Action = Literal["import", "check", "benchmark", "devices", "cpufeature"]
+Action = Literal["import", "check", "benchmark", "devices"]
 
 
 class TracerConfig(TypedDict):
@@ -31,6 +31,10 @@ class Job(TypedDict):
     check: str
     names: list[str]
     """The modules to import or, for `devices`, the GPU API."""
+    optional: list[str]
+    """More modules to import, whose exceptions are only reported."""
+    ordinary: tuple[str, str] | None
+    """In the ordinary wheel: the package that has `_wheelset` in the release, and the baseline."""
     locate_crash: bool
     features: dict[str, Any]
 
@@ -41,6 +45,7 @@ class Machine(TypedDict):
     features: list[str]
     error: str
     translated: bool
+    page_size: int
 
 
 class Answer(TypedDict, total=False):
@@ -48,11 +53,13 @@ class Answer(TypedDict, total=False):
 
     error: str
     malformed: bool
-    float_mode: bool
+    float_mode: str
+    """What changed the floating-point mode, and how; empty if nothing did."""
     importing: list[str]
     results: dict[str, list[Any]]
     timings: dict[str, float]
-    flags: dict[str, bool]
+    unimportable: dict[str, str]
+    """The type of the exception, for each optional import that raised one."""
     report: dict[str, Any]
 
 
@@ -71,8 +78,6 @@ class Trace(TypedDict):
     """The CPU variant that the loader chose."""
     gpu: str | None
     """The GPU variant."""
-    detected: list[str]
-    """The CPU features that the wheel's own loader found."""
     mapped: list[str]
     used: list[str]
     """The files that the user's code mapped or opened, without those that `child` added."""

@@ -49,7 +49,6 @@ def start() -> None:
         blank: Trace = {
             "cpu": None,
             "gpu": None,
-            "detected": [],
             "mapped": [],
             "used": [],
             "escaped": [],
@@ -121,7 +120,6 @@ def record() -> None:
     trace: Trace = {
         "cpu": getattr(active, "cpu_choice", {}).get("chosen"),
         "gpu": gpu.get("variant") or gpu.get("chosen"),
-        "detected": getattr(active, "machine", {}).get("cpu", {}).get("features", []),
         "mapped": sorted(mapped),
         "used": sorted(_used[0] if _used else used),
         "escaped": sorted(_escaped),

@@ -70,6 +70,11 @@ class Outcome:
     features: frozenset[str] = frozenset()
     translated: bool = False
     results: dict[str, list[Any]] | None = None
+    unimportable: dict[str, str] = field(default_factory=dict)
+    """The error of each optional import that failed."""
+    float_mode: str = ""
+    """What changed the floating-point mode of the process, and how."""
+    tests: str = ""
     traces: list[Trace] = field(default_factory=list)
     programs: set[str] = field(default_factory=set)
     done: list[str] = field(default_factory=list)
@@ -145,7 +150,7 @@ def _of_backend(wheels: WheelSet, name: str, probe: Probe, backend: Backend) -> 
         return [replace(common, variant=v.name, skip=str(error)) for v in backend.variants[::-1]]
     cases: list[Case] = []
     for variant in backend.variants:
-        # The best that runs is left to the loader, so that it meets the best CPU variant too.
+        # The best variant runs without WHEELSET_CPU, to be tested with the best CPU variant.
         level = variant.level if any(not case.skip for case in cases) else None
         skip = wheels.lacking(variant.level, probe.features or frozenset())
         cases.append(replace(common, variant=variant.name, level=level, skip=skip))
@@ -171,8 +176,8 @@ def fallbacks(wheels: WheelSet, outcomes: Sequence[Outcome]) -> list[Case]:
     return found
 
 
-def to_test(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Where the tests run: once for each CPU variant, natively if possible, and on each GPU.
+def one_per_variant(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """One passing case for each CPU variant, native if possible, and each on a GPU.
 
     The slowest come first, so that no core is left to finish one of them alone.
     """

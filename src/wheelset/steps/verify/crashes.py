@@ -16,13 +16,13 @@ from wheelset.system.errors import WheelsetError
 _FAULTHANDLER = ('  File "', "Fatal Python error", "Stack (most", "Extension modules:")
 
 
-def explain(
-    launcher: Launcher, case: Case, run: Run, action: Action, imports: Sequence[str] = ()
-) -> Verdict:
+def explain(launcher: Launcher, case: Case, run: Run, action: Action) -> Verdict:
     """The verdict on a run of the child that did not succeed."""
     answer, crash = run.answer, None
-    if answer.get("malformed") or answer.get("float_mode"):
+    if answer.get("malformed"):
         return Verdict("failed", answer["error"])
+    if answer.get("error") == "":
+        return _at_exit(launcher, run, action)
     if answer.get("error"):
         summary, _, details = answer["error"].partition("\n")
         importing = answer["importing"]
@@ -31,7 +31,7 @@ def explain(
         if not run.result.returncode:
             summary += " before it returned"
         elif run.result.returncode < 0 and not run.result.timed_out:
-            crash = _repeat(launcher, case, run, action, imports)
+            crash = _repeat(launcher, case, run, action)
         importing = crash["importing"] if crash else []
         summary += _location(launcher, run, crash) if crash else ""
 
@@ -42,15 +42,27 @@ def explain(
             f"To test the package here, pin a release of {dependency} that runs on it in "
             "`test-requires`.",
         )
-    # With an answer that holds no error, the process died as it exited, whatever it imported last.
-    if run.module and answer.get("error") != "":
+    if run.module:
         lines = [f"importing {run.module} {summary}", details]
-        if run.module not in launcher.wheels.packages:
+        if run.module != launcher.wheels.main_package:
             lines.append(
                 "If the package imports it only where it works, name it in `skip-imports`."
             )
     else:
         lines = [f"{'importing the package' if action == 'import' else action} {summary}", details]
+    return Verdict("failed", "\n".join(filter(None, lines)))
+
+
+def _at_exit(launcher: Launcher, run: Run, action: Action) -> Verdict:
+    """The child gave its answer, so the fault came while Python was shutting down."""
+    mapped = {path for trace in run.traces for path in trace["mapped"]}
+    libraries = ", ".join(sorted(mapped & launcher.wheels.members)) or "a library"
+    lines = [
+        f"Python {run.ending} at exit, after the {action} had succeeded",
+        f"The usual cause is a static destructor, an exit handler or a thread of {libraries} "
+        "that uses Python or a driver after it has shut down.",
+        _last_words(run),
+    ]
     return Verdict("failed", "\n".join(filter(None, lines)))
 
 
@@ -63,13 +75,11 @@ def _last_words(run: Run) -> str:
     return "\n".join([*said[-8:], *theirs[:3]])
 
 
-def _repeat(
-    launcher: Launcher, case: Case, run: Run, action: Action, imports: Sequence[str]
-) -> Crash | None:
+def _repeat(launcher: Launcher, case: Case, run: Run, action: Action) -> Crash | None:
     """Run again what crashed, this time to learn where."""
     if launcher.runtime.system != "linux":
         return None
-    limit = 2 * run.seconds + 5
+    limit, imports = 2 * run.seconds + 5, [run.module] if run.module else []
     if not case.emulated or -run.result.returncode not in (signal.SIGILL, signal.SIGFPE):
         return launcher.child(case, action, names=imports, locate_crash=True, timeout=limit).crash
     with tempfile.NamedTemporaryFile("w+", errors="surrogateescape", dir=launcher.scratch) as log:

@@ -1,6 +1,6 @@
-"""Checking the loader's probes against cpufeature, cupy, `vulkan` and pyopencl."""
+"""Checking the loader's probes against cupy, `vulkan` and pyopencl."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,19 +15,6 @@ TIME_LIMIT = 120
 
 _SCRIPT = resources.SHIPPED / "ask.py"
 _MARK = "cross-check: "
-# The flags of cpufeature that together mean one of the catalogue's features.
-_CPU_FLAGS = {
-    "sse3": ["SSE3"],
-    "ssse3": ["SSSE3"],
-    "sse4.1": ["SSE4.1"],
-    "sse4.2": ["SSE4.2"],
-    "bmi": ["BMI1"],
-    "bmi2": ["BMI2"],
-    "avx": ["AVX", "OS_AVX"],
-    "avx2": ["AVX2", "OS_AVX"],
-    "fma": ["FMA3", "OS_AVX"],
-    **{f"avx512{part}": [f"AVX512{part}", "OS_AVX512"] for part in ("f", "cd", "bw", "dq", "vl")},
-}
 
 Device = Mapping[str, Any]
 
@@ -107,13 +94,3 @@ def disagreements(ours: Sequence[Device], theirs: Sequence[Device]) -> Iterator[
 def _facts(device: Device) -> dict[str, Any]:
     plain = ("kind", "memory", "api", "driver", "architecture")
     return {key: device[key] for key in plain if key in device} | dict(device.get("limits", {}))
-
-
-def disputed_features(detected: Collection[str], flags: Mapping[str, bool]) -> list[str]:
-    """The CPU features that only one of the loader and cpufeature found."""
-    return [
-        feature
-        for feature, names in _CPU_FLAGS.items()
-        if all(name in flags for name in names)
-        and all(flags[name] for name in names) != (feature in detected)
-    ]

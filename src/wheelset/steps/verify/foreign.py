@@ -13,21 +13,22 @@ from wheelset.planning.catalogue.targets import Target
 from wheelset.steps.verify.runtimes import (
     PythonRuntime,
     Unavailable,
-    batch_script,
-    posix_script,
+    find,
     qemu,
 )
 from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host, process
-from wheelset.system.environments import Environment, clean_variables
+from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError
 from wheelset.workspace import cross, wine
 
 _LINUX_TAG = re.compile(r"(?:many)?linux.*?_(x86_64|aarch64)")
 
 
-def find(wheel: Wheel, root: Path) -> PythonRuntime:
-    """A runtime for a wheel that this machine's own Pythons cannot run. Raises `Unavailable`."""
+def any_runtime(wheel: Wheel, root: Path) -> PythonRuntime:
+    """This machine's own Python for a wheel, or else a foreign one. Raises `Unavailable`."""
+    if own := find(wheel, root):
+        return own
     tag = min(each.platform for each in wheel.tags)
     here, linux = host.platform(), _LINUX_TAG.fullmatch(tag)
     if linux and here.startswith("linux-") and here != f"linux-{linux[1]}":
@@ -113,16 +114,6 @@ class QemuRuntime(_ForeignRuntime):
             raise Unavailable(f"this machine ({host.platform()}) is not {self._platform}")
         return ["/usr/bin/env", f"QEMU_CPU={target.qemu}"]
 
-    def python(self) -> list[str]:
-        return [str(Environment(self.root).python)]
-
-    def env(self) -> dict[str, str]:
-        path = os.pathsep.join([str(self.root / "bin"), *os.get_exec_path()])
-        return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
-
-    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
-        return ["/bin/sh", "-c", posix_script(command, str(project))]
-
 
 class WineRuntime(_ForeignRuntime):
     """Wine is no emulator: the code runs on this machine's CPU."""
@@ -136,6 +127,10 @@ class WineRuntime(_ForeignRuntime):
     def site(self) -> Path:
         return self.root / "Lib" / "site-packages"
 
+    @property
+    def scripts(self) -> Path:
+        return self.root / "Scripts"
+
     def create(self) -> None:
         files.remove(self.root)
         self.root.parent.mkdir(parents=True, exist_ok=True)
@@ -143,15 +138,9 @@ class WineRuntime(_ForeignRuntime):
         self._run(wine.command(python, "-m", "venv", "--without-pip", self.path(self.root)))
 
     def _pip(self, *arguments: str | Path) -> None:
-        """wheelset's own pip, in the Windows Python, so that it picks what a user's would."""
-        import pip
-
-        runner = Path(pip.__file__).with_name("__pip-runner__.py")
-        words = [
-            self.path(each) if isinstance(each, Path) else each for each in (runner, *arguments)
-        ]
-        words[1:1] = ["--disable-pip-version-check", "--no-input"]
-        self._run([*self.python(), *words])
+        """In the Windows Python, so that pip picks what a user's would."""
+        argv = [self.path(each) if isinstance(each, Path) else each for each in arguments]
+        self._run([*self.python(), "-m", "pip", "--disable-pip-version-check", "--no-input", *argv])
 
     def _run(self, command: list[str]) -> None:
         # pip looks for the user's index settings in Windows' places unless it is told.
@@ -163,15 +152,14 @@ class WineRuntime(_ForeignRuntime):
         return []
 
     def python(self) -> list[str]:
-        return wine.command(self.path(self.root / "Scripts" / "python.exe"))
+        return wine.command(self.path(self.scripts / "python.exe"))
 
     def env(self) -> dict[str, str]:
-        scripts = self.path(self.root / "Scripts")
+        scripts = self.path(self.scripts)
         return wine.variables() | {"WINEPATH": scripts, "VIRTUAL_ENV": self.path(self.root)}
 
     def shell(self, command: str, project: Path, directory: Path) -> list[str]:
-        files.write(directory / "test.bat", batch_script(command, self.path(project)).encode())
-        return wine.command("cmd", "/d", "/c", "test.bat")
+        return wine.command(*super().shell(command, project, directory))
 
     def path(self, path: Path) -> str:
         return wine.path(path)

@@ -1,9 +1,10 @@
 """Deciding what a run proves. Nothing here starts a process; `None` means no objection."""
 
+import re
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from wheelset.formats.results.verify import NO_TARGET, Cell
+from wheelset.formats.results.verify import NO_TARGET, ORDINARY, Cell
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
@@ -14,7 +15,15 @@ from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runs import Run
 from wheelset.steps.verify.wheel_set import WheelSet
 
+UNDECLARED = (
+    "This import had only the declared dependencies, as users do, and not `test-requires`. Add a "
+    "missing package to the project's `dependencies`."
+)
+
 _MOST_DIFFERENCES = 5
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_PYTEST_COUNTS = re.compile(r"^[= ]*(\d+ \w[\w ,]*?|no tests ran) in [\d.]+ ?s", re.MULTILINE)
+_UNITTEST_COUNTS = re.compile(r"^Ran (\d+ tests?) in \S+\s+^(OK.*|FAILED.*)", re.MULTILINE)
 
 
 def target(case: Case, run: Run, catalogue: Catalogue) -> Verdict | None:
@@ -30,6 +39,8 @@ def target(case: Case, run: Run, catalogue: Catalogue) -> Verdict | None:
         return Verdict("untested", f"the target claims {level}, but lacks {', '.join(missing)}")
     if extra := [feature for feature in case.target.lacks if feature in features]:
         return Verdict("untested", f"the target should lack {', '.join(extra)}, but has it")
+    if case.target.page_size not in (None, run.machine["page_size"]):
+        return Verdict("untested", "this QEMU cannot change the page size, as those before 9.0 can")
     return None
 
 
@@ -61,26 +72,69 @@ def processes(wheels: WheelSet, traces: Sequence[Trace]) -> Verdict | None:
     return None
 
 
+def baseline_of(wheels: WheelSet, outcomes: Sequence[Outcome]) -> Outcome | None:
+    """The first run of the baseline that came to its end."""
+    return next((o for o in outcomes if o.variant == wheels.baseline and o.done), None)
+
+
 def results(
-    wheels: WheelSet, outcomes: Sequence[Outcome], tolerance: Mapping[str, float]
-) -> list[Verdict | None]:
-    """A verdict on each outcome's results, against the first that the baseline gave."""
-    baseline = next((o.results for o in outcomes if o.variant == wheels.baseline and o.results), {})
-
-    def verdict(outcome: Outcome) -> Verdict | None:
-        if outcome.results is None:
-            return None
-        # Without a baseline, comparing the results with themselves still finds NaN.
-        found = compare.differences(baseline or outcome.results, outcome.results, tolerance)
-        if len(found) > _MOST_DIFFERENCES:
-            found[_MOST_DIFFERENCES:] = [f"and {len(found) - _MOST_DIFFERENCES} more"]
-        if found:
-            return Verdict("failed", "wrong numbers: " + "\n".join(found))
-        if not baseline:
-            return Verdict("untested", "the baseline gave no numbers to compare with")
+    outcome: Outcome, reference: Outcome | None, tolerance: Mapping[str, float]
+) -> Verdict | None:
+    """An outcome's results must agree with those of the baseline, or of the ordinary wheel."""
+    if outcome.results is None:
         return None
+    # Without a reference, comparing the results with themselves still finds NaN.
+    other = reference or outcome
+    name = "the ordinary wheel" if other.variant == ORDINARY else "the baseline"
+    if other.variant == outcome.variant and other is not outcome:
+        name = f"the {other.case.target_name} target"
+    found = compare.differences(other.results or {}, outcome.results, tolerance)
+    found = [line.replace("the baseline", name) for line in found]
+    if len(found) > _MOST_DIFFERENCES:
+        found[_MOST_DIFFERENCES:] = [f"and {len(found) - _MOST_DIFFERENCES} more"]
+    if found:
+        return Verdict("failed", "wrong numbers: " + "\n".join(found))
+    if reference is None:
+        return Verdict("untested", "the baseline gave no numbers to compare with")
+    return None
 
-    return list(map(verdict, outcomes))
+
+def float_mode(outcome: Outcome, ordinary: Outcome | None) -> Verdict | None:
+    """The mode of the whole process must not change, unless the ordinary wheel changes it so."""
+    change = outcome.float_mode.partition(": ")[2]
+    if not change or (ordinary and ordinary.float_mode.endswith(change)):
+        return None
+    return Verdict("failed", outcome.float_mode)
+
+
+def lost_modules(wheels: WheelSet, ordinary: WheelSet, skipped: Sequence[str]) -> Verdict | None:
+    if lost := wheels.lost_modules(ordinary, skipped):
+        return Verdict(
+            "failed",
+            f"the ordinary wheel has {', '.join(lost[:_MOST_DIFFERENCES])}, which this wheel lacks"
+            "\nIf the config leaves a module out on purpose, name it in `skip-imports`.",
+        )
+    return None
+
+
+def failed_imports(wheels: WheelSet, outcome: Outcome, reference: Outcome | None) -> list[str]:
+    """The optional imports whose failure counts.
+
+    One that fails in the reference too is excused, unless a whole package lacks a dependency.
+    """
+    return [
+        name
+        for name, error in outcome.unimportable.items()
+        if name not in (reference or outcome).unimportable
+        or (name in wheels.outermost_packages and error == "ModuleNotFoundError")
+    ]
+
+
+def counts(run: Run) -> str:
+    """The summary that pytest or unittest printed."""
+    output = _COLOUR.sub("", run.result.output).replace("\r", "")
+    of_unittest = map(", ".join, _UNITTEST_COUNTS.findall(output))
+    return "; ".join([*_PYTEST_COUNTS.findall(output), *of_unittest][-3:])
 
 
 def tests(run: Run) -> Verdict | None:
@@ -112,27 +166,33 @@ def cells(
 def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) -> Cell:
     case, verdict = outcome.case, outcome.verdict
     variant = outcome.variant or _intended(wheels, options.catalogue, case)
-    if not verdict and not copies.used(wheels, variant, outcome.traces, outcome.programs):
+    is_used = variant == ORDINARY or copies.used(wheels, variant, outcome.traces, outcome.programs)
+    if not verdict and not is_used:
         verdict = Verdict("untested", "none of this variant's code was loaded; call it in `check`")
     status, reason = verdict or ("passed", ", ".join(outcome.done))
-    if named := [str(path) for path in options.hidden.directories if str(path) in reason]:
+    if named := [str(path) for path in options.hidden if str(path) in reason]:
         reason += (
             f"\n{named[0]} is hidden, since the wheel was built there and users do not have it. "
             "Ship the file in the wheel, and find it from the package's own location."
         )
+    if variant == ORDINARY and outcome.float_mode:
+        reason += f"\nNote: {outcome.float_mode}"
+    if status == "failed" and case.target.page_size:
+        reason += f"\nThe page size of this target is {case.target.page_size >> 10} KiB."
     emulator = " ".join(case.target.emulator) or f"QEMU {case.target.qemu}"
     cpu = emulator if case.emulated else processor
     return Cell(
         variant=variant,
         target=case.target_name,
         status=status,
-        reason=reason.encode(
-            errors="replace"
-        ).decode(),  # JSON cannot hold output that is not UTF-8
+        reason=reason.encode(errors="replace").decode(),  # JSON holds only UTF-8
         hardware=outcome.hardware and not case.skip,
         device=(case.device or "") if case.target.backend else cpu,
         timings={name: median(each) for name, each in outcome.samples.items()},
         samples=outcome.samples,
+        title=case.target.title,
+        tests=outcome.tests,
+        optional=case.target.optional,
     )
 
 

@@ -10,16 +10,15 @@ from pathlib import Path
 
 from wheelset.formats.results.verify import NO_VARIANT, WheelVerdict
 from wheelset.planning.catalogue.targets import Target
-from wheelset.shipped.guest.protocol import Action
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import (
     cases,
     crashes,
-    cross_check,
     foreign,
     judge,
+    ordinary,
     programs,
-    runtimes,
+    targets,
     timing,
 )
 from wheelset.steps.verify.cases import Case, Outcome, Probe, Verdict
@@ -30,13 +29,11 @@ from wheelset.steps.verify.runtimes import Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import host, process
 
-_CPUFEATURE_SECONDS = 20
-
 
 def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
     """Run a wheel on each target. `environment` may be kept from an earlier call."""
     try:
-        runtime = runtimes.find(wheels.core, environment) or foreign.find(wheels.core, environment)
+        runtime = foreign.any_runtime(wheels.core, environment)
         wheels = wheels.installable(runtime.accepts)
         outcomes = _Matrix(Launcher(runtime, wheels, options, scratch)).run()
         why_not = "none of the targets can run it"
@@ -44,6 +41,11 @@ def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path)
         why_not = str(error)
         probes = {name: Probe(options.target(name), why_not) for name in options.targets}
         outcomes = list(map(Outcome.of, cases.plan(wheels, probes, runs_natively=False)))
+        outcomes += [ordinary.not_run(why_not)] if options.ordinary else []
+    if options.ordinary:
+        lost = judge.lost_modules(wheels, WheelSet.read(options.ordinary), options.skip_imports)
+        for outcome in outcomes[:1]:
+            outcome.settle(lost)
     return WheelVerdict(
         wheel=wheels.core.path.name,
         sha256={wheel.path.name: wheel.sha256 for wheel in wheels.all},
@@ -58,60 +60,42 @@ class _Matrix:
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self._wheels, self._options = launcher, launcher.wheels, launcher.options
         self._installation = Installation(launcher.runtime, launcher.wheels, launcher.options)
-        self._probes: dict[str, Probe] = {}
         self._programs: dict[str, Path] = {}
+        self._ordinary: Outcome | None = None
+        self._ordinary_launcher: Launcher | None = None
 
     def run(self) -> list[Outcome]:
-        wheels, options = self._wheels, self._options
         self._installation.prepare()
-        self._probes = {name: self._probe(name, options.target(name)) for name in options.targets}
-        planned = cases.plan(wheels, self._probes, not self._unavailable(Target()))
+        planned = self._plan()
         self._installation.add_dependencies(
-            {c.backend for c in planned if c.backend and not c.skip}
+            {case.backend for case in planned if case.backend and not case.skip},
+            compile_now=all(case.emulated for case in planned),
         )
-
-        with programs.on_target(self._launcher.runtime, wheels) as self._programs:
-            outcomes = self._judged(planned)
-        if wheels.manifest and options.check:
+        with programs.on_target(self._launcher.runtime, self._wheels) as self._programs:
+            outcomes = self._check_all(planned)
+            self._run_ordinary(outcomes)
+            self._compare(outcomes)
+            self._import_as_installed(outcomes)
+            self._test_all(outcomes)
+        outcomes += filter(None, [self._ordinary])
+        if self._wheels.manifest and self._options.check:
             self._time(
                 [o for o in outcomes if o.hardware and not o.case.is_reference and not o.verdict]
             )
         return outcomes
 
-    def _judged(self, planned: Sequence[Case]) -> list[Outcome]:
-        wheels, options = self._wheels, self._options
-        outcomes = list(map(Outcome.of, planned))
-        if first := cases.first(wheels, outcomes):
-            self._check(first)
-            if first.is_fatal:
-                reason = f"not run, since check failed on {first.case.target_name}"
-                for outcome in outcomes:
-                    outcome.settle(Verdict("untested", reason))
-        _in_parallel(self._check, [outcome for outcome in outcomes if outcome is not first])
-        if options.every_variant:
-            forced = list(map(Outcome.of, cases.fallbacks(wheels, outcomes)))
-            _in_parallel(self._check, forced)
-            outcomes += forced
-        verdicts = judge.results(wheels, outcomes, options.tolerance)
-        for outcome, verdict in zip(outcomes, verdicts, strict=True):
-            outcome.settle(verdict)
-
-        self._cross_check([outcome for outcome in outcomes if outcome.case.level is None])
-        if options.test:
-            _in_parallel(self._test, cases.to_test(outcomes))
-        return outcomes
-
-    def _unavailable(self, target: Target) -> str | None:
-        try:
-            self._launcher.runtime.emulator(target)
-        except Unavailable as reason:
-            return str(reason)
-        return None
+    def _plan(self) -> list[Case]:
+        options = self._options
+        wanted = {name: options.target(name) for name in options.targets}
+        if options.every_variant and any(target.qemu for target in wanted.values()):
+            wanted = wanted | targets.for_extra_features(options.catalogue, self._wheels) | wanted
+        probes = {name: self._probe(name, target) for name, target in wanted.items()}
+        return cases.plan(self._wheels, probes, not self._launcher.runtime.obstacle(Target()))
 
     def _probe(self, name: str, target: Target) -> Probe:
-        unavailable = self._unavailable(target)
-        if unavailable or self._wheels.manifest is None or (target.qemu and not target.backend):
-            return Probe(target, unavailable)
+        obstacle = self._launcher.runtime.obstacle(target)
+        if obstacle or self._wheels.manifest is None or (target.qemu and not target.backend):
+            return Probe(target, obstacle)
         if not target.backend:
             run = self._launcher.child(Case(name, target), "import")
             return Probe(target, features=run.features if run.machine else None)
@@ -120,12 +104,26 @@ class _Matrix:
             return Probe(target, f"the driver could not be asked\n{run.tail()}")
         return Probe(target, features=run.features, gpu=run.answer["report"])
 
+    def _check_all(self, planned: Sequence[Case]) -> list[Outcome]:
+        outcomes = list(map(Outcome.of, planned))
+        if first := cases.first(self._wheels, outcomes):
+            self._check(first)
+            if first.is_fatal:
+                reason = f"not run, since check failed on {first.case.target_name}"
+                for outcome in outcomes:
+                    outcome.settle(Verdict("untested", reason))
+        _in_parallel(self._check, [outcome for outcome in outcomes if outcome is not first])
+        if self._options.every_variant:
+            forced = list(map(Outcome.of, cases.fallbacks(self._wheels, outcomes)))
+            _in_parallel(self._check, forced)
+            outcomes += forced
+        return outcomes
+
     def _check(self, outcome: Outcome) -> None:
-        """Run the check if there is one, and then import every extension module."""
-        case = outcome.case
-        action: Action = "check" if self._options.check else "import"
-        modules = self._wheels.imports(case.variant, self._options.skip_imports)
-        run = self._launcher.child(case, action, names=modules)
+        """Run the check if there is one, and then import every package and extension module."""
+        case, action = outcome.case, self._options.action
+        required, optional = self._wheels.imports(case.variant, self._options.skip_imports)
+        run = self._launcher.child(case, action, names=required, optional=optional)
         outcome.translated = bool(run.machine and run.machine["translated"])
         outcome.settle(judge.target(case, run, self._options.catalogue))
         if outcome.verdict:
@@ -133,20 +131,23 @@ class _Matrix:
         outcome.features = run.features
         outcome.variant = outcome.variant or self._wheels.best_variant(run.features)
         if outcome.variant is None:
-            self._require_refusal(outcome, modules)
-            return
-        if not run.succeeded:
+            self._require_refusal(outcome, required)
+        elif run.succeeded:
+            outcome.results = run.answer.get("results")
+            outcome.unimportable = run.answer["unimportable"]
+            outcome.float_mode = run.answer["float_mode"]
+            self._record(outcome, action, run)
+            outcome.settle(judge.choice(outcome, run.traces))
+        else:
             outcome.is_fatal = run.result.timed_out or run.answer.get("malformed", False)
-            outcome.settle(crashes.explain(self._launcher, case, run, action, modules))
+            outcome.settle(crashes.explain(self._launcher, case, run, action))
             if action == "check" and not outcome.failed:
                 # The dependency that cannot run here may be one that only the check needs.
-                alone = self._launcher.child(case, "import", names=modules)
-                if not alone.succeeded:
-                    outcome.settle(crashes.explain(self._launcher, case, alone, "import", modules))
-            return
-        outcome.results = run.answer.get("results")
-        self._record(outcome, action, run)
-        outcome.settle(judge.choice(outcome, run.traces))
+                outcome.settle(self._import(case, required))
+
+    def _import(self, case: Case, modules: Sequence[str], **env: str) -> Verdict | None:
+        run = self._launcher.child(case, "import", names=modules, env=env)
+        return None if run.succeeded else crashes.explain(self._launcher, case, run, "import")
 
     def _require_refusal(self, outcome: Outcome, modules: Sequence[str]) -> None:
         """The check may have died in a dependency, before it came to the package."""
@@ -166,49 +167,62 @@ class _Matrix:
         wrong = programs.wrong_copy(self._wheels, outcome.variant, run.programs)
         outcome.settle(Verdict("failed", wrong) if wrong and stage != "test" else None)
 
-    def _cross_check(self, outcomes: Sequence[Outcome]) -> None:
-        """Compare what the loader detects on each target with what other libraries do."""
-        _in_parallel(self._ask_gpu_library, [each for each in outcomes if each.case.backend])
-        on_cpus = [each for each in outcomes if not each.case.backend and not each.verdict]
-        runtime = self._launcher.runtime
-        # On macOS, cpufeature cannot see that the kernel turns AVX-512 on at first use.
-        can_answer = runtime.arch == "x86_64" and runtime.system != "macos"
-        if on_cpus and self._wheels.manifest and can_answer and self._installation.add_cpufeature():
-            _in_parallel(self._ask_cpufeature, on_cpus)
+    def _run_ordinary(self, outcomes: Sequence[Outcome]) -> None:
+        if self._options.ordinary and not any(outcome.is_fatal for outcome in outcomes):
+            wheel = WheelSet.read(self._options.ordinary)
+            self._ordinary, self._ordinary_launcher = ordinary.run(wheel, self._launcher, outcomes)
 
-    def _ask_cpufeature(self, outcome: Outcome) -> None:
-        detected = next((trace["detected"] for trace in outcome.traces if trace["cpu"]), None)
-        if detected is None:
-            return
-        run = self._launcher.child(outcome.case, "cpufeature", timeout=_CPUFEATURE_SECONDS)
-        if flags := run.answer.get("flags"):
-            if disputed := cross_check.disputed_features(detected, flags):
-                reason = f"the loader and cpufeature disagree on {', '.join(disputed)}"
-                outcome.settle(Verdict("failed", reason))
-            outcome.done.append("cpufeature")
+    def _compare(self, outcomes: Sequence[Outcome]) -> None:
+        """Compare the ordinary wheel with what its machine chooses, and all with the baseline."""
+        baseline = judge.baseline_of(self._wheels, outcomes)
+        oracle = self._ordinary if self._ordinary_launcher else None
+        if oracle:
+            beside = (o for o in outcomes if o.case.target_name == oracle.case.target_name)
+            if chosen := next((o for o in beside if o.done and not o.case.level), baseline):
+                chosen.settle(judge.results(chosen, oracle, self._options.tolerance))
+        for outcome in outcomes:
+            outcome.settle(judge.results(outcome, baseline, self._options.tolerance))
+            outcome.settle(judge.float_mode(outcome, oracle))
+            for name in judge.failed_imports(self._wheels, outcome, oracle or baseline)[:1]:
+                outcome.settle(self._import(outcome.case, [name]))
 
-    def _ask_gpu_library(self, outcome: Outcome) -> None:
-        case = outcome.case
-        reports = {api_of(str(case.backend)): self._probes[case.target_name].gpu}
-        python = self._launcher.runtime.python()[0]
-        for answer in cross_check.gather(python, reports, self._launcher.env(case)):
-            if answer.disagreements:
-                reason = f"the loader's probe is in doubt: {answer.describe()}"
-                outcome.settle(Verdict("failed", reason))
-            elif not answer.skipped:
-                outcome.done.append(answer.library)
+    def _import_as_installed(self, outcomes: Sequence[Outcome]) -> None:
+        """Import each variant without the tests' packages. A backend repeats its self-test."""
 
-    def _test(self, outcome: Outcome) -> None:
-        run = self._launcher.test(outcome.case, str(self._options.test))
-        outcome.settle(judge.tests(run))
-        self._record(outcome, "test", run)
+        def stage(outcome: Outcome) -> None:
+            required, optional = self._wheels.imports(outcome.variant, self._options.skip_imports)
+            outermost = self._wheels.outermost_packages
+            required += [n for n in optional if n in outermost and n not in outcome.unimportable]
+            cache = self._launcher.runtime.path(self._launcher.scratch / "cache-as-installed")
+            verdict = self._import(outcome.case, required, WHEELSET_CACHE=cache)
+            if verdict and verdict.status == "failed":
+                outcome.settle(Verdict("failed", f"{verdict.reason}\n{judge.UNDECLARED}"))
+
+        if undeclared := self._options.requires and self._installation.undeclared():
+            with self._installation.without(undeclared):
+                _in_parallel(stage, cases.one_per_variant(outcomes))
+
+    def _test_all(self, outcomes: Sequence[Outcome]) -> None:
+        def stage(outcome: Outcome) -> None:
+            run = self._launcher.test(outcome.case, command)
+            outcome.settle(judge.tests(run))
+            outcome.tests = judge.counts(run)
+            self._record(outcome, "test", run)
+
+        if command := self._options.test or "":
+            due = cases.one_per_variant(outcomes)
+            with self._installation.watched():
+                if due and "pip" in command:  # two installs into one environment would collide
+                    stage(due.pop())
+                _in_parallel(stage, due)
 
     def _time(self, outcomes: Sequence[Outcome]) -> None:
         def once(outcome: Outcome) -> dict[str, float] | None:
-            run = self._launcher.child(outcome.case, "benchmark")
-            if not run.succeeded:
+            own = self._ordinary_launcher if outcome is self._ordinary else None
+            run = (own or self._launcher).child(outcome.case, "benchmark")
+            if not run.succeeded and not own:
                 outcome.settle(crashes.explain(self._launcher, outcome.case, run, "benchmark"))
-            return run.answer["timings"] if run.succeeded else None
+            return run.answer.get("timings")
 
         # A CPU level must keep its plain name. A backend may run on several targets.
         named: dict[str, Outcome] = {}
@@ -218,9 +232,8 @@ class _Matrix:
         wanted = self._options.min_speedup
         rounds = timing.TO_DECIDE if wanted else timing.TO_REPORT
         timers = {name: partial(once, outcome) for name, outcome in named.items()}
-        for name, samples in timing.measure(
-            timers, rounds, self._options.catalogue, wanted
-        ).items():
+        measured = timing.measure(timers, rounds, self._options.catalogue, wanted)
+        for name, samples in measured.items():
             named[name].samples = samples
 
 

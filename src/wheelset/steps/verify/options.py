@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelset.formats.results.verify import Settings
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.targets import Target
-from wheelset.steps.verify.build_dirs import Hidden
+from wheelset.shipped.guest.protocol import Action
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,14 @@ class Options:
     """Force a variant that no target picks onto one that can run it."""
     min_speedup: float | None = None
     """If set, levels are timed until it is clear which of them reach it."""
-    hidden: Hidden = field(default_factory=Hidden)
+    hidden: Sequence[Path] = ()
+    """The directories that the wheel was built in, which are moved away meanwhile."""
+    ordinary: Path | None = None
+    """The wheel that the project builds without wheelset, to compare with."""
+
+    @property
+    def action(self) -> Action:
+        return "check" if self.check else "import"
 
     def target(self, name: str) -> Target:
         """A catalogue entry, or any QEMU CPU string."""

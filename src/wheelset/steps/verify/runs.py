@@ -30,7 +30,7 @@ _TEST_TIME_FACTOR = 10
 _CHILD = f"from {GUEST}.guest.child import main; main()"
 _QEMU_NOISE = ("TCG doesn't support requested feature", "qemu: uncaught target signal")
 # Settings in the user's shell that would change what a run proves.
-_OVERRIDES = ("WHEELSET_", "QEMU_CPU")
+_OVERRIDES = ("WHEELSET_", "QEMU_CPU", "QEMU_PAGESIZE", "PYTHONDONTWRITEBYTECODE")
 # Compiled GPU kernels are kept with the environment, and not in the user's home.
 _KERNEL_CACHES = ("CUDA_CACHE_PATH", "CUPY_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "POCL_CACHE_DIR")
 # These tell a library to assume this machine's CPU, which an emulated one is not.
@@ -91,10 +91,17 @@ class Launcher:
     """Runs things in the test environment, each in a directory of its own."""
 
     def __init__(
-        self, runtime: PythonRuntime, wheels: WheelSet, options: Options, scratch: Path
+        self,
+        runtime: PythonRuntime,
+        wheels: WheelSet,
+        options: Options,
+        scratch: Path,
+        stands_for: WheelSet | None = None,
     ) -> None:
+        """`stands_for` is the release, if `wheels` is its ordinary wheel."""
         self.runtime, self.wheels, self.options = runtime, wheels, options
         self.scratch = scratch
+        self._ordinary = (stands_for.main_package, stands_for.baseline) if stands_for else None
         self._numbers = itertools.count(1)
 
     def child(
@@ -103,6 +110,7 @@ class Launcher:
         action: Action,
         *,
         names: Sequence[str] = (),
+        optional: Sequence[str] = (),
         locate_crash: bool = False,
         env: Mapping[str, str] = {},
         timeout: float | None = None,
@@ -111,8 +119,10 @@ class Launcher:
         check, directory = self.options.check, self._directory()
         job = Job(
             action=action,
-            check=self.runtime.path(self.options.hidden.visible(check)) if check else "",
+            check=self.runtime.path(check) if check else "",
             names=list(names),
+            optional=list(optional),
+            ordinary=self._ordinary,
             locate_crash=locate_crash,
             features=msgspec.to_builtins(self.options.catalogue.features).get(
                 self.runtime.arch, {}
@@ -132,19 +142,23 @@ class Launcher:
         """Run the project's tests. The tracer moves each Python onto the emulator."""
         directory, copy = self._directory(), self.options.copy_project
         project = copy(directory / "project") if copy and "{project}" in command else directory
-        words = self.runtime.shell(command, project, directory / "cwd")
+        argv = self.runtime.shell(command, project, directory / "cwd")
         env = self._traced_env(case, directory, record=True)
         return self._run(
-            "test", case, words, directory, env, self.options.timeout * _TEST_TIME_FACTOR
+            "test", case, argv, directory, env, self.options.timeout * _TEST_TIME_FACTOR
         )
 
     def env(self, case: Case) -> dict[str, str]:
         """The whole environment of a process of this case."""
         dropped = _OVERRIDES + (_HOST_TUNING if case.emulated else ())
         # Mesa would reuse a shader that it compiled for another subgroup size.
-        root, key = self.runtime.root, files.digest(case.target.environment)[:8]
+        root, key = self.runtime.root / "caches", files.digest(case.target.environment)[:8]
         caches = {n: self.runtime.path(root / f"{n.lower()}-{key}") for n in _KERNEL_CACHES}
-        forced = {"WHEELSET_GPU": case.backend, "WHEELSET_CPU": case.level}
+        forced = {
+            "WHEELSET_GPU": case.backend,
+            "WHEELSET_CPU": case.level,
+            "QEMU_PAGESIZE": case.target.page_size,
+        }
         return {
             **{k: v for k, v in self.runtime.env().items() if not k.startswith(dropped)},
             **caches,
@@ -153,7 +167,7 @@ class Launcher:
             "WHEELSET_CACHE": self.runtime.path(self.scratch / "cache"),
             "WHEELSET_TIMEOUT": str(self.options.timeout),
             **case.target.environment,
-            **{name: value for name, value in forced.items() if value},
+            **{name: str(value) for name, value in forced.items() if value},
         }
 
     def _directory(self) -> Path:
@@ -188,7 +202,6 @@ class Launcher:
         timeout: float,
     ) -> Run:
         started = time.monotonic()
-        command = [*self.options.hidden.wrapper, *command]
         result = process.run(command, cwd=directory / "cwd", env=env, timeout=timeout, check=False)
         traces = (_read(path, Trace) for path in sorted(directory.glob("process-*.json")))
         ran = directory / "programs"

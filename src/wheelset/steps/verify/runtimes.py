@@ -51,19 +51,35 @@ class PythonRuntime(ABC):
 
     @abstractmethod
     def emulator(self, target: Target) -> list[str]:
-        """The words that go before a program to run it on a target. Raises `Unavailable`."""
+        """The argv that goes before a program to run it on a target. Raises `Unavailable`."""
 
-    @abstractmethod
+    def obstacle(self, target: Target) -> str | None:
+        """Why a target cannot run here, if it cannot."""
+        try:
+            self.emulator(target)
+        except Unavailable as reason:
+            return str(reason)
+        return None
+
+    @property
+    def scripts(self) -> Path:
+        return Environment(self.root).scripts
+
     def python(self) -> list[str]:
-        """The command that starts the environment's Python, after the emulator's words."""
+        """The command that starts the environment's Python, after the emulator's argv."""
+        return [str(Environment(self.root).python)]
 
-    @abstractmethod
     def env(self) -> dict[str, str]:
         """The environment variables of a run."""
+        path = os.pathsep.join([str(self.scripts), *os.get_exec_path()])
+        return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
 
-    @abstractmethod
     def shell(self, command: str, project: Path, directory: Path) -> list[str]:
         """How to run a user's command with `{project}` in it. May write into `directory`."""
+        if self.system == "windows":
+            files.write(directory / "test.bat", batch_script(command, self.path(project)).encode())
+            return ["cmd", "/d", "/c", "test.bat"]
+        return ["/bin/sh", "-c", posix_script(command, str(project))]
 
     def accepts(self, wheel: Wheel) -> bool:
         """Whether the system is new enough for a wheel of the right Python and architecture."""
@@ -112,19 +128,6 @@ class HostRuntime(PythonRuntime):
         if self.system != "linux":
             raise Unavailable("QEMU's user mode runs only on Linux")
         return [qemu(self.arch), "-cpu", target.qemu]
-
-    def python(self) -> list[str]:
-        return [str(self._environment.python)]
-
-    def env(self) -> dict[str, str]:
-        path = os.pathsep.join([str(self._environment.scripts), *os.get_exec_path()])
-        return clean_variables() | {"PATH": path, "VIRTUAL_ENV": str(self.root)}
-
-    def shell(self, command: str, project: Path, directory: Path) -> list[str]:
-        if self.system == "windows":
-            files.write(directory / "test.bat", batch_script(command, str(project)).encode())
-            return ["cmd", "/d", "/c", "test.bat"]
-        return ["/bin/sh", "-c", posix_script(command, str(project))]
 
 
 def find(wheel: Wheel, root: Path) -> PythonRuntime | None:

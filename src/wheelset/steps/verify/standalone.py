@@ -1,14 +1,11 @@
 """What replaces the project when `wheelset verify` is given only wheels."""
 
-import os
 import shutil
-import sys
 from pathlib import Path
 
 from wheelset.formats import release_json, wheels
-from wheelset.steps.verify import build_dirs
 from wheelset.steps.verify.wheel_set import WheelSet
-from wheelset.system import files, host
+from wheelset.system import files
 from wheelset.system.errors import UsageError
 
 
@@ -47,14 +44,3 @@ def skipped_imports(wheel_set: WheelSet) -> list[str]:
         return []
     own = (f.settings for f in families if f.wheels.core == wheel_set.core.path.name)
     return next((settings.skip_imports for settings in own if settings), [])
-
-
-def hide_build_directories(wheel_set: WheelSet, work: Path) -> build_dirs.Hidden:
-    """Hide where the wheels were built, except for the Pythons and tools that run them."""
-    directories = build_dirs.named_by(wheel.path for wheel in wheel_set.all)
-    pythons = map(Path, [sys.prefix, sys.base_prefix])
-    programs = map(Path, host.search_path().split(os.pathsep))
-    # Another Python on PATH has its library beside its `bin`.
-    others = [path.parent for path in programs if path.name == "bin" and any(path.glob("python3*"))]
-    needed = [work, host.tools_directory(), *pythons, *others]
-    return build_dirs.masked(directories, needed, work / "hidden")

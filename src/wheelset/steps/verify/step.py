@@ -9,7 +9,7 @@ from wheelset.formats.results.build import Merged
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Step
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.verify import build_dirs, foreign, runtimes
+from wheelset.steps.verify import foreign, hiding, runtimes
 from wheelset.steps.verify.options import Options
 from wheelset.system import environments, files, host
 from wheelset.workspace import context as contexts
@@ -85,14 +85,11 @@ def execute(inputs: Inputs, context: Context) -> Verified:
     targets.refuse_unknown_models(options.catalogue, options.targets, inputs.arch)
     verdicts = []
     built_in = [work.source_copy, work.objects, work.requirements]
-    with (
-        work.locked("compiler", quiet=True),
-        build_dirs.moved_away(built_in, work.own / "hidden") as hidden,
-    ):
+    with work.locked("compiler", quiet=True), hiding.moved_away(built_in, work.own / "hidden"):
         for family in merge.result(Merged).families:
             wheel_set, abi = WheelSet.read(merge.path / family.core), wheels.abi(family.core)
             environment = work.own / "environments" / f"{context.step.name}-{abi}"
             check = options.check or standalone.stored_check(wheel_set, scratch)
-            own = replace(options, check=check, hidden=hidden)
+            own = replace(options, check=check, hidden=built_in)
             verdicts.append(matrix.verify(wheel_set, own, environment, scratch / abi))
     return Verified(verdicts)

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 
 from wheelset.planning import validation
 from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify import runtimes
 from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import process
 from wheelset.system.errors import UsageError
+
+_QEMU_FEATURES = {"pclmul": "pclmulqdq", "sha": "sha-ni", "bmi": "bmi1", "lzcnt": "abm"}
 
 
 def suited(catalogue: Catalogue, wheels: WheelSet) -> list[str]:
@@ -18,6 +21,30 @@ def suited(catalogue: Catalogue, wheels: WheelSet) -> list[str]:
     is_linux = any("linux" in t.platform or t.platform == "any" for t in wheels.core.tags)
     backends = [backend.name for backend in wheels.manifest.backends] if wheels.manifest else []
     return [name for name in catalogue.targets if catalogue.suits(name, arch, is_linux, backends)]
+
+
+def for_extra_features(catalogue: Catalogue, wheels: WheelSet) -> dict[str, Target]:
+    """For a level such as `x86-64-v2+aes`: a CPU that has just enough, and those one feature short.
+
+    QEMU can switch single features only on x86-64.
+    """
+    if wheels.manifest is None or wheels.arch != "x86_64":
+        return {}
+    found = {}
+    for level in (wheels.level_of(variant) for variant in wheels.cpu_variants):
+        base = level.partition("+")[0]
+        models = (t for t in catalogue.targets.values() if t.level == base and not t.emulator)
+        if base == level or not (model := next(models, None)):
+            continue
+        extras = sorted(set(wheels.manifest.levels[level]) - set(catalogue.level_features(base)))
+        for absent in [(), *zip(extras)]:
+            switches = [f"{'-' if f in absent else '+'}{_QEMU_FEATURES.get(f, f)}" for f in extras]
+            cpu_string = ",".join([str(model.qemu), *switches])
+            title = f"{level} without {absent[0]}" if absent else f"{level}, and little more"
+            found[f"qemu:{cpu_string}"] = Target(
+                title=title, qemu=cpu_string, level=base, lacks=absent, optional=True
+            )
+    return found
 
 
 def resolve(catalogue: Catalogue, names: Iterable[str]) -> list[str]:

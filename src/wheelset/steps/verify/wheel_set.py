@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
@@ -16,11 +17,11 @@ from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import AS_BUILT
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.shipped.loader.gpu.self_test_child import LIBRARY
 from wheelset.system import files
 from wheelset.system.architectures import Arch, of_tag
 from wheelset.system.errors import BadWheelError
 
+_LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll|pyd)$", re.IGNORECASE)
 _MODULE = re.compile(r"((?:\w+/)*\w+)(\.py|\.(?:cpython|pypy|abi3)[\w-]*\.so|(?:\.[\w-]+)?\.pyd)")
 # Python imports these too, but most files with such a name are plain libraries.
 _UNTAGGED = re.compile(r"((?:\w+/)*\w+)\.so")
@@ -29,7 +30,7 @@ _PACKED_BY_MISTAKE = {"test", "tests", "docs", "examples", "benchmarks"}
 
 
 def is_binary(name: str) -> bool:
-    return bool(LIBRARY.search(name))
+    return bool(_LIBRARY.search(name))
 
 
 def variants_of(found: Manifest) -> dict[str, Variant]:
@@ -40,6 +41,13 @@ def variants_of(found: Manifest) -> dict[str, Variant]:
 
 def layers_of(found: Manifest) -> list[Layer]:
     return [found.common, *(variant.layer for variant in variants_of(found).values())]
+
+
+class Imports(NamedTuple):
+    required: list[str]
+    """The main package and every extension module."""
+    optional: list[str]
+    """The other public packages, which may fail if they fail in the ordinary wheel too."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +78,14 @@ class Wheel:
     def sha256(self) -> str:
         return files.sha256(self.path)
 
-    @property
-    def kinds(self) -> set[tuple[str, str]]:
-        """Its ABIs and platforms, less the version of the system that it needs."""
-        return {(tag.abi, _SYSTEM_VERSION.sub("", tag.platform)) for tag in self.tags}
+    def fits(self, core: "Wheel") -> bool:
+        """Whether this backend wheel is for a core's Python and platform, of any glibc or macOS."""
+        return any(
+            own.abi in (other.abi, "none")
+            and _SYSTEM_VERSION.sub("", own.platform) == _SYSTEM_VERSION.sub("", other.platform)
+            for own in self.tags
+            for other in core.tags
+        )
 
     @cached_property
     def modules(self) -> dict[str, str]:
@@ -132,9 +144,8 @@ class WheelSet:
         if core.manifest:
             for backend in core.manifest.backends:
                 stem = canonicalize_name(backend.distribution).replace("-", "_")
-                # A backend may need a newer glibc or macOS than its core, so their tags may differ.
                 for sibling in map(Wheel.read, sorted(path.parent.glob(f"{stem}-*.whl"))):
-                    if backend.stamp in sibling.members and sibling.kinds & core.kinds:
+                    if backend.stamp in sibling.members and sibling.fits(core):
                         backends[backend.name] = sibling
                 if backend.name not in backends:
                     absent[backend.name] = (
@@ -182,6 +193,11 @@ class WheelSet:
         return [*self.cpu_variants, *(v.name for b in backends for v in reversed(b.variants))]
 
     @property
+    def main_package(self) -> str:
+        """The package that has `_wheelset`, if any."""
+        return self.manifest.package if self.manifest else ""
+
+    @property
     def launched(self) -> list[str]:
         """The programs that have a launcher in their place."""
         return list(self.manifest.variants[-1].layer.programs) if self.manifest else []
@@ -225,11 +241,10 @@ class WheelSet:
             found.add(".".join(parts[:depth]))
         return sorted(found)
 
-    def imports(self, variant: str | None, skipped: Sequence[str] = ()) -> list[str]:
-        """The package and every extension module, with those that a GPU `variant` adds."""
-        names = list(filter(None, [self.manifest.package])) if self.manifest else self.packages
-        binaries = (path for member, path in self._modules.items() if is_binary(member))
-        extensions = {path.replace("/", ".").removesuffix(".__init__") for path in binaries}
+    def imports(self, variant: str | None, skipped: Sequence[str] = ()) -> Imports:
+        """What each target imports, with the extension modules that a GPU `variant` adds."""
+        main = list(filter(None, [self.main_package])) if self.manifest else self.packages
+        extensions = {_dotted(path) for member, path in self._modules.items() if is_binary(member)}
         if self.manifest:
             variants = variants_of(self.manifest)
             layers = [self.manifest.common, *(each.layer for each in self.manifest.variants)]
@@ -237,12 +252,27 @@ class WheelSet:
                 layers.append(variants[variant].layer)
             served = (pair for layer in layers for pair in layer.modules.items())
             extensions |= {name for name, original in served if is_binary(original)}
-        return [
+        required = list(dict.fromkeys([*main, *sorted(extensions)]))
+        public = {
             name
-            for name in dict.fromkeys([*names, *sorted(extensions)])
-            # Importing a compiled `__main__` would run the program.
-            if not any(fnmatchcase(name, glob) for glob in [*skipped, "*.__main__"])
-        ]
+            for name in {*self.packages, *self.regular_packages}.difference(required)
+            if not any(part[0] == "_" or part in _PACKED_BY_MISTAKE for part in name.split("."))
+        }
+        return Imports(_without(required, skipped), _without(sorted(public), skipped))
+
+    @cached_property
+    def regular_packages(self) -> set[str]:
+        return {_dotted(path) for path in self._modules.values() if path.endswith("/__init__")}
+
+    @property
+    def outermost_packages(self) -> set[str]:
+        return self.regular_packages.intersection(self.packages)
+
+    def lost_modules(self, ordinary: "WheelSet", skipped: Sequence[str]) -> list[str]:
+        """The ordinary wheel's modules that neither the core nor any variant has."""
+        layers = layers_of(self.manifest) if self.manifest else []
+        own = {*map(_dotted, self._modules.values()), *(n for each in layers for n in each.modules)}
+        return _without(sorted(set(map(_dotted, ordinary._modules.values())) - own), skipped)
 
     @cached_property
     def _modules(self) -> dict[str, str]:
@@ -250,6 +280,15 @@ class WheelSet:
         layers = layers_of(self.manifest) if self.manifest else []
         copies = {copy for layer in layers for path, copy in layer.files.items() if copy != path}
         return {member: path for member, path in self.core.modules.items() if member not in copies}
+
+
+def _dotted(path: str) -> str:
+    return path.replace("/", ".").removesuffix(".__init__")
+
+
+def _without(modules: Sequence[str], skipped: Sequence[str]) -> list[str]:
+    globs = [*skipped, "*.__main__"]  # importing a compiled `__main__` would run the program
+    return [name for name in modules if not any(fnmatchcase(name, glob) for glob in globs)]
 
 
 def read_all(path: Path) -> list[WheelSet]:
