@@ -104,7 +104,7 @@ def bench(session: nox.Session) -> None:
     if not session.posargs or any("kernels" in word for word in session.posargs):
         # The kernels are timed as users get them.
         session.run(sys.executable, "-m", "nox", "-s", "release", external=True)
-        released = map(str, ROOT.glob("dist/wheelset_kernels*-cp3*.whl"))
+        released = map(str, ROOT.glob("dist/wheelset_kernels*linux*.whl"))
         session.install("--no-deps", "--force-reinstall", *released)
         session.install(*nox.project.dependency_groups(PYPROJECT, "bench"))
     session.run("python", "benchmarks/run.py", *session.posargs)

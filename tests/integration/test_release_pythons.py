@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support import act, projects, user
+from support.drivers import Drivers
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -21,16 +22,55 @@ def abis(names):
     return sorted(name.split("-")[2] for name in names if name.endswith(".whl"))
 
 
-def test_each_pythons_release_adds_to_dist(tmp_path):
-    minor = 13 if sys.version_info.minor == 12 else 12
-    other = act.program(f"python3.{minor}", f"python 3.{minor}.*")
-    project = projects.make(tmp_path, config='cpu = ["x86-64", "armv8"]\ntargets = ["native"]')
+MINOR = 13 if sys.version_info.minor == 12 else 12
+BASELINE = 'cpu = ["x86-64", "armv8"]\ntargets = ["native"]'
+
+
+@pytest.fixture
+def other():
+    return act.program(f"python3.{MINOR}", f"python 3.{MINOR}.*")
+
+
+def for_each_python(directory, **options):
+    project = projects.make(directory, **options)
     backend = project / "backend.py"
     text = backend.read_text().replace(
         "    tag = f", f'    tag = {OWN_TAG} + f"-{{platform}}" or f'
     )
     backend.write_text(text)
-    both = sorted([f"cp3{minor}", f"cp3{sys.version_info.minor}"])
+    return project
+
+
+@pytest.mark.parametrize(("style", "tags"), [("linked", 1), ("extension", 2)])
+def test_a_backend_is_built_once_unless_it_depends_on_the_python(tmp_path, other, style, tags):
+    config = f"""{BASELINE}
+sdist = false
+gpu = ["vulkan"]
+allow-untested = ["vulkan"]
+backends.vulkan = {{ flags = ["-DSAMPLE_GPU"], environment.COUNT = "{tmp_path}/count" }}
+catalogue.backends.vulkan = {{ systems = ["linux"], install = "always" }}"""
+    count = ['echo built >> "${COUNT:-/dev/null}"']
+    project = for_each_python(tmp_path / "project", style=style, config=config, commands=count)
+    user.release(project, f"--python={other}", f"--python={sys.executable}")
+    families = record(project)["families"]
+    backends = {family["wheels"]["backends"]["vulkan"] for family in families}
+    listed = [each["path"] for each in record(project)["artifacts"] if each["role"] == "backend"]
+    assert (len(families), len(backends), sorted(backends)) == (2, tags, sorted(listed))
+    assert ("-py3-none-" in min(backends)) == (tags == 1)
+    assert (tmp_path / "count").read_text().count("built") == tags
+
+    # The last family's core is for this Python, and the backend was built with the other.
+    wheels = [families[-1]["wheels"]["core"], families[-1]["wheels"]["backends"]["vulkan"]]
+    python = user.install(tmp_path / "user", *(project / "dist" / name for name in wheels))
+    drivers = Drivers(tmp_path / "drivers")
+    drivers.add("vulkan")
+    code = "import sample; print(sample.level())"
+    assert user.run(python, "-c", code, env=drivers.env).stdout == "gpu\n"
+
+
+def test_each_pythons_release_adds_to_dist(tmp_path, other):
+    project = for_each_python(tmp_path, config=BASELINE)
+    both = sorted([f"cp3{MINOR}", f"cp3{sys.version_info.minor}"])
 
     def on_disk():
         return abis(path.name for path in (project / "dist").iterdir())

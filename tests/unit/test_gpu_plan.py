@@ -6,10 +6,9 @@ import struct
 import msgspec
 import pytest
 
-from wheelset.formats import manifest
+from wheelset.formats import identity, manifest
 from wheelset.planning import plan, project
 from wheelset.shipped.loader.gpu import rules
-from wheelset.steps.merge import contents
 from wheelset.system import resources
 from wheelset.system.errors import UsageError
 
@@ -130,6 +129,6 @@ def test_the_time_of_a_link_does_not_tell_pe_files_apart():
         struct.pack_into("<12x3I", data, 0x98 + 240, 0x1000, 0x200, 0x200)
         struct.pack_into("<4xI8xI4xI", data, 0x200, time, 4, 0x300)
         struct.pack_into("<2I", data, 0x300, time * 7, code)
-        return contents._without_stamps(data)
+        return identity._without_stamps(data)
 
     assert image(1, 5) == image(2, 5) != image(2, 6)

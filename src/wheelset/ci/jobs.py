@@ -70,16 +70,16 @@ def _job(project: Project, made: Plan, step: Step) -> Job:
         return Job(step.name, "build", runner(project, machine))
     if not step.platform:
         return Job(GATE, GATE, coordinator)
-    if step.kind in (
-        "merge",
-        "audit",
-    ):  # they only read wheels, and the coordinator has every tool for it
+    if step.kind in ("merge", "audit"):  # they only read wheels, which the coordinator can
         return Job(f"merge-{step.platform}", "merge", coordinator)
     if step.kind == "gpu":
         return Job(step.name, "gpu", step.runner)
     machine = COORDINATOR if made.platforms[step.platform].cross else step.platform
     if step.kind == "build":
-        return Job(f"build-{step.platform}-{part(made, step)}", "build", runner(project, machine))
+        own = part(made, step)
+        waits = any(part(made, made.steps[name]) != own for name in step.needs)
+        stage = "build-backend" if waits else "build"
+        return Job(f"build-{step.platform}-{own}", stage, runner(project, machine))
     container = project.catalogue.platforms[machine].container
     stage = f"{step.kind}-in-container" if container else step.kind
     return Job(step.name, stage, runner(project, machine), container)

@@ -149,7 +149,7 @@ def make(
     if scope.use == "workflow":
         _require_check(project, plans.values(), evidence)
 
-    steps = [step for plan in plans.values() for step in _steps(plan)]
+    steps = [step for plan in plans.values() for step in _steps(project, plan)]
     steps += [Step(name, "ordinary") for name in ordinary]
     if project.config.sdist:
         # The wheel from the sdist is built last, when the compiler cache can serve it.
@@ -303,16 +303,18 @@ def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
     return offers
 
 
-def _steps(platform: PlatformPlan) -> Iterator[Step]:
+def _steps(project: Project, platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
+
+    def needs(variant: Variant) -> Iterator[str]:
+        if variant.only_if_static:
+            yield f"build-{name}-{variant.backend}"
+        # A comparison with the CPU build tells whether one build of a backend serves every Python.
+        if variant.backend and not (project.python_api or "").startswith("py"):
+            yield f"build-{name}-{variant.level}"
+
     builds = [
-        Step(
-            f"build-{name}-{variant.name}",
-            "build",
-            (f"build-{name}-{variant.backend}",) if variant.only_if_static else (),
-            name,
-            variant.name,
-        )
+        Step(f"build-{name}-{variant.name}", "build", tuple(needs(variant)), name, variant.name)
         for variant in platform.variants.values()
     ]
     yield from builds

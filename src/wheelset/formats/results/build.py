@@ -20,6 +20,9 @@ class Built(msgspec.Struct, frozen=True):
     """The project's own instruction set flags that reached the compiler, with their sources."""
     unaffected: str | None = None
     """Why the level can have made no difference to the code, if the build shows a cause."""
+    backend_files: list[str] | None = None
+    """For a backend whose one wheel serves every Python, the files that the CPU build lacks or
+    has otherwise."""
 
 
 class Sdist(msgspec.Struct, frozen=True):

@@ -49,18 +49,12 @@ def repair(wheel: Path, out: Path, recipe: Recipe, state: Path) -> list[str]:
         # With it, delvewheel also leaves its command line, and so this directory, out of the wheel.
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
     }
-    original = wheel.with_suffix(".original")
     if platform.os == "linux":
-        original.hardlink_to(wheel)  # `fix` replaces the other
         removed = rpaths.fix(wheel, host.bundled("patchelf"), str(state))
         environment = rpaths.library_path(removed, environment)
     tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
     repaired, output = tool(wheel, platform, excluded(recipe), environment)
-    if platform.os == "linux":
-        wheels.recompress(repaired, out / repaired.name, original)
-        original.unlink()
-    else:
-        repaired.rename(out / repaired.name)
+    repaired.rename(out / repaired.name)
     return re.findall(r"(?:Grafting: |copying |Copying library )(.+?) (?:->|to) ", output)
 
 
@@ -73,7 +67,6 @@ def _auditwheel(
     dummy = f"linux_{platform.arch}" if platform.musl else f"manylinux_99_0_{platform.arch}"
     wheel = wheel.rename(wheel.with_name(f"{stem}-{dummy}.whl"))
     arguments = ["auditwheel", "--verbose", "repair", *rpaths.auditwheel_arguments(excluded)]
-    arguments += ["--zip-compression-level", "0"]  # most members can be copied as they were
     if platform.cross:
         arguments.append(f"--ldpaths={_runtime_directories(platform)}")
     result, output = _run(arguments, wheel, environment)

@@ -2,17 +2,20 @@
 
 import logging
 import posixpath
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from msgspec import structs
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
-from wheelset.steps.building import attempts, options
+from wheelset.steps.building import any_python, attempts, options
 from wheelset.steps.building.cibuildwheel import Cibuildwheel
 from wheelset.steps.building.host_builder import HostBuilder
 from wheelset.system import files
+from wheelset.system.errors import GateError
 from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.results import Finished
@@ -29,6 +32,8 @@ class Inputs:
     """The environment variables that may steer the build."""
     check: Path | None
     size_limit: Unkeyed[int]
+    shared: tuple[Path, Built, str] | None = None
+    """The directory, result and identity of another Python's build, if that serves this one too."""
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Inputs":
@@ -45,14 +50,41 @@ class Inputs:
 
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = workspace.plan.platforms[step.platform]
-    return Inputs.of(workspace, platform, platform.variants[step.variant])
+    own = Inputs.of(workspace, platform, platform.variants[step.variant])
+    return replace(own, shared=_shared(workspace, step))
+
+
+def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
+    """The host builder runs each step for each Python in turn, so the first one's is current."""
+    pythons = workspace.plan.scope.pythons
+    if workspace.python is None or workspace.python == pythons[0]:
+        return None
+    results = replace(workspace, python=pythons[0]).results
+    try:
+        record = results.intact(step.name)
+    except GateError:
+        return None
+    built = results.result(step.name, Built)
+    if built.backend_files is None or record.source != workspace.source.build_digest:
+        return None
+    return results.path(step.name), built, record.identity
 
 
 def execute(inputs: Inputs, context: Context) -> Built:
     recipe, name, out = inputs.recipe, context.step.name, context.out
     if recipe.variant.only_if_static and not _is_static(recipe, context.needs[0]):
         return Built(left_out="")
-    built, read = build(inputs, context, out)
+    if inputs.shared:
+        directory, built, _ = inputs.shared
+        files.copy(directory / built.wheels[0], out / built.wheels[0])
+        return built
+    cpu = next((each for each in context.needs if each.step.variant == recipe.variant.level), None)
+    is_comparable = recipe.variant.backend and cpu and cpu.result(Built).wheels
+    built, read = (
+        _build_backend(inputs, context, cpu)
+        if cpu and is_comparable
+        else build(inputs, context, out)
+    )
     context.work.watch(name, [*read, *_packed_settings(inputs, out)])
     if built.overridden:
         log.info("%s: overrode the project's %s", name, ", ".join(built.overridden))
@@ -70,6 +102,27 @@ def build(
         return inputs.builder.build(recipe, context, files.empty_directory(out), sdist)
 
     return attempts.until_right(inputs.recipe, context.work, once)
+
+
+def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> attempts.Result:
+    """Build for the first Python, and for the others only if the backend's files depend on it."""
+    recipe, out = inputs.recipe, context.out
+
+    def for_pythons(identifiers: tuple[str, ...], directory: Path) -> attempts.Result:
+        platform = structs.replace(recipe.platform, identifiers=identifiers)
+        return build(replace(inputs, recipe=replace(recipe, platform=platform)), context, directory)
+
+    built, read = for_pythons(recipe.platform.identifiers[:1], out)
+    references = {wheels.abi(name): cpu.path / name for name in cpu.result(Built).wheels}
+    for name in built.wheels:
+        reference = references.pop(wheels.abi(name), None)
+        own = reference and any_python.backend_files(out / name, reference, context.scratch)
+        if own:
+            return structs.replace(built, backend_files=own), read
+    if built.wheels and references and (others := recipe.platform.identifiers[1:]):
+        for name in for_pythons(others, context.scratch / "others")[0].wheels:
+            (context.scratch / "others" / name).replace(out / name)
+    return structs.replace(built, wheels=list(files.listing(out))), read
 
 
 def _members(directory: Path) -> set[str]:

@@ -1,6 +1,6 @@
 """Gathering the steps' results into one record, and finding what is missing from it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from wheelset import __version__
 from wheelset.formats import pypi
 from wheelset.formats import wheels as wheel_files
 from wheelset.formats.release_json import Artifact, FamilyRecord, Release, Role
-from wheelset.formats.results.audit import Audited
+from wheelset.formats.results.audit import Audited, WheelAudit
 from wheelset.formats.results.build import Built, Merged, Rebuilt, Sdist, WheelFamily
 from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
@@ -104,6 +104,12 @@ def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, 
     return release, evidence.sources
 
 
+def _last_of_each(audits: Iterable[WheelAudit]) -> list[WheelAudit]:
+    """A backend wheel for every Python is audited with each core. A failure is never dropped."""
+    ordered = sorted(audits, key=lambda audit: bool(audit.failures))
+    return list({audit.wheel: audit for audit in ordered}.values())
+
+
 def _with_parts(allowed: Sequence[str], plan: Plan) -> list[str]:
     """A backend's name stands for each of the wheels that it is split over."""
     parts = (
@@ -156,6 +162,8 @@ class _Evidence:
         return msgspec.convert(record.result, kind)
 
     def add_artifact(self, step: Step, name: str, role: Role) -> None:
+        if name in self.sources:  # a backend wheel can belong to several families
+            return
         path = self.sources[name] = self._inputs.results.path(step.name) / name
         digest = self._inputs.results.record(step.name).files[name]
         self.artifacts.append(Artifact(name, role, digest, path.stat().st_size))
@@ -196,7 +204,7 @@ class _Evidence:
                 wheels=msgspec.structs.replace(
                     wheels, left_out=platform.left_out | wheels.left_out
                 ),
-                audits=[audit for audit in audits if audit.wheel in names],
+                audits=_last_of_each(audit for audit in audits if audit.wheel in names),
                 cells=verdict.cells if verdict else [],
                 targets=self._targets(platform, wheels),
                 settings=verdict.settings if verdict else None,

@@ -39,9 +39,14 @@ def keep(
         ]
         if not all((dist / each.path).is_file() for each in own):
             continue
-        if last.source == release.source and _recipe(family) == _recipe(here[family.platform]):
+        # A backend wheel for every Python is in both releases, and must be the same file.
+        shared = [each for each in own if each.path in sources]
+        is_same = last.source == release.source and all(
+            each in release.artifacts for each in shared
+        )
+        if is_same and _recipe(family) == _recipe(here[family.platform]):
             families.append(family)
-            kept += own
+            kept += [each for each in own if each not in (*shared, *kept)]
         else:
             stale.update(each.path for each in own)
             log.warning("%s is from another source or config: release it again to publish it", core)

@@ -1,7 +1,8 @@
 """One variant's wheel, unpacked and understood."""
 
 import posixpath
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary
 from wheelset.planning.plan import Variant
-from wheelset.steps.merge import contents
+from wheelset.steps.merge import contents, delvewheel
 from wheelset.steps.merge.contents import Habits
 from wheelset.system import files
 from wheelset.system.architectures import ARCHITECTURES
@@ -57,13 +58,14 @@ class Build:
         """Each copy of a library that stands for a symbolic link, with the file that it means.
 
         Wheels cannot hold links, so libx.so, libx.so.1 and libx.so.1.2 become three files. CMake
-        often installs all three again outside the package. Any other copy has a state of its own.
+        often installs them, or a DLL, again outside the package. Any other copy has a state of
+        its own.
         """
         groups: dict[tuple[str, str], list[str]] = {}
         for name, binary in self.binaries.items():
             soname = posixpath.basename(binary.soname or name)
             is_named_so = _unversioned(soname) == _unversioned(posixpath.basename(name))
-            if is_named_so and binary.format != "pe" and not self.module_name(name):
+            if is_named_so and not self.module_name(name):
                 groups.setdefault((soname, self.hashes[name]), []).append(name)
         linked = {library for found in self.links.values() for library in found.values()}
         result = {}
@@ -82,6 +84,26 @@ class Build:
                 is_outside = self.in_package(names[0]) and not self.in_package(name)
                 result[name] = names[0] if is_outside else first[posixpath.dirname(name)]
         return {name: target for name, target in result.items() if name != target}
+
+    def without_outside_copies(self) -> "Build":
+        """The build less its second copies of DLLs and Mach-O files, which can have no stubs."""
+        if not all(map(self.in_package, self.programs)):  # they may link to the copies
+            return self
+        dropped = {
+            name
+            for name, target in self.symlinks.items()
+            if self.binaries[name].format != "elf"
+            and self.in_package(target)
+            and not self.in_package(name)
+        }
+        kept = {name: each for name, each in self.binaries.items() if name not in dropped}
+        return replace(
+            self,
+            paths={name: each for name, each in self.paths.items() if name not in dropped},
+            hashes={name: each for name, each in self.hashes.items() if name not in dropped},
+            binaries=kept,
+            links=_links(kept),
+        )
 
     def in_package(self, name: str) -> bool:
         return any(name.startswith(directory) for directory in self._packages)
@@ -106,6 +128,13 @@ def module_name(name: str, inits: tuple[str, ...] | None) -> str | None:
     return ".".join(parts) if is_module else None
 
 
+def _links(loadable: dict[str, Binary]) -> dict[str, dict[str, str]]:
+    return {
+        name: {needed: path for needed, path in found.items() if path}
+        for name, found in binaries.links(loadable).items()
+    }
+
+
 def _unversioned(file_name: str) -> str:
     return ".".join(part for part in file_name.split(".") if not part.isdigit())
 
@@ -123,7 +152,28 @@ class Reader:
         self._known: dict[str, tuple[Binary, str, Habits] | None] = {}
 
     def read(self, variant: Variant, wheel: Path) -> Build:
-        paths = wheels.unpack(wheel, self._directory / variant.name)
+        return self._understood(
+            variant, wheel, wheels.unpack(wheel, self._directory / variant.name)
+        )
+
+    def read_over(self, variant: Variant, cpu: Path, wheel: Path, own: Collection[str]) -> Build:
+        """A backend's build for the Python of `cpu`, from the `own` files of one for any Python."""
+        directory = self._directory / variant.name
+        paths = wheels.unpack(cpu, directory)
+        with wheels.open_wheel(wheel) as archive:
+            info = f"{wheels.dist_info(archive)}/"
+            for member in (each for each in archive.infolist() if not each.is_dir()):
+                name = wheels.installed_name(member.filename)
+                if name in own or (name.startswith(info) and name != f"{info}METADATA"):
+                    paths[name] = directory / name
+                    wheels.extract(archive, member, paths[name])
+        build = self._understood(variant, wheel, paths)
+        pythons = parse_wheel_filename(cpu.name)[3]
+        tags = {Tag(each.interpreter, each.abi, t.platform) for each in pythons for t in build.tags}
+        return replace(build, tags=frozenset(tags))
+
+    def _understood(self, variant: Variant, wheel: Path, paths: dict[str, Path]) -> Build:
+        paths = delvewheel.tidied(paths)
         hashes = {name: files.sha256(path) for name, path in paths.items()}
         loadable, habits, programs = {}, {}, {}
         for name in sorted(paths):
@@ -133,15 +183,20 @@ class Reader:
                     programs[name] = binary
                 elif is_importable(name):
                     loadable[name] = binary
-        links = {
-            name: {needed: path for needed, path in found.items() if path}
-            for name, found in binaries.links(loadable).items()
-        }
         with wheels.open_wheel(wheel) as archive:
             dist_info = wheels.dist_info(archive)
         tags = parse_wheel_filename(wheel.name)[3]
         return Build(
-            variant, wheel, tags, dist_info, paths, hashes, loadable, links, habits, programs
+            variant,
+            wheel,
+            tags,
+            dist_info,
+            paths,
+            hashes,
+            loadable,
+            _links(loadable),
+            habits,
+            programs,
         )
 
     def _binary(self, path: Path, sha256: str) -> tuple[Binary, str, Habits] | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
+from packaging.tags import Tag
 
 from wheelset.formats import manifest, metadata, wheels
 from wheelset.formats.results.build import Built, ShippedVariant, WheelFamily
@@ -18,6 +19,7 @@ from wheelset.planning.plan import BackendPlan, Offer
 from wheelset.steps.merge import (
     checks,
     comparison,
+    delvewheel,
     differences,
     freezing,
     hooks,
@@ -63,9 +65,9 @@ def merge(
     out: Path,
 ) -> WheelFamily:
     """Write the wheels into `out`. The first build is the baseline."""
-    return _Family(settings, [link_by_install_name(build) for build in builds], scratch).write(
-        out, built
-    )
+    if settings.preset.links_as_stubs:
+        builds = [build.without_outside_copies() for build in builds]
+    return _Family(settings, list(map(link_by_install_name, builds)), scratch).write(out, built)
 
 
 class _Family:
@@ -116,7 +118,7 @@ class _Family:
         # The core cannot be installed where a backend that it depends on cannot.
         always = [name for name, backend in self._backends.items() if backend.install == "always"]
         together = [build for name in (None, *always) for build in self._shipped(name)]
-        core_wheel = _pack(out, self._core, info, core, together)
+        core_wheel = _pack(out, self._core, info, core, _tags(together))
 
         backend_wheels = {}
         for backend in described.backends:
@@ -140,7 +142,10 @@ class _Family:
                 ),
                 backend.stamp: b"",
             }
-            backend_wheels[name] = _pack(out, own, own.dist_info, members, [*together, *builds])
+            tags = _tags([*together, *builds])
+            if all(built[build.variant.name].backend_files for build in builds):
+                tags = frozenset(Tag("py3", "none", tag.platform) for tag in _tags(builds))
+            backend_wheels[name] = _pack(out, own, own.dist_info, members, tags)
         everything = {**core, **{n: c for each in stored.values() for n, c in each.items()}}
         variants = [
             self._shipped_variant(name, built[name], everything) for name in self._layout.layers
@@ -151,6 +156,14 @@ class _Family:
     def _shipped(self, backend: str | None) -> list[Build]:
         builds = (self._builds[name] for name in self._layout.layers)
         return [build for build in builds if build.variant.backend == backend]
+
+    def _digest(self, backend: str) -> str:
+        """A hash of a backend wheel's files. A core accepts no wheel that has others."""
+        members = self._layout.members[backend].items()
+        copies = {
+            n: each.build.hashes[each.original] for n, each in members if isinstance(each, Copy)
+        }
+        return files.digest(sorted(copies.items()))[:16]
 
     def _materialise(self, members: Mapping[str, Copy | bytes]) -> dict[str, Content]:
         result: dict[str, Content] = {}
@@ -182,7 +195,10 @@ class _Family:
         }
         for entry in self._entries:
             if entry.is_source:
-                added[entry.file] = hooks.hooked(entry, paths[entry.file].read_bytes(), loader)
+                source = delvewheel.preloading(
+                    paths[entry.file].read_bytes(), self._baseline.binaries, self._baseline.links
+                )
+                added[entry.file] = hooks.hooked(entry, source, loader)
         for number, entry in enumerate(self._layout.stand_ins):
             stem, _, suffix = posixpath.basename(entry.file).partition(".")
             frozen = f"{loader}/frozen/_{number}/{entry.module.rpartition('.')[2]}"
@@ -270,7 +286,7 @@ class _Family:
                     name=name,
                     distribution=own.name,
                     directory=own.directory,
-                    stamp=f"{own.directory}/release-{self._core.version}-{identity}",
+                    stamp=f"{own.directory}/release-{self._core.version}-{self._digest(name)}",
                     install=plan.install,
                     requires=replace(plan.requires, toolkit=toolkit),
                     variants=variants(name, linked),
@@ -343,15 +359,23 @@ def _with_cause(reason: str, built: Built) -> str:
     return f"{reason}: {built.unaffected or 'the compiler found no use for the newer instructions'}"
 
 
+def _tags(builds: Sequence[Build]) -> frozenset[Tag]:
+    return metadata.strictest_tags(build.tags for build in builds)
+
+
 def _pack(
     out: Path,
     distribution: metadata.Distribution,
     dist_info: str,
     contents: Mapping[str, Content],
-    builds: Sequence[Build],
+    tags: frozenset[Tag],
 ) -> str:
-    tags = metadata.strictest_tags(build.tags for build in builds)
-    name = distribution.wheel_name(tags)
-    contents = {**contents, f"{dist_info}/WHEEL": metadata.wheel_file(tags)}
-    wheels.pack(out / name, contents, reuse=[build.wheel for build in builds])
-    return name
+    path = out / distribution.wheel_name(tags)
+    earlier = files.sha256(path) if path.exists() else None
+    wheels.pack(path, {**contents, f"{dist_info}/WHEEL": metadata.wheel_file(tags)})
+    if earlier and earlier != files.sha256(path):
+        raise BuildError(
+            f"{path.name} is for every Python, but a data file that it takes from the core "
+            "differs between them; make that file the same for all"
+        )
+    return path.name

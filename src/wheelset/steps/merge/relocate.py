@@ -47,13 +47,13 @@ def link_by_install_name(build: Build) -> Build:
     the library's path in site-packages, so that no other package's library can have it too.
     """
     images = {name: each for name, each in build.binaries.items() if each.format == "macho"}
-    # Copies that stand for symbolic links must stay equal.
-    identity = {name: (posixpath.dirname(name), build.hashes[name]) for name in images}
-    renamed: dict[tuple[str, str], str] = {}
+    # Copies that stand for symbolic links, or that lie outside the package, must stay equal.
+    identity = {name: build.symlinks.get(name, name) for name in images}
+    renamed: dict[str, str] = {}
     for name in images:
         for needed, library in build.links[name].items():
             if not (needed.startswith("@rpath/") and needed == images[library].soname):
-                renamed.setdefault(identity[library], f"@rpath/{library}")
+                renamed[identity[library]] = f"@rpath/{identity[library]}"
 
     hashes, found, links = dict(build.hashes), dict(build.binaries), dict(build.links)
     for name, binary in images.items():
@@ -66,7 +66,8 @@ def link_by_install_name(build: Build) -> Build:
             path, search_paths = build.paths[name], [*binary.search_paths, *site]
             own_name = renamed.get(identity[name])
             macho_edit.edit(path, own_name=own_name, needed=new, search_paths=search_paths)
-            hashes[name], found[name] = files.sha256(path), binaries.read(path) or binary
+            hashes[name] = files.digest([hashes[name], own_name, new])
+            found[name] = binaries.read(path) or binary
             links[name] = {new.get(old, old): file for old, file in own.items()}
     return replace(build, hashes=hashes, binaries=found, links=links)
 

@@ -16,6 +16,7 @@ from wheelset.steps.merge.builds import Reader
 from wheelset.system import files
 from wheelset.system.errors import BuildError
 from wheelset.workspace.context import Context, Unkeyed
+from wheelset.workspace.results import Finished
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -74,13 +75,15 @@ def execute(inputs: Inputs, context: Context) -> Merged:
         reader = Reader(scratch / "builds")
         builds, sizes = [], {}
         for name in (name for name, each in built.items() if each.left_out is None):
-            wheel = next((wheel for wheel in built[name].wheels if wheels.abi(wheel) == abi), None)
-            if wheel is None:
-                raise BuildError(
-                    f"{steps[name].step.name} made no wheel for {abi}, but the baseline did"
+            variant, own = inputs.variants[name], built[name].backend_files
+            if own is None:
+                path = _wheel(steps[name], abi)
+                builds.append(reader.read(variant, path))
+            else:
+                path = steps[name].path / built[name].wheels[0]
+                builds.append(
+                    reader.read_over(variant, _wheel(steps[variant.level], abi), path, own)
                 )
-            path = steps[name].path / wheel
-            builds.append(reader.read(inputs.variants[name], path))
             sizes[name] = path.stat().st_size
         first = built[builds[0].variant.name]
         if inputs.may_raise_baseline and (
@@ -100,6 +103,13 @@ def execute(inputs: Inputs, context: Context) -> Merged:
             log.info("%s: dropped %s: %s", context.step.name, name, reason)
         _warn_of_size(merged, out, settings.backends, inputs.size_limit.value)
     return Merged(families)
+
+
+def _wheel(build: Finished, abi: str) -> Path:
+    for name in build.result(Built).wheels:
+        if wheels.abi(name) == abi:
+            return build.path / name
+    raise BuildError(f"{build.step.name} made no wheel for {abi}, but the baseline did")
 
 
 def _warn_of_size(
