@@ -15,12 +15,12 @@ from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder.prepare import script
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.building import rust
+from wheelset.steps.building import languages
 from wheelset.system import conda, host, on_demand, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import cross, toolkits, wine
-from wheelset.workspace.recipe import Buildable, Recipe
+from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -32,21 +32,29 @@ _MANAGERS = {
 }
 
 
-def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify")) -> None:
-    """Install what these stages of the plan can use and this machine lacks."""
+def install(
+    workspace: Workspace,
+    stages: Collection[Stage] = ("build", "verify"),
+    makes_sdist: bool = False,
+) -> None:
+    """Install what these stages of the plan can use and this machine lacks.
+
+    The sdist is made outside any container, and Meson and maturin need their compilers for it.
+    """
     made, platforms = workspace.plan, workspace.plan.platforms.values()
     wanted = {}
     for stage in stages:
         uses = {use for platform in platforms for use in _uses(platform, stage)}
         if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
             uses.add("emulation")
-        builds_here = stage == "build" and f"on:{cpu.system()}" in uses  # and not in an image
-        if builds_here and rust.is_required(Buildable.of(workspace.project)):
-            uses.add("rust")
         for name, tool in workspace.project.catalogue.tools.items():
             if stage in tool.steps and uses.intersection(tool.used_by):
                 wanted[name] = tool
     install_tools(wanted)
+    systems = [identifiers.system(each.tag) for each in made.ordinary.values()]
+    is_contained = all(map(_is_in_container, platforms)) and {*systems} <= {"linux"}
+    if makes_sdist or ("build" in stages and not is_contained):
+        install_languages(workspace)
     for platform in platforms:
         # cibuildwheel's image may have its own toolkit, so there the build decides.
         if platform.builder == "host" and "build" in stages:
@@ -60,6 +68,15 @@ def install(workspace: Workspace, stages: Collection[Stage] = ("build", "verify"
     pythons.fetch_named(workspace)
 
 
+def install_languages(workspace: Workspace) -> None:
+    """Install Rust and Fortran on this machine, if the project needs them."""
+    install_tools(languages.needed(workspace))
+
+
+def _is_in_container(platform: PlatformPlan) -> bool:
+    return platform.builder == "cibuildwheel" and platform.os == "linux"
+
+
 def for_publishing() -> None:
     """Fetch uv now, so that `publish` later needs no index but the one that it uploads to."""
     try:
@@ -70,7 +87,7 @@ def for_publishing() -> None:
 
 def _uses(platform: PlatformPlan, stage: Stage) -> set[str]:
     uses = {"always", platform.builder}
-    if stage == "build" and platform.builder == "cibuildwheel" and platform.os == "linux":
+    if stage == "build" and _is_in_container(platform):
         return uses  # the image has the rest
     own = {f"cross:{platform.name}"} if platform.cross else set(map(api_of, platform.backends))
     return uses | own | {platform.os, f"on:{cpu.system()}"}

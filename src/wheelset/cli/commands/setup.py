@@ -20,5 +20,6 @@ def run(arguments: argparse.Namespace) -> None:
     from wheelset.system import console
 
     console.start()
-    provision.install(workspace(arguments))
+    prepared = workspace(arguments)
+    provision.install(prepared, makes_sdist=prepared.project.config.sdist)
     provision.for_publishing()
