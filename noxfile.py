@@ -37,7 +37,9 @@ equal to the dependencies in pyproject.toml.
 """
 
 import hashlib
+import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -81,6 +83,42 @@ def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after `--` go to pytest."""
     install(session, "test")
     session.run("pytest", "--numprocesses=auto", "--dist=loadfile", *session.posargs)
+
+
+@nox.session(reuse_venv=True, default=False)
+def unit(session: nox.Session) -> None:
+    """Run only the unit tests, which start no process. Arguments after `--` go to pytest."""
+    install(session, "test")
+    session.run("pytest", "tests/unit", *session.posargs)
+
+
+@nox.session(reuse_venv=True, default=False)
+def docs(session: nox.Session) -> None:
+    """Build the manual as a site in .nox/site. A broken link fails it."""
+    session.install(*nox.project.dependency_groups(PYPROJECT, "docs"))
+    # The pages keep their places in the repository, so that their links work in both.
+    pages = Path(session.create_tmp()).resolve() / "pages"
+    shutil.rmtree(pages, ignore_errors=True)
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")):
+        links = re.findall(r"\]\(([^)#\s]+)", page.read_text("utf-8"))
+        for path in filter(Path.is_file, (page, *(page.parent / link for link in links))):
+            target = pages / path.resolve().relative_to(ROOT)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target)
+    # The README's table of pages gives their order.
+    listed = re.findall(r"(?m)^\|.*?\]\(([\w/-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    every = sorted(path.relative_to(pages).as_posix() for path in pages.rglob("*.md"))
+    config = {
+        "site_name": "wheelset",
+        "docs_dir": str(pages),
+        "site_dir": str(ROOT / ".nox" / "site"),
+        "use_directory_urls": False,
+        "theme": {"name": "readthedocs", "highlightjs": False},
+        "validation": {"anchors": "warn"},
+        "nav": list(dict.fromkeys(["README.md", *listed, *every])),
+    }
+    pages.with_name("mkdocs.yml").write_text(json.dumps(config), encoding="utf-8")
+    session.run("mkdocs", "build", "--strict", "--config-file", str(pages.with_name("mkdocs.yml")))
 
 
 @nox.session(reuse_venv=True, default=False)
