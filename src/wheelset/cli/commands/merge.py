@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
     from wheelset.system import console, files
 
     console.start()
-    catalogue = builtin()
+    catalogue = builtin().with_levels(level for level, _ in arguments.wheels)
     preset = catalogue.presets[validation.resolve("preset", arguments.preset, catalogue.presets)]
     settings = family.Settings(
         catalogue=catalogue,

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import build
-from msgspec.structs import replace
 
 from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.names import Distribution
@@ -41,13 +40,11 @@ for name in names:
 
 def prepare(root: Path, requested: str | None) -> tuple[Workspace, str]:
     """The project, planned for this machine and the level to build."""
-    loaded = project.load(root)
-    config, catalogue, arch = loaded.config, loaded.catalogue, cpu.architecture()
-    present = host.cpu_features(catalogue.features)
-    level = catalogue.level_name(requested) if requested else None
-    if level and not catalogue.includes(level, loaded.baseline(arch)):
-        raise UsageError(f"{level} does not include the baseline, {loaded.baseline(arch)}")
-    loaded = replace(loaded, config=replace(config, gpu=(), cpu=(level,) if level else config.cpu))
+    loaded = project.load(root, {"gpu": (), **({"cpu": (requested,)} if requested else {})})
+    catalogue, level = loaded.catalogue, loaded.config.cpu[0] if requested else None
+    baseline, present = loaded.baseline(cpu.architecture()), host.cpu_features(catalogue.features)
+    if level and not catalogue.includes(level, baseline):
+        raise UsageError(f"{level} does not include the baseline, {baseline}")
     made = plan.make(loaded, host.platform(), [host.platform()], "host")
     platform = made.platforms[host.platform()]
     if level in platform.left_out:
