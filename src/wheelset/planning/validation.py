@@ -40,6 +40,39 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is nested too deeply") from None
 
 
+class _Project(msgspec.Struct, rename="kebab"):
+    name: str = ""
+    dynamic: list[str] = []
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
+
+
+class _Cibuildwheel(msgspec.Struct):
+    linux: dict[str, Any] = {}
+    macos: dict[str, Any] = {}
+    windows: dict[str, Any] = {}
+    overrides: list[dict[str, Any]] = []
+
+
+class _Tools(msgspec.Struct):
+    cibuildwheel: _Cibuildwheel | None = None
+
+
+class _Pyproject(msgspec.Struct, rename="kebab"):
+    project: _Project | None = None
+    dependency_groups: dict[str, list[str | dict[str, str]]] = {}
+    tool: _Tools | None = None
+
+
+def require_standard_types(pyproject: Mapping[str, Any]) -> None:
+    """Raise if a key that wheelset reads outside its own table has the wrong type."""
+    try:
+        msgspec.convert(pyproject, _Pyproject)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).replace(" | null", "").partition(" - at `$.")
+        raise UsageError(f"{where.rstrip('`')}: {problem}".replace("`object`", "`table`")) from None
+
+
 def convert(data: object, kind: type[T], where: str) -> T:
     """Return `data` as a `kind`, or raise with all that is wrong with it."""
     if unusable := list(_unusable(data, where)):
