@@ -1,12 +1,11 @@
 """How a configured backend becomes wheels, builds and a choice among them."""
 
 import ast
-import struct
 
 import msgspec
 import pytest
 
-from wheelset.formats import identity, manifest
+from wheelset.formats import manifest
 from wheelset.planning import plan, project
 from wheelset.shipped.loader.gpu import rules
 from wheelset.system import resources
@@ -117,18 +116,3 @@ def test_the_loaders_types_name_the_manifests_fields():
         if isinstance(node, ast.ClassDef):
             fields = {each.target.id for each in node.body}
             assert fields == set(getattr(manifest, node.name).__struct_encode_fields__), node.name
-
-
-def test_the_time_of_a_link_does_not_tell_pe_files_apart():
-    def image(time, code):
-        data = bytearray(0x400)
-        struct.pack_into("<I", data, 0x3C, 0x80)
-        struct.pack_into("<HI8xH", data, 0x86, 1, time, 240)
-        struct.pack_into("<I", data, 0x98 + 64, time + 1)
-        struct.pack_into("<2I", data, 0x98 + 112 + 48, 0x1000, 28)
-        struct.pack_into("<12x3I", data, 0x98 + 240, 0x1000, 0x200, 0x200)
-        struct.pack_into("<4xI8xI4xI", data, 0x200, time, 4, 0x300)
-        struct.pack_into("<2I", data, 0x300, time * 7, code)
-        return identity._without_stamps(data)
-
-    assert image(1, 5) == image(2, 5) != image(2, 6)

@@ -57,6 +57,8 @@ def _set_up(workspace: Workspace, steps: Sequence[Step]) -> None:
     if kinds & {"build", "ordinary"}:
         provision.install(part, ["build"])
         release.preflight(part)
+    if "sdist" in kinds:
+        provision.install_languages(part)
     if "verify" in kinds:
         provision.install(part, ["verify"])
         targets = (name for platform in part.plan.platforms.values() for name in platform.targets)

@@ -15,7 +15,7 @@ _CODE = ("SHT_PROGBITS", "SHT_RELA", "SHT_RELR", "SHT_INIT_ARRAY", "SHT_FINI_ARR
 def identity(path: Path, binary: Binary) -> str | None:
     """A hash of what a binary does, without time stamps, build IDs, signatures and RPATH."""
     if binary.format == "pe":
-        return hashlib.sha256(_without_stamps(bytearray(path.read_bytes()))).hexdigest()
+        return _of_pe(path)
     if binary.format == "macho":
         return _of_macho(path, binary)
     digest = hashlib.sha256(repr(binary.needed).encode())
@@ -62,30 +62,29 @@ def dynamic_symbols(elf: ELFFile) -> list[tuple[bytes, int]]:
     ]
 
 
-def _without_stamps(data: bytearray) -> bytearray:
-    """A 64-bit PE file without the time of its link, and what is derived from that."""
+def _of_pe(path: Path) -> str | None:
+    """CMake installs a DLL twice and strips only one copy, so symbols do not count either."""
+    import lief
 
-    def number(at: int) -> int:
-        return int.from_bytes(data[at : at + 4], "little")
+    image = lief.PE.parse(path)
+    if image is None:
+        return None
+    data, kinds = bytearray(path.read_bytes()), lief.PE.DataDirectory.TYPES
 
-    def blank(at: int, size: int) -> None:
-        data[at : at + size] = bytes(len(data[at : at + size]))
+    def blank(offset: int, size: int) -> None:
+        data[offset : offset + size] = bytes(size)
 
-    header = number(0x3C)
-    count, optional_size = struct.unpack_from("<H12xH", data, header + 6)
-    table, directories = header + 24 + optional_size, header + 24 + 112
-    sections = [struct.unpack_from("<12xIII", data, table + 40 * index) for index in range(count)]
-
-    def offset(address: int) -> int | None:
-        inside = (raw + address - at for at, size, raw in sections if 0 <= address - at < size)
-        return next(inside, None)
-
-    blank(header + 8, 4)
-    blank(header + 24 + 64, 4)  # the checksum
-    if exported := offset(number(directories)):
-        blank(exported + 4, 4)
-    if debug := offset(number(directories + 6 * 8)):
-        for entry in range(debug, debug + min(number(directories + 6 * 8 + 4), 28 * 64), 28):
-            blank(entry + 4, 4)
-            blank(number(entry + 24), number(entry + 16))  # the PDB's identity
-    return data
+    exports, debug = map(image.data_directory, (kinds.EXPORT_TABLE, kinds.DEBUG_DIR))
+    if exports and exports.rva:
+        blank(image.rva_to_offset(exports.rva) + 4, 4)  # the time of the link
+    if debug and debug.rva:
+        blank(image.rva_to_offset(debug.rva), debug.size)
+        for entry in image.debug:
+            blank(entry.pointerto_rawdata, entry.sizeof_data)  # the PDB's identity
+    digest = hashlib.sha256(str(image.optional_header.addressof_entrypoint).encode())
+    for section in image.sections:
+        if not section.has_characteristic(lief.PE.Section.CHARACTERISTICS.MEM_DISCARDABLE):
+            size = min(section.virtual_size, section.sizeof_raw_data)
+            digest.update(f"{section.virtual_address} {section.virtual_size}".encode())
+            digest.update(data[section.pointerto_raw_data :][:size])
+    return digest.hexdigest()

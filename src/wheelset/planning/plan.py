@@ -73,6 +73,9 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     targets: tuple[str, ...]
     identifiers: tuple[str, ...] = ()
     """What cibuildwheel builds for each variant."""
+    uses_ninja: bool = False
+    """MSBuild cannot use conda-forge's CUDA, and Vulkan's shader build exceeds its path limit. The
+    CPU levels use Ninja too, or none of their files would equal a backend's."""
 
 
 class Ordinary(msgspec.Struct, frozen=True):
@@ -449,5 +452,6 @@ def _platform(
         variants={variant.name: variant for variant in planned},
         backends=backends,
         left_out=left_out,
+        uses_ninja=compiler == "msvc" and bool(backends),
         targets=tuple(_verifier(project, name, cross, host, scope, groups).targets),
     )

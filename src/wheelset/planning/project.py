@@ -119,6 +119,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         for header in ("tool", "tools", "project", "build-system"):
             if not isinstance(pyproject.get(header, {}), dict):
                 raise UsageError(f"`{header}` must be a table")
+        validation.require_standard_types(pyproject)
         build_system = validation.convert(
             pyproject.get("build-system", {}), _BuildSystem, "build-system"
         )

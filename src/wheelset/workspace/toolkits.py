@@ -55,7 +55,7 @@ class Need:
         return toolkits.find(self.wanted, environment, self.fetched)
 
     def fetch(self) -> None:
-        specs, apart = list(self.entry.conda), list[str]()
+        specs, apart = self._packages, list[str]()
         for each in self.libraries.values():
             if each.conda:
                 (apart if isinstance(each, Component) else specs).append(each.conda)
@@ -76,6 +76,10 @@ class Need:
     @property
     def _stem(self) -> str:
         return f"{self.name}-{files.digest(self.entry.conda)[:8]}"
+
+    @property
+    def _packages(self) -> list[str]:
+        return [*self.entry.conda, *(self.entry.conda_linux if self.platform.os == "linux" else ())]
 
 
 def directory(platform: PlatformPlan) -> Path:

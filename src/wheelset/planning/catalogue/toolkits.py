@@ -30,6 +30,7 @@ class Toolkit(Model, frozen=True, kw_only=True):
     versions: Annotated[tuple[int, int], doc("The lowest and highest value of it.")] = (0, 0)
     roots: Annotated[tuple[str, ...], doc("Where it may be installed; `$NAME` is expanded.")] = ()
     conda: Annotated[tuple[str, ...], doc("What `setup` fetches from conda-forge.")] = ()
+    conda_linux: Annotated[tuple[str, ...], doc("What it also fetches for Linux.")] = ()
     conda_only: Annotated[
         tuple[str, ...],
         doc("Globs of the dependencies to fetch too. Others could end up in the wheel."),

@@ -66,7 +66,7 @@ def main() -> int:
         "unsupported": error,
     }
     print(MARK + json.dumps(finding), flush=True)
-    _wrap_repair(directory / "bin", request["excluded"])
+    _wrap_repair(directory / "bin")
     return 1 if finding["missing"] or error else 0
 
 
@@ -105,16 +105,12 @@ def _upgrade_frontend() -> None:
         subprocess.run([*pip, "install", "--upgrade", "build"], check=True)
 
 
-def _wrap_repair(directory: Path, excluded: list[str]) -> None:
-    """Add our arguments to the project's repair command, whatever else that does."""
-    from . import rpaths
-
-    if sys.platform == "win32":
-        more = subprocess.list2cmdline(rpaths.delvewheel_arguments(excluded))
-        line = f"@python -m delvewheel %* {more}\r\n"
-        (directory / "delvewheel.cmd").write_bytes(line.encode())
-    elif auditwheel := shutil.which("auditwheel"):
-        command = shlex.join(
-            [sys.executable, "-I", rpaths.__file__, json.dumps(excluded), auditwheel]
-        )
-        prepare.script(directory / "auditwheel", f'exec {command} "$@"')
+def _wrap_repair(directory: Path) -> None:
+    """Put `repair.py` in front of each repair tool."""
+    for real in filter(None, map(shutil.which, ("auditwheel", "delocate-wheel", "delvewheel"))):
+        command = [*prepare.command_for("repair"), real]
+        if sys.platform == "win32":
+            line = subprocess.list2cmdline(command).replace("%", "%%")
+            (directory / f"{Path(real).stem}.cmd").write_text(f"@{line} %*\n", encoding="oem")
+        else:
+            prepare.script(directory / Path(real).name, f'exec {shlex.join(command)} "$@"')

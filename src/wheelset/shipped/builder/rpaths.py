@@ -3,8 +3,6 @@
 A project that copies binaries out of its build tree leaves them looking for each other there, and
 auditwheel would bundle a second copy of each. One that preloads its libraries gives them no path to
 each other, and auditwheel would stop. pyenv, conda and CMake add directories of their own.
-
-As a script it stands in front of auditwheel: `rpaths.py EXCLUDED AUDITWHEEL ARGUMENT...`.
 """
 
 from __future__ import annotations
@@ -13,13 +11,11 @@ import base64
 import csv
 import hashlib
 import io
-import json
 import os
 import posixpath
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -27,6 +23,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _ORIGIN = re.compile(r"\$ORIGIN|\$\{ORIGIN\}")
+# delvewheel 1.13 visits a DLL twice if the wheel links to it, and fails on the names that it gave.
+_MANGLED = f"*-{'[0-9a-f]' * 16}*.dll"
 
 
 class Elf(NamedTuple):
@@ -40,10 +38,15 @@ def auditwheel_arguments(excluded: Sequence[str]) -> list[str]:
     return ["--disable-isa-ext-check", *(f"--exclude={pattern}" for pattern in excluded)]
 
 
-def delvewheel_arguments(excluded: Sequence[str]) -> list[str]:
+def delvewheel_arguments(excluded: Sequence[str], own: Sequence[str] = ()) -> list[str]:
     # The wheel's own DLLs stay as they are, so that only those that differ make up a variant.
+    # Those that are bundled get unique names, since Windows would use any loaded DLL of that name.
     dlls = os.pathsep.join(each for each in excluded if ".so" not in each)
-    return ["--ignore-existing", "--analyze-existing", *(["--exclude", dlls] if dlls else [])]
+    mangling = ["--with-mangle", "--strip", f"--no-mangle={_MANGLED}"]
+    if "--no-mangle-all" in own:
+        mangling = []
+    exclusion = ["--exclude", dlls] if dlls else []
+    return ["--ignore-existing", "--analyze-existing", *mangling, *exclusion]
 
 
 def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
@@ -64,15 +67,15 @@ def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
         changed = {n: p for n, p in paths.items() if n.endswith(".pc") and _fix_pkg_config(n, p)}
         changed |= stand_ins.restore(state, paths, patchelf)
         found = {n: elf for n, path in paths.items() if (elf := read(path, patchelf))}
-        installed = {_installed(name): elf for name, elf in found.items()}
+        installed = {installed_name(name): elf for name, elf in found.items()}
         removed: list[str] = []
         for name, elf in found.items():
-            rpath = _rpath(_installed(name), installed)
+            rpath = _rpath(installed_name(name), installed)
             if rpath != elf.rpath:
                 _set_rpath(paths[name], rpath, patchelf)
                 changed[name] = paths[name]
                 removed += [entry for entry in elf.rpath if entry not in rpath]
-        _replace(wheel, paths, changed, Path(scratch, wheel.name))
+        replace_members(wheel, paths, changed, Path(scratch, wheel.name))
     return list(dict.fromkeys(removed))
 
 
@@ -81,7 +84,7 @@ def _is_wanted(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
         return member.filename.endswith(".pc") or file.read(4) == b"\x7fELF"
 
 
-def _installed(member: str) -> str:
+def installed_name(member: str) -> str:
     return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
 
 
@@ -109,8 +112,8 @@ def _rpath(name: str, found: Mapping[str, Elf]) -> list[str]:
             if posixpath.basename(other) == needed and not other.partition("/")[0].endswith(".data")
         ]
         if directories and not {*directories} & {*reached}:
-            nearest = min(directories, key=lambda directory: _relative(directory, name).count(".."))
-            rpath.append(f"$ORIGIN/{_relative(nearest, name)}".removesuffix("/."))
+            nearest = min(directories, key=lambda directory: relative(directory, name).count(".."))
+            rpath.append(f"$ORIGIN/{relative(nearest, name)}".removesuffix("/."))
     return rpath
 
 
@@ -145,21 +148,21 @@ def _fix_pkg_config(name: str, path: Path) -> bool:
     """These name the random directory that scikit-build-core staged the wheel in."""
     staging = re.escape(os.fsencode(tempfile.gettempdir())) + rb"/[^/\n]+/wheel/platlib"
     text, count = re.subn(
-        staging, f"${{pcfiledir}}/{_relative('.', name)}".encode(), path.read_bytes()
+        staging, f"${{pcfiledir}}/{relative('.', name)}".encode(), path.read_bytes()
     )
     path.write_bytes(text)
     return bool(count)
 
 
-def _relative(directory: str, name: str) -> str:
+def relative(directory: str, name: str) -> str:
     """The way from a file of the wheel to one of its directories."""
     return posixpath.relpath(f"/{directory}", posixpath.dirname(f"/{name}"))
 
 
-def _replace(
+def replace_members(
     wheel: Path, unpacked: Mapping[str, Path], changed: Mapping[str, Path], partial: Path
 ) -> None:
-    """Write the wheel again, uncompressed, since auditwheel unpacks it twice."""
+    """Write the wheel again, uncompressed, since the repair tool unpacks it next."""
     with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(partial, "w") as new:
         for member in old.infolist():
             name = member.filename
@@ -189,23 +192,3 @@ def library_path(directories: Sequence[str], environment: Mapping[str, str]) -> 
     """The environment in which auditwheel still finds what the removed RPATHs led to."""
     name = "AUDITWHEEL_LD_LIBRARY_PATH"
     return {**environment, name: ":".join(filter(None, [*directories, environment.get(name)]))}
-
-
-def _main(excluded: str, auditwheel: str, *arguments: str) -> int:
-    from .prepare import shared_state
-
-    directories: list[str] = []
-    if "repair" in arguments:
-        for wheel in (Path(word) for word in arguments if word.endswith(".whl")):
-            directories += fix(
-                wheel, shutil.which("patchelf") or "patchelf", shared_state(os.environ)
-            )
-        arguments = (*arguments, *auditwheel_arguments(json.loads(excluded)))
-    return subprocess.call([auditwheel, *arguments], env=library_path(directories, os.environ))
-
-
-if __name__ == "__main__":
-    import importlib
-
-    sys.path.append(str(Path(__file__).parents[1]))
-    sys.exit(importlib.import_module(f"{Path(__file__).parent.name}.rpaths")._main(*sys.argv[1:]))

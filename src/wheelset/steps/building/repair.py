@@ -10,11 +10,11 @@ from pathlib import Path
 from wheelset.formats import wheels
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan
-from wheelset.shipped.builder import rpaths
+from wheelset.shipped.builder import macho_rpaths, rpaths
 from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.steps.building.cross_compile import retarget
 from wheelset.system import files, host, process
-from wheelset.workspace import cross
+from wheelset.workspace import cross, msvc
 from wheelset.workspace.recipe import Recipe
 
 _CXX_RUNTIME = {"linux": "libstdc++.so.6", "windows": "libstdc++-6.dll"}
@@ -78,9 +78,12 @@ def _delvewheel(
     wheel: Path, platform: PlatformPlan, excluded: Sequence[str], environment: Mapping[str, str]
 ) -> tuple[Path, str]:
     arguments = ["delvewheel", "repair", "-v", *rpaths.delvewheel_arguments(excluded)]
-    if platform.cross:
-        arguments += ["--add-path", _runtime_directories(platform)]
-    return _run(arguments, wheel, environment)
+    own = (
+        [_runtime_directories(platform)]
+        if platform.cross
+        else msvc.runtime_directories(platform.arch)
+    )
+    return _run([*arguments, *(f"--add-path={each}" for each in own)], wheel, environment)
 
 
 def _delocate(
@@ -88,6 +91,7 @@ def _delocate(
 ) -> tuple[Path, str]:
     if platform.cross:
         return wheel, ""  # delocate needs Apple's tools, and no library for macOS is here to copy
+    macho_rpaths.fix(wheel)
     architecture = machine(platform.os, platform.arch)
     arguments = ["delocate.cmd.delocate_wheel", "-v", "--require-archs", architecture]
     return _run([*arguments, *(f"--exclude={each}" for each in excluded)], wheel, environment)

@@ -62,9 +62,11 @@ def of_preset(preset: Preset, baseline: Build, package: str, loader: str) -> byt
         return None
     libraries: list[str] = []
     exported: set[str] = set()
-    for name, binary in baseline.binaries.items():
+    # CMake may install a second copy outside the package, which the package never loads.
+    for name in sorted(baseline.binaries, key=baseline.in_package, reverse=True):
         if name not in baseline.symlinks:
-            own = contents.exports(baseline.paths[name], binary, preset.check_symbols)
+            path, binary = baseline.paths[name], baseline.binaries[name]
+            own = contents.exports(path, binary, preset.check_symbols)
             if own - exported:
                 libraries.append(name)
                 exported |= own

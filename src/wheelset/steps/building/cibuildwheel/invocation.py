@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePath, PurePosixPath
 
@@ -14,8 +15,8 @@ from wheelset.shipped.builder import container, prepare
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
-from wheelset.system import resources
-from wheelset.workspace import toolkits
+from wheelset.system import files, resources
+from wheelset.workspace import msvc, toolkits
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
 
@@ -45,6 +46,9 @@ class Invocation:
                 PurePosixPath("/tmp/wheelset"),
                 PurePosixPath("/project"),
             )
+        elif platform.os == "windows":  # MSVC's tools take paths of 260 characters at most
+            temporary = os.environ.get("RUNNER_TEMP") or tempfile.gettempdir()
+            self._directory = Path(temporary, f"ws-{files.digest(str(work.shared))[:6]}")
         objects = str(self._directory / "objects")
         self._settings = options.settings(recipe.project, self._variant.options, objects)
 
@@ -59,6 +63,8 @@ class Invocation:
         system = self._platform.os
         command, variables = selection.command(self._own, self._identifiers)
         variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
+        if system == "windows":
+            variables |= self._msvc_environment(variables)
         is_baseline = self._variant == self._recipe.baseline
         if not (is_baseline and tests_baseline):
             variables["CIBW_TEST_SKIP"] = "*"
@@ -78,6 +84,19 @@ class Invocation:
             for suffix in ("", system):
                 variables.pop(own.variable(option, suffix), None)
         return [*command, config], variables
+
+    def _msvc_environment(self, inherited: dict[str, str]) -> dict[str, str]:
+        """cibuildwheel passes these on, and the project's `environment` can still change them."""
+        arch, added = self._platform.arch, {}
+        has_generator = self._own.mentions("CMAKE_GENERATOR") or "CMAKE_GENERATOR" in inherited
+        if self._platform.uses_ninja and not has_generator:
+            added = msvc.for_ninja(arch)
+            if self._fetched:  # conda-forge keeps the import libraries where link.exe does not look
+                added["LIB"] = (
+                    f"{self._fetched / 'lib'};{added.get('LIB', inherited.get('LIB', ''))}"
+                )
+        path = added.get("PATH", inherited["PATH"])
+        return added | {"PATH": ";".join([*msvc.runtime_directories(arch), path])}
 
     def _seen(self, name: str) -> PurePath:
         """Where the build sees one of the shared directories."""
@@ -145,8 +164,6 @@ class Invocation:
             )
             assigned |= self._toolkit.environment(str(self._fetched), str(program))
             first.append(program.parent)
-            if platform.os == "windows" and "CMAKE_GENERATOR" not in theirs:
-                assigned["CMAKE_GENERATOR_TOOLSET"] = f"cuda={self._fetched}"
         assigned |= added.assigned | {container.REQUEST: self._request(added.inject)}
 
         result = {name: [value] for name, value in assigned.items()}

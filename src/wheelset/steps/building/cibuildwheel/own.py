@@ -13,6 +13,7 @@ import bracex
 import tomlkit
 
 from wheelset.planning import validation
+from wheelset.steps.building import languages
 from wheelset.system import files
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
@@ -41,7 +42,13 @@ class OwnSettings:
 
     @classmethod
     def of(cls, workspace: Workspace) -> "OwnSettings":
-        return cls.read(workspace.project.root, workspace.plan.scope.config_file)
+        own = cls.read(workspace.project.root, workspace.plan.scope.config_file)
+        # A project with its own `before-all` has prepared its containers already.
+        if not own.choice("before-all", "linux") and (
+            command := languages.for_containers(workspace)
+        ):
+            own.table.setdefault("linux", {})["before-all"] = command
+        return own
 
     def write(self, directory: Path, overrides: Sequence[Mapping[str, str]] = ()) -> str:
         """Write the table, with more overrides, as a config file. Returns the option for it."""
