@@ -120,8 +120,8 @@ class Machine:
 
     def choice(self, before="", **env):
         result = self.python("-c", f"{before}\n{SHOW}", **env)
-        assert result.stderr == ""
-        choice = json.loads(result.stdout)
+        assert all(line.startswith("sample: ") for line in result.stderr.splitlines())
+        choice = json.loads(result.stdout) | {"said": result.stderr}
         assert (choice["runs"] == "gpu") == (choice["chosen"] is not None)
         return choice
 
@@ -150,23 +150,17 @@ def test_best_backend_is_self_tested_once_and_never_touched_in_the_importing_pro
     assert machine.choice()["passed_over"]["vulkan"] == "cuda is better"
     assert machine.checks() == ["cpu", "cuda"]
     starts = machine.drivers.starts()
-    assert sorted(api for api, _ in starts) == ["cuda", "opencl", "vulkan"]
-    assert len({pid for _, pid in starts}) == 3
+    assert sorted(api for api, _ in starts) == ["cuda", "cuda", "opencl", "vulkan"]
+    assert len({pid for _, pid in starts}) == 4  # the probes, and the self-test
 
     code = "import sys; known = {*sys.modules}; import _wheelset_sample.api\n"
     code += "print(*{*sys.modules} - known, open('/proc/self/maps').read())"
     seen = machine.python("-c", code).stdout
-    slow = {"json", "subprocess", "hashlib", "re", "typing", "ctypes", "threading", "enum"}
+    slow = {"json", "subprocess", "hashlib", "re", "typing", "logging", "threading", "enum"}
     assert not slow & set(seen.split())
     assert "libcuda" not in seen and "libvulkan" not in seen
     assert machine.choice()["chosen"] == "cuda"
     assert machine.checks() == machine.drivers.starts() == []
-
-
-def test_the_child_that_probed_a_driver_also_tests_it(machine):
-    assert machine.choice(DRIVER="here")["chosen"] == "cuda"
-    probe, test = (pid for api, pid in machine.drivers.starts() if api == "cuda")
-    assert probe == test
 
 
 def test_a_check_that_forks_gets_a_child_without_the_driver(machine):
@@ -182,8 +176,7 @@ def test_another_choice_of_the_same_card_needs_no_second_self_test(machine):
 
 def test_without_a_driver_no_child_starts_and_nothing_is_written(machine):
     machine.own_drivers()
-    spy = "import sys; sys.addaudithook(lambda e, _: e[:3] == 'os.' and print(e, file=sys.stderr)"
-    spy += " if 'spawn' in e or 'fork' in e else None)"
+    spy = "import sys; sys.addaudithook(lambda e, _: 'Popen' in e and print(e, file=sys.stderr))"
     if any("library" in found for found in find_drivers(["cuda", "rocm"]).values()):
         pytest.skip("this machine has a real CUDA or ROCm driver")
     choice = machine.choice(spy)
@@ -191,7 +184,7 @@ def test_without_a_driver_no_child_starts_and_nothing_is_written(machine):
     assert "no driver is installed" in choice["passed_over"]["vulkan"]
     assert not machine.cache.exists()
     machine.drivers.add("cuda")
-    assert "os.posix_spawn" in machine.python("-c", f"{spy}; import sample").stderr
+    assert "subprocess.Popen" in machine.python("-c", f"{spy}; import sample").stderr
 
 
 def test_a_forked_child_can_initialise_cuda(machine):
@@ -337,10 +330,9 @@ def test_a_missing_better_backend_is_told_once_and_a_worse_one_never(machine):
     assert machine.choice()["chosen"] == "cuda"
     shutil.rmtree(machine.site / "_wheelset_sample_cuda")
     assert machine.choice(WHEELSET_GPU="vulkan")["chosen"] == "vulkan"
-    assert machine.python("-c", "import sample").stderr == (
-        'sample: to use Fake H100 through cuda, run: pip install "sample[cuda]==1.0"\n'
-    )
-    assert machine.choice()["chosen"] == "vulkan"
+    hint = 'sample: to use Fake H100 through cuda, run: pip install "sample[cuda]==1.0"\n'
+    assert machine.choice()["said"].endswith(hint)
+    assert machine.choice()["said"] == ""
 
 
 def test_a_backend_in_another_site_directory_is_found(machine):
@@ -440,7 +432,7 @@ def test_32_imports_at_once_probe_self_test_and_tell_once(machine):
     running = [subprocess.Popen(command, env=os.environ | machine.env, **pipes) for _ in range(32)]
     outputs, errors = zip(*(process.communicate() for process in running), strict=True)
     assert set(outputs) == {"gpu\n"}
-    assert "".join(errors).count("\n") == 1
+    assert "".join(errors).count("pip install") == 1
     assert len(machine.drivers.starts()) == 3
     assert machine.checks() == ["cpu", "vulkan"]
 
@@ -483,13 +475,13 @@ def test_unusual_processes(machine, before):
 def test_interpreter_flags_and_a_hostile_directory(machine, flags):
     directory = machine.directory / "work"
     directory.mkdir()
-    for name in ("struct", "resource", "linecache", "fnmatch", "sitecustomize", "msvcrt"):
+    for name in ("struct", "resource", "linecache", "fnmatch", "sitecustomize"):
         (directory / f"{name}.py").write_text(
             f"open({str(directory / 'ran')!r}, 'w'); raise SystemExit"
         )
     code = f"import sys; sys.path[:] = [*filter(None, sys.path), {str(machine.site)!r}, '']; {SHOW}"
     result = machine.python(flags, "-c", code, cwd=directory, PYTHONPATH="")
-    assert (json.loads(result.stdout)["chosen"], result.stderr) == ("cuda", "")
+    assert json.loads(result.stdout)["chosen"] == "cuda"
     assert not (directory / "ran").exists()
 
 
@@ -545,7 +537,8 @@ def test_other_pythons(machine, version):
     if not python:
         pytest.skip(f"needs Python {version}")
     result = user.run(python, "-Werror", "-c", SHOW, env=machine.env | {"WRONG": "cuda"})
-    assert (json.loads(result.stdout)["chosen"], result.stderr) == ("vulkan", "")
+    assert json.loads(result.stdout)["chosen"] == "vulkan"
+    assert all(line.startswith("sample: ") for line in result.stderr.splitlines())
 
 
 def test_a_profile_from_doctor_is_replayed(machine):

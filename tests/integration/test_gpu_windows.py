@@ -34,9 +34,13 @@ def install(site):
     user.run(*compile_dll, "cudart64_13.dll", "cudart64_13.c", cwd=site)
     user.run(*compile_dll, "backend/kernel.dll", "kernel.c", "cudart64_13.dll", cwd=site)
 
-    gpu = manifest.Variant("cuda", "base", manifest.Layer({"kernel.dll": "backend/kernel.dll"}))
+    layer = manifest.Layer(
+        {"kernel.dll": "backend/kernel.dll"},
+        dlls={"kernel.dll": ["KERNEL32.dll", "cudart64_13.dll"]},
+    )
+    gpu = manifest.Variant("cuda", "base", layer)
     cuda = manifest.Backend(
-        "cuda", "sample-cuda", "backend", "backend/stamp", "auto", Requirements(), [gpu]
+        "cuda", "sample-cuda", "backend", "backend/stamp", "auto", Requirements(), [gpu], "cuda"
     )
     described = manifest.Manifest(
         name="sample",
@@ -51,6 +55,7 @@ def install(site):
         common=manifest.Layer(),
         variants=[manifest.Variant("base", "base", manifest.Layer())],
         backends=[cuda],
+        parts=["linking"],
         check="check.py",
     )
     (site / "loader/manifest.py").write_bytes(described.source())

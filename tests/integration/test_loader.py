@@ -71,7 +71,7 @@ def levels_and_maps(site, name, **options):
     script = f"""
         import json, {name}
         maps = {{line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}}
-        print(json.dumps([{name}.level(), sorted(path for path in maps if ".so" in path)]))
+        print(json.dumps([{name}.level(), sorted(path for path in maps if ".so" in path or "{HIGHER}" in path)]))
     """
     level, paths = json.loads(python(site, script, **options).stdout)
     return level, [os.path.relpath(path, site) for path in paths if path.startswith(str(site))]
@@ -82,8 +82,7 @@ def levels_and_maps(site, name, **options):
 def test_exactly_the_chosen_copy_of_each_library_is_mapped(site, style, level):
     ran, mapped = levels_and_maps(site, module(style), WHEELSET_CPU=level)
     assert ran == level
-    names = [os.path.basename(path).split(".so")[0] for path in mapped]
-    assert len(names) == len(set(names)) == (2 if "linked" in style else 1)
+    assert len(mapped) == (2 if "linked" in style else 1)
     assert sum(path.endswith(f".{HIGHER}") for path in mapped) == (level == HIGHER)
 
 
@@ -132,8 +131,8 @@ def test_file_stays_beside_the_data_and_nothing_costly_is_imported(site):
     """
     file, namespace, imported = python(site, script).stdout.splitlines()
     assert os.path.dirname(file) == str(site / "sample_extension")
-    assert namespace == "[] A sample."
-    assert not {"ctypes", "json", "typing", "re", "subprocess", "pathlib"} & set(imported.split())
+    assert namespace == "['_wheelset'] A sample."
+    assert not {"logging", "json", "typing", "re", "subprocess", "pathlib"} & set(imported.split())
 
 
 def test_threads_fork_and_spawn(site, tmp_path):
@@ -184,7 +183,7 @@ def test_a_python_without_ctypes_gets_the_baseline(site):
         import sample_bare, sample_extension, sample_linked
         print(sample_bare.level(), sample_extension.level(), sample_linked.level())
     """
-    result = python(site, script, WHEELSET_DEBUG="1")
+    result = python(site, script)
     assert result.stdout.split() == [BASELINE] * 3
     assert "the CPU could not be probed" in result.stderr
 

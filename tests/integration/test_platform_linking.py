@@ -21,7 +21,7 @@ from wheelset.formats.binaries import macho_edit
 from wheelset.formats.results.build import Built
 from wheelset.pipeline.release import prepare
 from wheelset.shipped.loader import native
-from wheelset.shipped.loader.overlay import Overlay
+from wheelset.shipped.loader.linking import LinkedOverlay
 from wheelset.steps.merge import family
 from wheelset.steps.merge.builds import Reader
 from wheelset.system import host
@@ -75,7 +75,7 @@ def merged(directory, platform, tag, compiler, commands, files=None):
 
 def opened(site, described, level, original):
     """What the loader opens, in order, when the package asks for one of its libraries."""
-    overlay, paths = Overlay(str(site), msgspec.to_builtins(described.common)), []
+    overlay, paths = LinkedOverlay(str(site), msgspec.to_builtins(described.common)), []
     variant = next(each for each in described.variants if each.name == level)
     overlay.add(msgspec.to_builtins(variant.layer), str(site), level)
     with pytest.MonkeyPatch.context() as patch:
@@ -107,11 +107,7 @@ def test_musl_links_to_the_chosen_copy_and_maps_no_other(tmp_path, soname):
         ran, *maps = run(tmp_path / "harness", *paths).stdout.splitlines()
         assert ran == code
         mapped = {line.split(None, 5)[-1] for line in maps if str(site) in line}
-        names = [
-            os.path.basename(path).removeprefix("_wheelset.").partition(".")[0]
-            for path in mapped
-            if "/stubs/" not in path
-        ]
+        names = [os.path.basename(p).partition(".")[0] for p in mapped if "/stubs/" not in p]
         assert sorted(names) == ["libdeep", "libinner", "libsample"]
         assert any("x86-64-v2/sample/lib/libdeep" in path for path in mapped) == (
             level == "x86-64-v2"

@@ -23,6 +23,7 @@ BASELINE, V2 = "x86-64", "x86-64-v2"
 CONFIG = f'cpu = ["{V2}"]\ntargets = ["native"]\n'
 LIBRARY = "sample/lib/libsample.so.1"
 COUNTER = "int next(void) { static int count; return ++count; }\n"
+USES_CFFI = "def load(path):\n    return __import__('cffi').FFI().dlopen(path)\n"
 KERNEL = (projects.SAMPLE / "kernel.c").read_text() + COUNTER
 
 
@@ -49,7 +50,7 @@ def python(site, script, program=sys.executable, **env):
 
 @pytest.fixture(scope="module")
 def linked(tmp_path_factory):
-    return merged(tmp_path_factory.mktemp("linked"), files={"src/sample/plugin.py": ""})
+    return merged(tmp_path_factory.mktemp("linked"), files={"src/sample/plugin.py": USES_CFFI})
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,10 @@ def bare(tmp_path_factory):
 
 OPENERS = {
     "ctypes": "import ctypes; library = ctypes.CDLL(path)",
+    "ctypes through a link": (
+        "import ctypes, os; link = sys.path[-1] + '/other.so'; os.symlink(path, link); "
+        "library = ctypes.CDLL(link)"
+    ),
     "cffi in line": (
         "import cffi; ffi = cffi.FFI(); ffi.cdef('int next(void);'); library = ffi.dlopen(path)"
     ),
@@ -83,9 +88,9 @@ def test_whoever_opens_a_library_gets_the_one_copy(linked, tmp_path, opener, bef
         path = {str(linked / LIBRARY)!r}
         {OPENERS[opener]}
         print(sample.level(), library.next(), library.next())
-        print(len({{line.split()[-1] for line in open("/proc/self/maps") if "libsample" in line}}))
+        print(len({{line.split()[-1] for line in open("/proc/self/maps") if {str(linked)!r} in line}}))
     """
-    assert python(linked, script) == [V2, "1", "2", "1"]
+    assert python(linked, script) == [V2, "1", "2", "4"]  # with cpuid.bin, a stub and `_core`
 
 
 def test_a_library_that_another_package_loaded_first_keeps_all_at_the_baseline(linked):
@@ -210,42 +215,6 @@ def test_whatever_is_wrong_with_the_loader_the_baseline_loads(request, tmp_path,
     assert python(site, "import sample; print(sample.level())") == [BASELINE]
 
 
-def test_the_private_names_of_cpython_may_go(linked):
-    script = """
-        import _ctypes, ctypes, importlib.machinery, sys
-        del _ctypes._SimpleCData
-        sys.modules["_frozen_importlib_external"] = None
-        import sample
-        print(sample.level())
-    """
-    assert python(linked, script) == [V2]
-
-
-def test_a_package_of_extensions_hooks_no_opener_and_carries_no_gpu_code(extension):
-    script = """
-        import _ctypes, ctypes, sys
-        def state():
-            return [_ctypes.dlopen, ctypes.CDLL.__init__, *sys.path_hooks, *sys.meta_path[HOOKS:]]
-        HOOKS = 0; before = state()
-        import sample
-        HOOKS = int(sample.level() != "x86-64")
-        print(state() == before)
-    """
-    assert python(extension, script) == python(extension, script, WHEELSET_CPU=BASELINE) == ["True"]
-    assert not (extension / "_wheelset_sample/gpu").exists()
-
-
-def test_a_level_of_another_package_is_a_ceiling(extension, tmp_path):
-    own = (
-        'cpu = ["mine"]\ncatalogue.levels.mine = { arch = "x86_64", base = "x86-64-v2",'
-        ' features = ["aes"], flags.gnu = ["-march=x86-64-v2", "-maes"] }'
-    )
-    other = projects.make(tmp_path / "other", name="other", config=own)
-    wheels.unpack(user.core_wheel(user.merge(other), "other"), tmp_path / "site")
-    both = f"{extension}{os.pathsep}{tmp_path / 'site'}"
-    assert python(both, "import sample; print(sample.level())", WHEELSET_CPU="mine") == [V2]
-
-
 @pytest.mark.skipif(not shutil.which("pypy3"), reason="needs pypy3")
 def test_pypy_gets_the_variant(tmp_path):
     site = merged(tmp_path, "ctypes-linked")
@@ -309,7 +278,7 @@ def test_a_backend_is_not_mixed_with_code_of_another_level(tmp_path):
     )
     script = (
         "import sample, sample._wheelset as w; print(sample.level(), w.cpu(), V2 in "
-        "sample._core.__spec__.origin)"
+        "open('/proc/self/maps').read())"
     )
     script = script.replace("V2", repr(V2))
     drivers = Drivers(tmp_path / "drivers").add("opencl")

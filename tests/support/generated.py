@@ -23,7 +23,7 @@ from wheelset.planning import catalogue
 from wheelset.planning.config import BuildOptions
 from wheelset.planning.plan import Variant
 from wheelset.shipped.loader import native
-from wheelset.shipped.loader.overlay import Overlay
+from wheelset.shipped.loader.linking import LinkedOverlay
 from wheelset.steps.merge import family
 from wheelset.steps.merge.builds import Reader
 from wheelset.system import files
@@ -87,7 +87,7 @@ static int neighbour() {
 }
 """
 PROBE = """
-import ctypes, importlib, importlib.resources, importlib.util, json, os, pkgutil, re, sys
+import ctypes, importlib, importlib.resources, importlib.util, json, os, pkgutil, sys
 site, steps = sys.argv[1], json.loads(sys.argv[2])
 sys.path.insert(0, site)
 seen = []
@@ -111,8 +111,11 @@ for name in {"pk", "compiled"} & sys.modules.keys():
     seen.append({name: importlib.resources.files(name).joinpath("data.txt").read_text()})
 if sys.platform == "linux":
     mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps") if site in line}
-    own = (os.path.relpath(path, site) for path in mapped if "/_wheelset_pk/" not in path)
-    seen.append(sorted(re.sub(r"_wheelset[.](.*)[.]x86-64.*", r"\\1", path) for path in own))
+    stored = getattr(sys.modules.get("_wheelset_pk.manifest"), "MANIFEST", {"variants": []})
+    layers = [stored.get("common", {"files": {}}), *(each["layer"] for each in stored["variants"])]
+    originals = {path: name for layer in layers for name, path in layer["files"].items()}
+    own = (originals.get(path, path) for path in (os.path.relpath(p, site) for p in mapped))
+    seen.append(sorted(path for path in own if not path.startswith("_wheelset_pk/")))
 print(json.dumps(sorted(seen[len(steps):], key=str) + seen[:len(steps)]))
 """
 HARNESS = r"""
@@ -301,7 +304,7 @@ def probe_musl(site, described, roots, level, shared):
         run("musl-gcc", shared / "harness.c", "-o", harness)
     overlay = None
     if described:
-        overlay = Overlay(str(site), msgspec.to_builtins(described.common))
+        overlay = LinkedOverlay(str(site), msgspec.to_builtins(described.common))
         variant = next(each for each in described.variants if each.name == level)
         overlay.add(msgspec.to_builtins(variant.layer), str(site), level)
     with pytest.MonkeyPatch.context() as patch:

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wheelset.formats.manifest import levels as levels_of
 from wheelset.planning import catalogue
-from wheelset.shipped.loader import cpu
-from wheelset.shipped.loader.cpu import choose_cpu
+from wheelset.shipped.loader import cpu, x86
 
 ENTRIES = catalogue.builtin()
 RULES = {n: r for n, r in msgspec.to_builtins(ENTRIES.features["x86_64"]).items() if "cpuid" in r}
@@ -18,14 +18,14 @@ def manifest(arch, shipped=None):
     levels = ENTRIES.levels_of(arch)
     return {
         "levels": {name: list(ENTRIES.level_features(name)) for name in levels},
+        "features": dict.fromkeys(ENTRIES.features[arch]),
         "aliases": {"avx2": "x86-64-v3"},
         "variants": [{"name": name, "level": name} for name in reversed(shipped or levels)],
     }
 
 
 def chosen(features, arch="x86_64", requested="", shipped=None):
-    machine = {"cpu": {"features": list(features)}}
-    return choose_cpu(manifest(arch, shipped), machine, requested)["chosen"]
+    return cpu.choose(manifest(arch, shipped), {"features": list(features)}, requested)["chosen"]
 
 
 def decode(xcr0=0x600E7, last_leaf=7, osxsave=True):
@@ -40,7 +40,7 @@ def decode(xcr0=0x600E7, last_leaf=7, osxsave=True):
         assert osxsave, "XGETBV faults without OSXSAVE"
         return xcr0
 
-    return cpu.decode_x86(RULES, cpuid, xgetbv)
+    return x86.decode(RULES, cpuid, xgetbv)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,28 @@ def test_a_request_is_a_ceiling_in_any_spelling():
     assert chosen(RULES, requested="X86_64_V4", shipped=shipped) == "x86-64-v4"
 
 
+def test_a_request_may_add_features_in_any_order():
+    entries = ENTRIES.with_levels(["x86-64-v2+aes", "x86-64-v3+aes", "x86-64-v3+aes+pclmul"])
+    levels, aliases = levels_of(entries, "x86-64-v2+aes")
+    described = {
+        "levels": levels,
+        "aliases": aliases,
+        "features": RULES,
+        "variants": [{"name": name, "level": name} for name in reversed(levels)],
+    }
+    for requested, level in {
+        "x86-64": "x86-64-v2+aes",
+        "avx2": "x86-64-v3+aes",
+        "x86-64-v3+pclmul+aes": "x86-64-v3+aes+pclmul",
+        "x86-64-v3+sha": "x86-64-v3+aes",
+    }.items():
+        assert cpu.choose(described, {"features": list(RULES)}, requested)["chosen"] == level
+    with pytest.raises(ImportError, match="is not a CPU level"):
+        cpu.choose(described, {"features": list(RULES)}, "x86-64-v3+aez")
+
+
 def test_translation_is_given_as_a_reason():
     machine = {"cpu": {"features": ENTRIES.level_features("x86-64-v2"), "translated": True}}
-    choice = choose_cpu(manifest("x86_64"), machine)
+    choice = cpu.choose(manifest("x86_64"), machine["cpu"])
     assert choice["chosen"] == "x86-64-v2"
     assert "Rosetta" in choice["passed_over"]["x86-64-v3"]

@@ -13,14 +13,14 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def fetch(store, key, result):
-    options = {"lifetime": 1e9, "patience": 1, "retry": False}
+    options = {"lifetime": 1e9, "timeout": 1, "work": "", "retry": False}
     return store.fetch({"name": key}, lambda _: {"name": result}, **options)["name"]
 
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELSET_CACHE", str(tmp_path))
-    return cache.Cache()
+    return cache.Cache("sample")
 
 
 def test_any_damage_to_an_entry_is_a_miss(store, tmp_path):
@@ -53,14 +53,15 @@ def test_an_entry_that_is_no_plain_file_is_neither_followed_nor_waited_for(
     assert other.read_bytes() == before
 
 
-def test_the_cache_stays_small_and_spares_other_files(store, tmp_path, monkeypatch):
+def test_the_cache_stays_small_and_spares_other_files(store, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(cache, "_MAX_ENTRIES", 8)
     (tmp_path / "diary.entry").touch()
-    assert store.first_time("notice")
+    store.warn_once("key", "notice")
     for key in range(30):
         fetch(store, key, {})
     assert len(list(tmp_path.iterdir())) <= 10
-    assert (tmp_path / "diary.entry").exists() and not store.first_time("notice")
+    store.warn_once("key", "notice")
+    assert (tmp_path / "diary.entry").exists() and caplog.messages == ["sample: notice"]
 
 
 @pytest.mark.parametrize("unsafe", ["shared", "link"])
@@ -71,18 +72,19 @@ def test_a_temporary_directory_that_others_could_have_made_is_not_used(
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     directory = tmp_path / "cache/wheelset-gpu"
-    assert cache.Cache().directory == str(directory)
+    assert cache.directory() == str(directory)
     if unsafe == "shared":
         directory.chmod(0o777)
     else:
         directory.symlink_to(directory.rename(tmp_path / "elsewhere"))
-    assert cache.Cache().directory == str(tmp_path / f"wheelset-gpu-{os.geteuid()}")
+    assert cache.directory() == str(tmp_path / f"wheelset-gpu-{os.geteuid()}")
 
 
-def test_without_a_directory_work_is_done_each_time_and_no_notice_is_given(store):
-    store.directory = None
+def test_without_a_directory_work_is_done_and_a_notice_given_each_time(store, monkeypatch, caplog):
+    monkeypatch.setattr(cache, "directory", lambda: "")
     assert [fetch(store, "key", {"value": n}) for n in (1, 2)] == [{"value": 1}, {"value": 2}]
-    assert not store.first_time("notice")
+    store.warn_once("key", "notice")
+    assert caplog.messages == ["sample: notice"]
 
 
 def test_a_driver_is_found_through_the_linkers_cache(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from wheelset.planning import catalogue, validation
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader.gpu import apis, rules, selection
+from wheelset.shipped.loader.gpu import apis, frozen, rules, selection
 from wheelset.shipped.loader.gpu.api_table import APIS
 from wheelset.system.errors import UsageError
 
@@ -125,10 +125,10 @@ def test_software_devices_are_used_only_when_forced_and_then_last(devices):
 
 
 def test_a_backend_takes_its_best_variant_that_the_cpu_runs():
-    variants = [{"name": f"vulkan-{level}", "level": level} for level in ("v3", "v2")]
+    variants = [{"name": f"vulkan-{level}", "level": level, "layer": {}} for level in ("v3", "v2")]
     manifest = {
         "levels": {"v2": ["sse4"], "v3": ["sse4", "avx2"]},
-        "backends": [{"name": "vulkan", "variants": variants}],
+        "backends": [{"name": "vulkan", "group": "vulkan", "mixes": True, "variants": variants}],
     }
     reports = {"vulkan": {"devices": [device()]}}
     assert selection.replay(manifest, reports, ["sse4", "avx2"])["variant"] == "vulkan-v3"
@@ -161,7 +161,7 @@ def test_requirements_that_no_device_could_meet_are_pointed_out():
 def test_each_api_in_the_table_has_a_probe_and_a_backend(name):
     probe = apis.probe_of(name)
     assert callable(probe.devices) and probe.vocabulary()[1]
-    assert name in apis._bundle_the_probes.__code__.co_names
+    assert name in frozen._bundle.__code__.co_names
     assert set(catalogue.builtin().backends[name].systems) == set(APIS[name].libraries)
 
 

@@ -9,6 +9,8 @@ from wheelset.steps.merge.hooks import Entry, hooked
     "source",
     [
         b"",
+        b"def f(): pass",
+        b"# A comment.\n\nclass A: pass\n",
         b"# only a comment",
         b'"""Doc""";\nfrom __future__ import annotations\nx = 1\n',
         b'"""Doc"""; S = 1\n',
@@ -26,16 +28,19 @@ from wheelset.steps.merge.hooks import Entry, hooked
 def test_the_hook_is_the_first_thing_to_run_and_nothing_else_changes(source):
     before = ast.parse(source)
     after = ast.parse(hooked(Entry("p", "p/__init__.py"), source, "_loader"))
-    at = next(i for i, node in enumerate(after.body) if isinstance(node, ast.Try))
+    compile(after, "hooked", "exec")
+    assert "import _loader" in ast.unparse(after.body.pop())
+    at = next(i for i, node in enumerate(after.body) if ".enter(globals())" in ast.unparse(node))
     assert all(
         isinstance(node, ast.Expr) or node.module == "__future__" for node in after.body[:at]
     )
     assert ast.get_docstring(after) == ast.get_docstring(before)
-    compile(after, "hooked", "exec")
-    assert "_loader.enter(globals())" in ast.unparse(after.body.pop(at))
+    del after.body[at]
     assert ast.dump(after) == ast.dump(before)
+    has_no_room = source.startswith(b"def")
+    assert [node.lineno - has_no_room for node in after.body] == [n.lineno for n in before.body]
 
 
 def test_syntax_newer_than_this_python_is_left_alone():
     source = b"import os\nnew syntax T[$] = ?\n"
-    assert hooked(Entry("p", "p/__init__.py"), source, "_loader").endswith(source)
+    assert source in hooked(Entry("p", "p/__init__.py"), source, "_loader")

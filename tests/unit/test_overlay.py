@@ -1,7 +1,11 @@
 """Which copy of a library the loader opens."""
 
+import msgspec
+
+from wheelset.formats.manifest import Layer
 from wheelset.shipped.loader import native
-from wheelset.shipped.loader.overlay import Overlay, join
+from wheelset.shipped.loader.linking import LinkedOverlay
+from wheelset.shipped.loader.overlay import join
 
 
 def test_a_library_that_only_a_backend_has_never_gives_way_to_the_baseline(tmp_path, monkeypatch):
@@ -9,9 +13,9 @@ def test_a_library_that_only_a_backend_has_never_gives_way_to_the_baseline(tmp_p
     opened, site = [], str(tmp_path)
     monkeypatch.setattr(native, "is_loaded", lambda name: name == "libgpu.so")
     monkeypatch.setattr(native, "open_library", lambda path, _: opened.append(path))
-    common = {"files": {}, "modules": {}, "needs": {}, "names": {"lib/libgpu.so": "libgpu.so"}}
-    overlay = Overlay(site, common)
-    overlay.on_fallback = opened.append
-    files = {"lib/libgpu.so": "backend/lib/libgpu.so"}
-    overlay.add({"files": files, "modules": {}, "needs": {"lib/libgpu.so": []}}, site, "x86-64")
-    assert [overlay.prepare("lib/libgpu.so")] == opened == [join(site, "backend/lib/libgpu.so")]
+    (tmp_path / "stored").touch()
+    overlay = LinkedOverlay(site, msgspec.to_builtins(Layer(names={"libgpu.so": "libgpu.so"})))
+    overlay.on_fallback = lambda *why: opened.append(why)
+    layer = Layer(files={"libgpu.so": "stored"}, needs={"libgpu.so": []})
+    overlay.add(msgspec.to_builtins(layer), site, "cuda")
+    assert [overlay.prepare("libgpu.so")] == opened == [join(site, "stored")]

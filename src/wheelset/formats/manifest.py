@@ -8,7 +8,6 @@ project puts it; its *stored* path is where a variant's copy is.
 import ast
 import re
 import zipfile
-from pprint import pformat
 
 import msgspec
 
@@ -36,11 +35,13 @@ class Layer(msgspec.Struct, frozen=True):
     links: dict[str, str] = {}
     """The library behind each copy that stands for a symbolic link, both by original path."""
     stubs: dict[str, dict[str, str]] = {}
-    """For each CPU variant that this layer is used with, the stub that loads each binary."""
+    """The stub that loads each binary, by the topmost variant in use: this one, or a backend's."""
     names: dict[str, str] = {}
     """In `common`: the name by which others link to each library that a variant replaces."""
     runtimes: dict[str, list[str]] = {}
     """The vendor's libraries that each binary links to."""
+    dlls: dict[str, list[str]] = {}
+    """In a backend's: the DLLs that each binary imports, since Windows names no missing one."""
     musl: bool = False
     """In `common`: whether the wheel is for musl."""
     data: list[str] = []
@@ -110,8 +111,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """Most preferred first."""
     offered: list[str] = []
     """The distribution of every backend that the metadata names, built for this platform or not."""
-    openers: list[str] = []
-    """How the package may open libraries by path: `ctypes`, `cffi`."""
+    extensions: dict[str, str] = {}
+    """For each path at which Python may load a module that has variants, the original path."""
+    parts: list[str] = []
+    """The loader's optional modules that this wheel holds, such as `for_ctypes`."""
     check: str | None = None
     """The stored copy of the preset's check, or of the project's in releases with backends."""
     tolerance: dict[str, float] = {}
@@ -128,18 +131,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return {stored: variant for variant, paths in own for stored in paths}
 
     def source(self) -> bytes:
-        literal = pformat(msgspec.to_builtins(self), width=100, sort_dicts=False)
-        return f"{_PREFIX}{literal}\n".encode()
+        lines = (f"    {key!r}: {value!r},\n" for key, value in msgspec.to_builtins(self).items())
+        return f"{_PREFIX}{{\n{''.join(lines)}}}\n".encode()
 
 
 def levels(catalogue: Catalogue, baseline: str) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """A manifest's `levels` and `aliases`. A level below the baseline is an alias of it."""
-    features, aliases = {}, {}
-    for name in catalogue.levels_of(catalogue.levels[baseline].arch):
-        if catalogue.includes(name, baseline):
-            features[name] = list(catalogue.level_features(name))
-        else:
-            aliases[name] = baseline
+    """A manifest's `levels` and `aliases`.
+
+    A level that lacks some of the baseline is an alias of the best level that the two allow.
+    """
+    names = catalogue.levels_of(catalogue.levels[baseline].arch)
+    features = {
+        n: list(catalogue.level_features(n)) for n in names if catalogue.includes(n, baseline)
+    }
+    aliases = {}
+    for name in names:
+        if name not in features:
+            allowed = {*catalogue.level_features(name), *features[baseline]}
+            aliases[name] = [each for each in features if allowed.issuperset(features[each])][-1]
         aliases |= dict.fromkeys(catalogue.levels[name].aliases, aliases.get(name, name))
     return features, aliases
 

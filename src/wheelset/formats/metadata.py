@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.metadata import RawMetadata, parse_email
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag
@@ -15,9 +17,11 @@ from wheelset.formats import requirements, wheels
 from wheelset.formats.names import Distribution as Distribution
 from wheelset.formats.wheels import Content
 from wheelset.planning.plan import Offer
+from wheelset.system import resources
 
 LOADER_PYTHON = ">=3.9"
 ANYWHERE = Tag("py3", "none", "any")
+_NOTICE = "wheelset-loader/LICENSE"
 
 
 def distribution(content: bytes) -> Distribution:
@@ -63,6 +67,28 @@ def core_metadata(original: bytes, offers: Mapping[str, Offer]) -> bytes:
         *(f"Requires-Dist: {each}" for each in requirements.of_core(core, offers)),
     ]
     return extended(original, lines, without="Requires-Python:")
+
+
+def core_info(original: bytes, offers: Mapping[str, Offer], dist_info: str) -> dict[str, Content]:
+    """A core wheel's METADATA, and the notice that the loader's licence asks for."""
+    return {
+        f"{dist_info}/METADATA": _with_loader_licence(core_metadata(original, offers)),
+        f"{dist_info}/licenses/{_NOTICE}": resources.LOADER / "LICENSE",
+    }
+
+
+def _with_loader_licence(content: bytes) -> bytes:
+    """Free text in `License` is left alone, as is a project that declares no licence."""
+    fields, _ = parse_email(content)
+    for header, key in (("License-Expression", "license_expression"), ("License", "license")):
+        with suppress(InvalidLicenseExpression):
+            declared = canonicalize_license_expression(str(fields.get(key, "")))
+            terms = [f"({declared})"] if " OR " in declared else declared.split(" AND ")
+            line = f"{header}: {' AND '.join(dict.fromkeys([*terms, 'MIT']))}"
+            content = extended(content, [line], without=f"{header}:")
+    # PyPI refuses `License-File` in older metadata.
+    has_field = Version(fields["metadata_version"]) >= Version("2.4")
+    return extended(content, [f"License-File: {_NOTICE}"] if has_field else [])
 
 
 def extended(original: bytes, added: Iterable[str], without: str | None = None) -> bytes:

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib.machinery import ModuleSpec
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 
@@ -25,9 +25,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == f"{self._package}._wheelset":
-            imports = __import__(f"{self._loader}.imports", fromlist=["public_spec"])
-            spec: ModuleSpec | None = imports.public_spec(name)
-            return spec
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if name != self._package:
             return None
         self._require_own_level()
@@ -37,6 +35,12 @@ class Finder:
         if spec and spec.submodule_search_locations is None:
             spec.submodule_search_locations = []  # only a package can have a `_wheelset`
         return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        sys.modules[module.__name__] = __import__(f"{self._loader}.api", fromlist=["cpu"])
 
     def _require_own_level(self) -> None:
         requested = os.environ.get("WHEELSET_CPU", "").strip().lower().replace("_", "-")

@@ -96,13 +96,16 @@ def differences(
     expected: Mapping[str, Sequence[Value]],
     actual: Mapping[str, Sequence[Value]],
     tolerance: Mapping[str, float],
+    reference: str = "the baseline",
 ) -> list[str]:
-    """Each way in which `actual` departs from the baseline's results; empty if they agree."""
+    """Each way in which `actual` departs from the results of `reference`; empty if they agree."""
     found = [f"{name!r} is missing" for name in expected if name not in actual]
     for name, values in actual.items():
         if name not in expected:
-            found.append(f"{name!r} is not among the baseline's results")
-        elif problem := _difference(expected[name], values, tolerance_for(name, tolerance)):
+            found.append(f"{name!r} is not among {reference}'s results")
+        elif problem := _difference(
+            expected[name], values, tolerance_for(name, tolerance), reference
+        ):
             found.append(f"{name!r}{problem}")
     return found
 
@@ -115,9 +118,11 @@ def tolerance_for(name: str, tolerance: Mapping[str, float]) -> float:
     return tolerance[max(globs, key=len)] if globs else DEFAULT_TOLERANCE
 
 
-def _difference(expected: Sequence[Any], actual: Sequence[Any], allowed: float) -> str | None:
+def _difference(
+    expected: Sequence[Any], actual: Sequence[Any], allowed: float, reference: str
+) -> str | None:
     def element(index: int) -> str:
-        return f"[{index}] {_contrast(expected[index], actual[index])}"
+        return f"[{index}] {_contrast(expected[index], actual[index], reference)}"
 
     def differing() -> Iterator[int]:
         return compress(count(), map(ne, expected, actual))
@@ -125,7 +130,7 @@ def _difference(expected: Sequence[Any], actual: Sequence[Any], allowed: float) 
     first = next(differing(), None)
     if len(actual) != len(expected):
         detail = "" if first is None else f"; {element(first)}"
-        return f" has {len(actual)} values, the baseline {len(expected)}{detail}"
+        return f" has {len(actual)} values, {reference} {len(expected)}{detail}"
     places: Sequence[int] = range(len(actual))
     right, got = expected, actual
     if {*map(type, expected), *map(type, actual)} != {float}:
@@ -202,7 +207,7 @@ def nmse(expected: Sequence[float], actual: Sequence[float]) -> float:
     return ratio * ratio
 
 
-def _contrast(expected: Any, actual: Any) -> str:
+def _contrast(expected: Any, actual: Any, reference: str) -> str:
     """Two values in words. Of long text, only the part where it first differs is shown."""
     from ast import literal_eval
 
@@ -212,7 +217,7 @@ def _contrast(expected: Any, actual: Any) -> str:
         pairs = enumerate(zip(right, got))
         start = next((i for i, (a, b) in pairs if a != b), min(len(right), len(got)))
         right, got, where = right[start : start + 20], got[start : start + 20], f"from {start} on "
-    return f"{where}is {_brief(got)}, the baseline's {_brief(right)}"
+    return f"{where}is {_brief(got)}, {reference}'s {_brief(right)}"
 
 
 def _brief(value: object) -> str:

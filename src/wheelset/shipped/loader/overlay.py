@@ -1,183 +1,115 @@
 """Which copy of each of a package's files this process uses, and getting it loaded.
 
-A library that others link to cannot simply be opened first: it would bind its symbols without them.
-So on Linux the loader opens a *stub*, an empty library whose DT_NEEDED lists the binary and then
-its libraries, chosen copies in place of the baseline's, in the order in which the dynamic linker
-would have found them. All then bind as in an ordinary wheel. Windows and macOS bind each symbol to
-a named library, so there the libraries are opened one by one.
+A file's *original* is its path in the ordinary wheel, relative to site-packages.
 """
 
 import os
-import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from .types import Layer
-
-if sys.platform == "win32":
-    # Search beside the DLL and in the usual safe places, as Python does for its own extensions.
-    DEFAULT_MODE = _PRELOAD_MODE = 0x1100
-else:
-    DEFAULT_MODE = os.RTLD_NOW | os.RTLD_LOCAL
-    # dyld hides a library that was opened with RTLD_LOCAL, but never one that another needs.
-    _PRELOAD_MODE = os.RTLD_NOW | os.RTLD_GLOBAL if sys.platform == "darwin" else DEFAULT_MODE
 
 
 class Overlay:
     """The chosen layers of a manifest, laid over the package in `site`."""
 
     def __init__(self, site: str, common: "Layer") -> None:
-        self.site, self._common = site, common
-        self.on_fallback: Callable[[str], None] | None = None
-        """Told why the baseline is used after all. Without it, a copy that fails is an error."""
-        self.before_open: Callable[[str], None] | None = None
-        self._in_use = False
+        self.site, self.common = site, common
+        self.on_fallback: Callable[[str, str], None] | None = None
+        """Gets the reason and the remedy. Without it, a copy that does not load is an error."""
+        self.before_open: Callable[[str], None] = lambda original: None
+        self._loaded: set[str] = set()
         self.reset()
 
     def reset(self) -> None:
         """Go back to the baseline."""
-        self._baseline = {n: join(self.site, path) for n, path in self._common["files"].items()}
         self.files: dict[str, str] = {}
-        """The path of each file that is not the baseline's."""
-        self.modules = dict(self._common["modules"])
-        self.needs = dict(self._common["needs"])
-        self._links: dict[str, str] = {}
-        self._stubs: dict[str, str] = {}
-        self._ready: set[str] = set()
+        self.layers = [self.common]
 
-    def add(self, layer: "Layer", site: str, cpu: str) -> None:
-        """Lay a layer that is installed in `site` over the others. `cpu` is the CPU variant."""
+    def add(self, layer: "Layer", site: str, variant: str) -> None:
+        """Lay a variant's layer, which is installed in `site`, over the others."""
         self.files.update({name: join(site, stored) for name, stored in layer["files"].items()})
-        self.modules.update(layer["modules"])
-        self.needs.update(layer["needs"])
-        self._links.update(layer.get("links", {}))
-        # A stub reaches the core's files by relative paths.
-        stubs = layer.get("stubs", {}).get(cpu, {}) if site == self.site else {}
-        if layer["files"] and (stubs or site != self.site):
-            self._stubs = {name: join(site, stored) for name, stored in stubs.items()}
+        self.layers.append(layer)
 
     def locate(self, original: str) -> str:
-        """The chosen copy of a file, given its path in an ordinary wheel."""
-        original = self._links.get(original, original)
         return self.files.get(original) or self.baseline(original)
 
     def baseline(self, original: str) -> str:
-        return self._baseline.get(original) or join(self.site, original)
+        return join(self.site, self.common["files"].get(original, original))
 
-    def binaries(self) -> "list[str]":
-        """The files that must be opened through `prepare`."""
-        return [*self.needs, *self._links]
-
-    def obstacle(self) -> "str | None":
-        """Why the chosen copies cannot be used in this process, if that is known already."""
-        for original, path in self.files.items():
-            if not os.access(path, os.R_OK):
-                return f"{path} is missing"
-            if original in self.needs and (reason := self._superseded(original)):
-                return reason
+    def check(self) -> None:
+        """Fall back to the baseline if a chosen copy cannot be used, unless one is loaded."""
+        if self.on_fallback and not self._loaded:
+            for original, path in list(self.files.items()):
+                if not os.access(path, os.R_OK):
+                    return self.on_fallback(f"{path} is missing", "Install the package again")
+                if original in self.common["needs"] and (conflict := self._conflict(original)):
+                    return self.on_fallback(*conflict)
         return None
 
-    def prepare(self, original: str, mode: int = DEFAULT_MODE) -> str:
-        """Load a binary's chosen copy with those of its libraries. Returns the path to open."""
-        original = self._links.get(original, original)
-        closure = [] if original in self._ready else self._closure(original, {original})
-        replaced = [name for name in closure if name in self.files]
-        if not replaced:
-            return self.locate(original)
+    def prepare(self, original: str, mode: int = getattr(os, "RTLD_NOW", 0)) -> str:
+        """Load a binary's chosen copy. Returns the path to open."""
+        self.check()
         try:
-            from . import native
-        except ImportError:  # the dynamic linker still finds the libraries that are loaded
-            return self.locate(original)
-
-        for name in replaced:
-            # A file that only a backend has cannot give way to the baseline's.
-            if (reason := self._superseded(name)) and os.path.exists(self.baseline(name)):
-                if self._fall_back(reason):
-                    return self.locate(original)
-                del self.files[name]  # two copies would each have their own state
-                self._stubs.clear()
-        try:
-            self._open(original, closure, mode)
+            if self.files and original not in self._loaded and self._load(original, mode):
+                self._loaded.add(original)
         except OSError as error:
-            if self._in_use or not self.on_fallback:
+            if self._loaded or not self.on_fallback:
                 raise
-            # If the baseline fails too, the fault is not the variant's, and is the one to show.
-            native.open_library(self.baseline(original), mode)
-            self._fall_back(f"it did not load: {error}")
-        else:
-            self._in_use = True
-            self._ready.add(original)
+            from .native import open_library
+
+            open_library(self.baseline(original), mode)  # if this fails too, its error is shown
+            self.on_fallback(f"the variant did not load: {error}", "Install the package again")
         return self.locate(original)
 
-    def _closure(self, original: str, seen: "set[str]") -> "list[str]":
-        """A binary after all that it links to."""
-        found = []
-        for library in self.needs.get(original, ()):
-            if library not in seen:
-                seen.add(library)
-                found += self._closure(library, seen)
-        return [*found, original]
-
-    def _open(self, original: str, closure: "list[str]", mode: int) -> None:
+    def _load(self, original: str, mode: int) -> bool:
+        """Returns whether that loaded a variant's code."""
         from .native import open_library
 
-        if self.before_open:
-            for name in closure:
-                self.before_open(name)
-        if original in self._stubs:
-            return open_library(self._stubs[original], mode)
-        # On Linux a binary in the core finds its unchanged libraries by itself.
-        needs_help = sys.platform != "linux" or not self.locate(original).startswith(self.site)
-        if needs_help or any(name in self.files for name in closure[:-1]):
-            for library in closure[:-1]:
-                try:
-                    open_library(self.locate(library), _PRELOAD_MODE)
-                except OSError:
-                    # An unchanged one may use symbols of the binary, and is then loaded with it.
-                    if library in self.files:
-                        raise
-        return open_library(self.locate(original), mode)
+        if original in self.files:
+            open_library(self.files[original], mode)
+        return original in self.files
 
-    def _superseded(self, original: str) -> "str | None":
-        """Whether the dynamic linker would, or did, take another file than the chosen copy."""
-        try:
-            from .native import is_loaded
-        except ImportError:
-            return None
-        name = self._common.get("names", {}).get(original)
-        if is_loaded(self.baseline(original)) or (name and is_loaded(name)):
-            is_ours = is_loaded(self.files[original])
-            return None if is_ours else f"another copy of {original} was loaded first"
-        if name and sys.platform == "linux":
-            for directory in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
-                path = os.path.join(directory, name)
-                # musl searches there before any RPATH, so even the baseline or a copy of it counts.
-                if os.path.isfile(path) and (
-                    self._common.get("musl") or not _is_copy(path, self.baseline(original))
-                ):
-                    return f"LD_LIBRARY_PATH leads to {path}"
+    def _conflict(self, original: str) -> "tuple[str, str] | None":
+        """Why the process would hold another copy beside the chosen one, and the remedy."""
+        from .native import is_loaded
+
+        if is_loaded(self.baseline(original)):
+            return f"another copy of {original} was loaded first", "Import the package earlier"
         return None
 
-    def _fall_back(self, reason: str) -> bool:
-        """Use the baseline, unless code of the variant is loaded already."""
-        if self._in_use or not self.on_fallback:
-            return False
-        self.reset()
-        self.on_fallback(reason)
-        return True
+
+def original_of(path: str, site: str, installed: "dict[str, str]") -> "str | None":
+    """Which file a path leads to, through any links. `installed` maps paths to originals."""
+    real = os.path.normcase(os.path.realpath(path))
+    names = os.path.basename(os.path.normcase(path)), os.path.basename(real)
+    for stored, original in installed.items():
+        is_namesake = os.path.normcase(stored.rpartition("/")[2]) in names
+        if is_namesake and os.path.normcase(os.path.realpath(join(site, stored))) == real:
+            return original
+    return None
 
 
-def _is_copy(path: str, other: str) -> bool:
-    return os.path.isfile(other) and os.path.getsize(path) == os.path.getsize(other)
+def wrap(owner: object, name: str, replacement: "Callable[..., Any]") -> None:
+    """Send calls of a function to `replacement`, which gets the function as its first argument."""
+    function = link = getattr(owner, name)
+    while hasattr(link, "__wrapped__"):
+        if getattr(link, "wheelset_loader", None) == __file__:  # from an earlier import
+            link.replacement = replacement
+            return
+        link = link.__wrapped__
+
+    def wrapper(*arguments: "Any", **options: "Any") -> "Any":
+        return vars(wrapper)["replacement"](function, *arguments, **options)
+
+    for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+        setattr(wrapper, attribute, getattr(function, attribute, None))  # functools is slow
+    vars(wrapper).update(__wrapped__=function, wheelset_loader=__file__, replacement=replacement)
+    setattr(owner, name, wrapper)
 
 
 def join(site: str, path: str) -> str:
     return os.path.join(site, *path.split("/"))
-
-
-def same(first: str, second: str) -> bool:
-    if first == second:
-        return True
-    return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))

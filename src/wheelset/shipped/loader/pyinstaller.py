@@ -1,15 +1,12 @@
-"""Where PyInstaller finds this release's hook, through an entry point of the core wheel."""
-
-from __future__ import annotations
+"""What PyInstaller must bundle. It finds this module through an entry point of the core wheel."""
 
 import os
+from importlib.metadata import Distribution, distribution
+
+from .manifest import MANIFEST
 
 
-def hook_directories() -> list[str]:
-    from importlib.metadata import distribution
-
-    from .manifest import MANIFEST
-
+def hook_directories() -> "list[str]":
     directories = [os.path.join(os.path.dirname(__file__), "hooks")]
     for entry in distribution(MANIFEST["name"]).entry_points:
         if entry.name == f"hook-dirs-{MANIFEST['folder']}":  # the project's own hooks
@@ -17,34 +14,22 @@ def hook_directories() -> list[str]:
     return directories
 
 
-def collect() -> tuple[list[tuple[str, str]], list[str]]:
-    """The files that a frozen app needs, each with its directory there, and the modules."""
-    from importlib.metadata import PackageNotFoundError, files
-
-    from .manifest import MANIFEST
-
+def collect(
+    installed: Distribution, every_module: bool = False
+) -> "tuple[list[tuple[str, str]], list[str]]":
+    """A distribution's files, each with its directory in the app, and the modules to analyse."""
     data, modules = [], []
-    names = [MANIFEST["name"], *(backend["distribution"] for backend in MANIFEST["backends"])]
-    for name in names:
-        try:
-            installed = files(name) or []
-        except PackageNotFoundError:
+    for path in installed.files or ():
+        if path.parts[0] == ".." or path.suffix == ".pyc":
             continue
-        for path in installed:
-            top = path.parts[0]
-            if top == ".." or top.endswith(".dist-info") or path.suffix == ".pyc":
-                continue
-            # The package's own Python is found by following imports. The loader's is needed as
-            # files too, and no analysis sees what is chosen at run time.
-            if path.suffix != ".py" or top.startswith("_wheelset_"):
-                data.append((str(path.locate()), str(path.parent)))
-            if path.suffix == ".py" and top == MANIFEST["folder"]:
-                parts = path.with_suffix("").parts
-                if parts[-1] != "pyinstaller" and not {
-                    "variants",
-                    "project",
-                    "frozen",
-                    "hooks",
-                }.intersection(parts):
-                    modules.append(".".join(part for part in parts if part != "__init__"))
+        # No analysis sees what is chosen at run time, and the loader opens it as files.
+        is_ours = path.parts[0].startswith("_wheelset_")
+        if is_ours or path.suffix != ".py":
+            data.append((str(path.locate()), str(path.parent)))
+        parts = [part for part in path.with_suffix("").parts if part != "__init__"]
+        is_tool = {"__main__", "pyinstaller", "hooks", "test", "tests", "conftest"}.intersection(
+            parts
+        )
+        if path.suffix == ".py" and (is_ours or every_module) and not is_tool:
+            modules.append(".".join(parts))
     return data, modules

@@ -1,14 +1,18 @@
-"""A choice in words."""
-
-from __future__ import annotations
+"""Telling the user about the choice."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
 
-def describe(explanation: Mapping[str, Any]) -> str:
+def warn(name: str, message: str) -> None:
+    """Unless the program has set up logging, this goes to standard error."""
+    import logging
+
+    logging.getLogger(f"wheelset.{name}").warning("%s: %s", name, message)
+
+
+def describe(explanation: "dict[str, Any]") -> str:
     lines = [f"{explanation['name']} {explanation['version']}"]
     for kind in ("cpu", "gpu"):
         choice = explanation[kind]
@@ -18,6 +22,6 @@ def describe(explanation: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def describe_device(device: Mapping[str, Any]) -> str:
+def describe_device(device: "dict[str, Any]") -> str:
     memory = (device.get("memory") or 0) / 2**30
     return f"device {device['index']}: {device['name']} ({device['kind']}, {memory:.1f} GiB)"

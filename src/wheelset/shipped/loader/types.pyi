@@ -2,6 +2,10 @@
 
 from typing import Any, TypedDict
 
+Table = dict[str, Any]
+Registers = dict[str, int]
+Rules = dict[str, dict[str, Any]]
+
 class Layer(TypedDict):
     files: dict[str, str]
     modules: dict[str, str]
@@ -10,6 +14,7 @@ class Layer(TypedDict):
     stubs: dict[str, dict[str, str]]
     names: dict[str, str]
     runtimes: dict[str, list[str]]
+    dlls: dict[str, list[str]]
     musl: bool
     data: list[str]
     programs: dict[str, str]
@@ -51,6 +56,7 @@ class Manifest(TypedDict):
     variants: list[Variant]
     backends: list[Backend]
     offered: list[str]
-    openers: list[str]
+    extensions: dict[str, str]
+    parts: list[str]
     check: str | None
     tolerance: dict[str, float]

@@ -71,10 +71,10 @@ class Installed:
                 if module and module not in modules and not module.startswith("_wheelset_"):
                     yield f"there is a module {module}, which the ordinary wheel lacks"
 
-        cpu, top = next(iter(layers)), list(layers.values())[-1]
+        cpu = next(iter(layers.values()))
         if _dynamic_linker(build):
             originals = {path: name for name, path in stored.items()}
-            for name, stub in top.stubs.get(cpu, {}).items():
+            for name, stub in cpu.stubs.get(build.variant.name, {}).items():
                 if name in build.binaries and not (name in build.symlinks and name in links):
                     yield from self._linking(build, name, stub, originals)
 

@@ -1,7 +1,6 @@
 """Writing the builds for one Python ABI as a core wheel and its backend wheels."""
 
 import logging
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,11 +18,10 @@ from wheelset.planning.plan import BackendPlan, Offer
 from wheelset.steps.merge import (
     checks,
     comparison,
-    delvewheel,
     differences,
-    freezing,
     hooks,
     layout,
+    loader_files,
     programs,
     runtimes,
 )
@@ -31,12 +29,10 @@ from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.steps.merge.differences import Rules
 from wheelset.steps.merge.layout import Copy
 from wheelset.steps.merge.relocate import link_by_install_name, relocate
-from wheelset.system import files, resources
+from wheelset.system import files
 from wheelset.system.errors import BuildError
 
 log = logging.getLogger(__name__)
-
-_FOR_BACKENDS = ("gpu/", "compare.py")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +91,11 @@ class _Family:
         stored = {
             wheel: self._materialise(members) for wheel, members in self._layout.members.items()
         }
-        added = self._loader()
+        added: dict[str, Content] = {
+            **loader_files.starters(
+                self._layout, self._baseline, self._entries, self._main, self._core.directory
+            )
+        }
         check = self._check()
         added |= {
             f"{self._core.directory}/project/{name}": content for name, content in check.items()
@@ -109,12 +109,10 @@ class _Family:
         )
 
         described = self._manifest(built, bool(check))
-        core[f"{self._core.directory}/manifest.py"] = described.source()
+        core |= loader_files.loader(described, self._baseline)
         core |= programs.launchers(described, self._scratch / "launchers")
         info = self._baseline.dist_info
-        core[f"{info}/METADATA"] = metadata.core_metadata(
-            self._baseline.metadata, self._settings.offers
-        )
+        core |= metadata.core_info(self._baseline.metadata, self._settings.offers, info)
         # The core cannot be installed where a backend that it depends on cannot.
         always = [name for name, backend in self._backends.items() if backend.install == "always"]
         together = [build for name in (None, *always) for build in self._shipped(name)]
@@ -184,36 +182,6 @@ class _Family:
             else:
                 result[stored] = member.build.paths[member.original]
         return result
-
-    def _loader(self) -> dict[str, Content]:
-        """The loader, and the package's own files as they must be to start it."""
-        loader, paths = self._core.directory, self._baseline.paths
-        added: dict[str, Content] = {
-            f"{loader}/{name}": path.read_bytes()
-            for name, path in files.listing(resources.LOADER).items()
-            if not name.endswith(".pyc") and (self._backends or not name.startswith(_FOR_BACKENDS))
-        }
-        for entry in self._entries:
-            if entry.is_source:
-                source = delvewheel.preloading(
-                    paths[entry.file].read_bytes(), self._baseline.binaries, self._baseline.links
-                )
-                added[entry.file] = hooks.hooked(entry, source, loader)
-        for number, entry in enumerate(self._layout.stand_ins):
-            stem, _, suffix = posixpath.basename(entry.file).partition(".")
-            frozen = f"{loader}/frozen/_{number}/{entry.module.rpartition('.')[2]}"
-            added |= self._materialise({f"{frozen}.{suffix}": Copy(self._baseline, entry.file)})
-            baseline = self._layout.common.files.get(entry.file, entry.file)
-            added[entry.stand_in] = hooks.stand_in(
-                entry, loader, baseline, frozen.replace("/", ".")
-            )
-            # Type checkers would read the stand-in, in place of the module's stub or source.
-            own = posixpath.join(posixpath.dirname(entry.file), stem)
-            if typed := paths.get(f"{own}.pyi") or paths.get(f"{own}.py"):
-                added[f"{entry.stand_in}i"] = typed
-        if self._main and self._main.is_package:
-            added[f"{posixpath.dirname(self._main.file)}/_wheelset.pyi"] = hooks.public_stub(loader)
-        return added | freezing.files(self._baseline, loader, has_backends=bool(self._backends))
 
     def _check(self) -> Mapping[str, Content]:
         """Users need the project's check only to test a GPU. A preset's has no other home."""
@@ -313,19 +281,10 @@ class _Family:
             variants=variants(None, {}),
             backends=backends,
             offered=[self._core.companion(name).name for name in self._settings.offers],
-            openers=["ctypes", "cffi"]
-            if self._layout.has_libraries or self._opens_modules()
-            else [],
+            extensions=loader_files.extensions(self._layout),
+            parts=loader_files.parts(self._layout, self._baseline, bool(backends)),
             check=f"{self._core.directory}/project/{checks.NAME}" if has_check else None,
             tolerance=dict(self._settings.tolerance),
-        )
-
-    def _opens_modules(self) -> bool:
-        """Whether the package may open an extension module as a library, to call C functions."""
-        sources = (path for name, path in self._baseline.paths.items() if name.endswith(".py"))
-        opens = re.compile(rb"\b(CDLL|PyDLL|LoadLibrary|load_library|dlopen)\(")
-        return bool(self._settings.preset.check) or any(
-            opens.search(p.read_bytes()) for p in sources
         )
 
     def _shipped_variant(

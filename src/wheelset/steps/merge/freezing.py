@@ -13,10 +13,15 @@ def files(baseline: Build, loader: str, has_backends: bool) -> dict[str, bytes]:
     result = {
         entry_points: _with_hook(own, f"{loader}.pyinstaller:hook_directories"),
         f"{directory}/hook-{loader}.py": (
-            f"from {loader}.pyinstaller import collect\n\ndatas, hiddenimports = collect()\n"
+            f"from {loader}.pyinstaller import MANIFEST, collect, distribution\n\n"
+            'datas, hiddenimports = collect(distribution(MANIFEST["name"]))\n'
         ),
     }
-    if has_backends:  # the app itself has to serve as the child that probes a GPU
+    if has_backends:
+        result[f"{directory}/hook-{loader}.py"] = (
+            f"from {loader}.gpu.pyinstaller import collect\n\ndatas, hiddenimports = collect()\n"
+        )
+        # The app itself has to serve as the child that probes a GPU.
         result[f"{directory}/rthooks.dat"] = repr({loader: [f"start{loader}.py"]})
         result[f"{directory}/rthooks/start{loader}.py"] = f"import {loader}.gpu.frozen\n"
     return {name: text.encode() for name, text in result.items()}

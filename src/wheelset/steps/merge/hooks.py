@@ -11,7 +11,7 @@ from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.system.errors import BuildError, UsageError
 
 _NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\s*\(")
-_NOTE = "Added by wheelset: picks the best build of this package for this machine."
+_COMPOUND = ("@", "async", "class", "def", "for", "if", "match", "try", "while", "with")
 
 
 @dataclass(frozen=True)
@@ -98,93 +98,113 @@ def main_entry(
 
 
 def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
-    """A module's source, which starts the loader after its docstring and `__future__` imports."""
+    """A module's source, which starts the loader after its docstring and `__future__` imports.
+
+    The call shares a line with the module's own code where it can, so that no line number changes.
+    """
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
         lines = io.StringIO(source.decode(encoding), newline=None).readlines()
-        row, column = _first_statement(lines)
+        header_end, first = _opening(lines)
     except (SyntaxError, UnicodeDecodeError, tokenize.TokenError) as error:
         raise BuildError(f"{entry.file} is not valid Python: {error}") from None
-    text = "".join(lines)
-    at = sum(map(len, lines[:row])) + max(column, 0)
-    before = text[:at].rstrip(" \t\f\\\n").removesuffix(";") if column >= 0 else text[:at]
-    if before and not before.endswith("\n"):
-        before += "\n"
-    hook = f"{_start(entry, loader)}else:\n    {loader}.enter(globals())\n    del {loader}\n"
-    return f"{before}{hook}{text[at:]}".encode(encoding)
+    call = _call(entry, loader)
+    if lines and not lines[-1].endswith("\n"):
+        lines[-1] += "\n"
+    if header_end:
+        row, column = header_end[0] - 1, header_end[1]
+        lines[row] = f"{lines[row][:column]}; {call}{lines[row][column:]}"
+    elif first and first.string not in _COMPOUND:
+        lines[first.start[0] - 1] = f"{call}; {lines[first.start[0] - 1]}"
+    else:
+        row = first.start[0] - 1 if first else len(lines)
+        blank = next((number for number in range(row) if not lines[number].strip()), None)
+        lines[slice(row, row) if blank is None else slice(blank, blank + 1)] = [f"{call}\n"]
+    return "".join([*lines, _explanation(loader)]).encode(encoding)
 
 
-def _start(entry: Entry, loader: str) -> str:
-    """Import the loader. Freezers follow the first form; the second finds it when vendored.
+def _call(entry: Entry, loader: str) -> str:
+    """One simple statement. It finds the loader in a vendored installation, and may find none."""
+    name = f"(__name__.rpartition('.{entry.module}')[0] + '.{loader}').lstrip('.')"
+    start = f"__import__({name}, fromlist=['enter']).enter(globals())"
+    return f'exec("try: {start}\\nexcept ModuleNotFoundError: pass")'
 
-    Nothing but a request that cannot be met may stop the package.
-    """
-    return f"""\
-try:  # {_NOTE}
-    if __name__ in ({entry.module!r}, "__main__"):
-        import {loader}.active as {loader}
-    else:  # pragma: no cover
-        {loader} = __name__.rpartition({entry.module!r})[0] + "{loader}.active"
-        {loader} = __import__({loader}, fromlist=["enter"])
-except Exception as {loader}:  # pragma: no cover
-    if getattr({loader}, "requested", False):
-        raise
+
+def _explanation(loader: str) -> str:
+    return f"""
+# wheelset added the call of `enter` above, which picks the best build for this machine.
+if not globals():  # pragma: no cover
+    import {loader}.api  # never runs; freezers follow import statements
 """
 
 
-def _first_statement(lines: list[str]) -> tuple[int, int]:
-    """Its row, and its column if it follows a semicolon or else -1.
+def _opening(lines: list[str]) -> tuple[tuple[int, int] | None, tokenize.TokenInfo | None]:
+    """Where the docstring and `__future__` imports end, and the first token after them.
 
     The rest is not read, as it may be newer syntax than this Python's.
     """
     statement: list[tokenize.TokenInfo] = []
-    is_first, follows_semicolon = True, False
+    header_end = None
     for token in tokenize.generate_tokens(iter(lines).__next__):
         if token.type == tokenize.NEWLINE or token.exact_type == tokenize.SEMI:
             words = [each for each in statement if each.string not in "()"]
-            is_docstring = is_first and all(each.type == tokenize.STRING for each in words)
+            is_docstring = not header_end and all(each.type == tokenize.STRING for each in words)
             is_future = [each.string for each in words[:2]] == ["from", "__future__"]
             if statement and not is_docstring and not is_future:
-                row, column = statement[0].start
-                return row - 1, column if follows_semicolon else -1
-            statement, is_first = [], is_first and not statement
-            follows_semicolon = token.type != tokenize.NEWLINE
+                return header_end, statement[0]
+            statement, header_end = [], statement[-1].end if statement else header_end
         elif token.type not in (tokenize.COMMENT, tokenize.NL):
             statement.append(token)
-    return len(lines), -1
+    return header_end, None
 
 
 def stand_in(entry: Entry, loader: str, baseline: str, frozen: str) -> bytes:
     """The Python file for an extension module that has no `__init__.py` above it to hook.
 
-    `baseline` is the path of the baseline's copy. `frozen` names another copy as a module, for
-    freezers that take only what they see imported.
+    `baseline` is the path of the baseline's copy, and `frozen` a module that leads freezers to it.
     """
-    way = posixpath.relpath(f"/{baseline}", posixpath.dirname(f"/{entry.stand_in}"))
+    home = posixpath.dirname(f"/{entry.stand_in}")
+    usual, stored = (posixpath.relpath(f"/{path}", home) for path in (entry.file, baseline))
     return f"""\
-{_start(entry, loader)}    {loader}_failed = True
-else:
-    {loader}_failed = not {loader}.replace(globals(), {entry.file!r})
+# Added by wheelset: picks the best build for this machine, and loads it in place of this module.
+{_call(entry, loader)}
 
-if {loader}_failed:  # pragma: no cover
-    import importlib.machinery
-    import importlib.util
+
+def _load_extension(stand_in, is_package={entry.is_package}):
     import os
     import sys
+    from importlib.machinery import ExtensionFileLoader
 
-    path = os.path.normpath(os.path.join(os.path.dirname(__file__), {way!r}))
-    if not os.path.isfile(path):
-        path = importlib.util.find_spec({frozen!r}).origin
-    if path is None:
-        import {frozen}
-    spec = importlib.util.spec_from_file_location(
-        __name__,
-        path,
-        loader=importlib.machinery.ExtensionFileLoader(__name__, path),
-        submodule_search_locations={"__path__" if entry.is_package else None},
-    )
-    sys.modules[__name__] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[__name__])
+    name, spec, here = __name__, __spec__, os.path.dirname(__file__)
+    usual, path = (os.path.normpath(os.path.join(here, way)) for way in {(usual, stored)!r})
+    if not os.path.isfile(path):  # in a frozen app
+        usual = path = __import__("importlib.util").util.find_spec({frozen!r}).origin
+    if path is None:  # never; freezers follow import statements
+        import {frozen}, {loader}.api
+    spec.origin, spec.loader = path, ExtensionFileLoader(name, path)
+    if not is_package:
+        spec.submodule_search_locations = None
+        del stand_in["__path__"]
+    del stand_in["_load_extension"]
+    stand_in.update(__file__=usual, __loader__=spec.loader, __package__=spec.parent)
+    if any(key[:2] != "__" and key != "_wheelset" for key in stand_in):
+        return  # this is a reload, which leaves an extension module as it is
+
+    # Whoever runs a module by hand, as LazyLoader does, keeps the object that they made.
+    own = sys.modules.get(name) if is_package else sys.modules.pop(name, None)
+    is_imported = spec.loader_state is None and getattr(own, "__dict__", None) is stand_in
+    module = spec.loader.create_module(spec)
+    given = ("__file__", "__loader__", "__package__", "__path__", "__spec__", "_wheelset")
+    vars(module).update({{key: stand_in[key] for key in given if key in stand_in}})
+    if is_imported:
+        sys.modules[name] = module
+    spec.loader.exec_module(module)
+    if own is not None and not is_imported:
+        sys.modules[name] = own
+    stand_in.update(vars(module))  # another thread may be waiting with the stand-in in hand
+
+
+_load_extension(globals())
 """.encode()
 
 

@@ -38,9 +38,9 @@ class Layout:
     members: dict[str | None, dict[str, Copy | bytes]] = field(default_factory=dict)
     """What is added to the core, and what each backend's wheel holds."""
     stand_ins: list[Entry] = field(default_factory=list)
+    for_freezers: dict[str, str] = field(default_factory=dict)
+    """For each module that has a stand-in, the file through which freezers find the baseline."""
     mixes: dict[str, bool] = field(default_factory=dict)
-    has_libraries: bool = False
-    """Whether a variant has a library that could be opened by its path."""
 
 
 def decide(
@@ -59,10 +59,28 @@ def decide(
     return planner.layout
 
 
-def beside(original: str, tag: str) -> str:
-    """A name in the same directory that no import, and no glob for the original's kind, matches."""
-    directory, name = posixpath.split(original)
-    return posixpath.join(directory, f"_wheelset.{name}.{tag}")
+def _is_host(build: Build, name: str) -> bool:
+    """Whether a binary may open other files of the wheel by a path that starts at its own."""
+    habits, own = build.habits[name], {posixpath.basename(each) for each in build.binaries}
+    return habits.opens_libraries and (habits.locates_itself or bool(habits.named & own))
+
+
+def _must_stay(build: Build, name: str) -> bool:
+    """Whether a variant's copy of a binary has to lie in the directory of the original.
+
+    Other copies leave the package, where no search for plug-ins can find them. Their search paths
+    are rewritten, and one that asks for its own path takes the package's data along. That does not
+    serve a binary whose neighbours are Python files or libraries, which must exist only once.
+    """
+    binary, directory = build.binaries[name], posixpath.dirname(name)
+    is_among_modules = not directory or any(
+        path.startswith(f"{directory}/__init__.") for path in build.paths
+    )
+    return (
+        _is_host(build, name)
+        or (build.habits[name].locates_itself and is_among_modules)
+        or (binary.format == "elf" and any("/" in needed for needed in binary.needed))
+    )
 
 
 class _Planner:
@@ -137,6 +155,11 @@ class _Planner:
                 if name in build.binaries and name not in links
             },
             links=links,
+            dlls={
+                name: list(binary.needed)
+                for name, binary in build.binaries.items()
+                if name in files and binary.format == "pe" and build.variant.backend
+            },
             data=[stored for name, stored in neighbours.items() if name not in files],
         )
 
@@ -145,8 +168,7 @@ class _Planner:
         stored = self._place(build, name, link_name)
         earlier = self._stored.setdefault((backend, name, build.hashes[name]), [])
         # musl searches one directory for all of a variant's libraries.
-        is_in_directory = posixpath.dirname(stored) != posixpath.dirname(name)
-        if not (is_in_directory and (build.musl or self._locates_itself(build, name))):
+        if not ((build.musl and link_name) or self._takes_data(build, name, stored)):
             for owner, path in earlier:
                 if owner in lower:
                     return path
@@ -155,19 +177,28 @@ class _Planner:
         return stored
 
     def _place(self, build: Build, name: str, link_name: str | None) -> str:
-        """Beside the original, where it finds the same data, unless it must keep its file name."""
-        binary, tag = build.binaries.get(name), build.variant.name
-        if binary and build.musl and not link_name:
-            tag = f"{hashlib.sha256(f'{self._core.name}/{name}'.encode()).hexdigest()[:8]}.{tag}"
-            name = beside(name, tag)
-            return f"{self._directory(build)}/{name}" if build.variant.backend else name
-        if binary and link_name and build.musl:
-            name = posixpath.join(posixpath.dirname(name), link_name)
+        """The stored path of a variant's file."""
+        binary, directory = build.binaries.get(name), self._directory(build)
         # Windows and musl know a loaded library by its file name, and the others by its SONAME.
-        keeps_name = binary and link_name and (binary.format == "pe" or build.musl)
-        if binary and not keeps_name and not build.variant.backend:
-            return beside(name, tag)
-        return f"{self._directory(build)}/{name}"
+        if binary and link_name and build.musl:
+            return posixpath.join(directory, posixpath.dirname(name), link_name)
+        if not binary or (link_name and binary.format == "pe"):
+            return f"{directory}/{name}"
+        if build.variant.backend:
+            return f"{directory}/{self._disguised(build, name) if build.musl else name}"
+        if _must_stay(build, name):
+            return self._disguised(build, name)
+        if build.habits[name].locates_itself:
+            return f"{directory}/{self._disguised(build, name)}"
+        return f"{directory}/{posixpath.basename(self._disguised(build, name))}"
+
+    def _disguised(self, build: Build, name: str) -> str:
+        """A path in the directory of `name` whose file name has no part of the original's.
+
+        No other package has that file name, which matters because musl's stubs ask by it.
+        """
+        digest = hashlib.sha256(f"{self._core.name}/{name}".encode()).hexdigest()[:8]
+        return posixpath.join(posixpath.dirname(name), f"_wheelset.{digest}.{build.variant.name}")
 
     def _directory(self, build: Build) -> str:
         variant = build.variant
@@ -175,37 +206,27 @@ class _Planner:
             return f"{self._core.companion(variant.backend).directory}/{variant.name}"
         return f"{self._core.directory}/variants/{variant.name}"
 
-    @staticmethod
-    def _locates_itself(build: Build, name: str) -> bool:
-        return name in build.habits and build.habits[name].locates_itself
+    def _takes_data(self, build: Build, name: str, stored: str) -> bool:
+        """Whether a binary has left its directory, and can ask where it is."""
+        has_moved = stored.startswith(f"{self._directory(build)}/")
+        return has_moved and name in build.habits and build.habits[name].locates_itself
 
     def _neighbours(self, build: Build, files: dict[str, str]) -> dict[str, str]:
-        """A binary that had to leave its directory, and asks where it is, takes the data along."""
-        directory = self._directory(build)
-        tops = {
-            name.partition("/")[0]
-            for name, stored in files.items()
-            if stored.startswith(f"{directory}/") and self._locates_itself(build, name)
-        }
+        """Store again what the moved binaries may look for: data, and plug-ins if they open any."""
+        moved = [name for name, stored in files.items() if self._takes_data(build, name, stored)]
+        tops = {name.partition("/")[0] for name in moved}
+        has_host = any(build.habits[name].opens_libraries for name in moved)
         copies = {}
-        if tops:
-            for name in build.paths:
-                is_plugin = (
-                    name in build.binaries
-                    and name not in self._link_names
-                    and not build.links[name]
-                )
-                is_data = name not in build.binaries and not name.endswith(
-                    (".py", ".pyi", ".pyc", ".a")
-                )
-                is_new = (
-                    name not in files and name not in build.symlinks and not build.module_name(name)
-                )
-                if name.partition("/")[0] in tops and is_new and (is_data or is_plugin):
-                    self.layout.members[build.variant.backend][f"{directory}/{name}"] = Copy(
-                        build, name
-                    )
-                    copies[name] = f"{directory}/{name}"
+        for name in build.paths:
+            if name.partition("/")[0] not in tops or name in files or name in build.symlinks:
+                continue
+            if name in build.binaries:
+                is_wanted = has_host and name not in self._link_names and not build.links[name]
+            else:
+                is_wanted = not name.endswith((".py", ".pyi", ".pyc", ".a"))
+            if is_wanted and not build.module_name(name):
+                copies[name] = f"{self._directory(build)}/{name}"
+                self.layout.members[build.variant.backend][copies[name]] = Copy(build, name)
         return copies
 
     def finish(self, entries: Sequence[Entry], main: Entry | None) -> None:
@@ -213,10 +234,6 @@ class _Planner:
         shipped = [self._builds[name] for name in layout.layers]
         changed = {name for layer in layout.layers.values() for name in layer.files}
         watched = differences.reachable(shipped, changed, upwards=True)
-        libraries = {
-            n for b in shipped for n in changed.intersection(b.binaries) if not b.module_name(n)
-        }
-        layout.has_libraries = bool(libraries)
 
         # Below a higher baseline, every way in must reach the loader, which refuses the CPU.
         is_raised = bool(self._catalogue.level_features(baseline.variant.level))
@@ -228,9 +245,11 @@ class _Planner:
         ]
         # An extension outranks the `__init__.py` beside it, so that one has to move.
         moved = {
-            e.file: beside(e.file, baseline.variant.name) for e in layout.stand_ins if e.is_package
+            e.file: self._disguised(baseline, e.file) for e in layout.stand_ins if e.is_package
         }
         layout.members[None] |= {stored: Copy(baseline, name) for name, stored in moved.items()}
+        for number, entry in enumerate(layout.stand_ins):
+            self._lead_freezers(entry, moved.get(entry.file, entry.file), number)
         known = watched.union(entry.file for entry in layout.stand_ins).intersection(
             baseline.binaries
         )
@@ -249,34 +268,44 @@ class _Planner:
             self._replace_links()
 
         levels = self._shipped(None)
-        per_level = {n for b in levels for n in layout.layers[b.variant.name].needs}
-        for build in shipped:
-            name, backend = build.variant.name, build.variant.backend
-            partners = [build]
-            if backend:
-                own = layout.layers[name].needs
-                mixes = differences.mixes(shipped, own, per_level, self._rules)
-                layout.mixes[backend] = layout.mixes.get(backend, True) and mixes
-                partners = levels
-            found = {cpu.variant.name: self._stubs(cpu, build, watched) for cpu in partners}
+        backends = [build for build in shipped if build.variant.backend]
+        for cpu in levels:
+            name = cpu.variant.name
+            found = {top.variant.name: self._stubs(cpu, top, watched) for top in (cpu, *backends)}
             layout.layers[name] = replace(
                 layout.layers[name],
-                stubs={k: v for k, v in found.items() if v},
+                stubs={top: each for top, each in found.items() if each},
                 programs=layout.programs.of(name),
             )
+        per_level = {n for b in levels for n in layout.layers[b.variant.name].needs}
+        for build in backends:
+            own, backend = layout.layers[build.variant.name].needs, build.variant.backend or ""
+            mixes = differences.mixes(shipped, own, per_level, self._rules)
+            layout.mixes[backend] = layout.mixes.get(backend, True) and mixes
+
+    def _lead_freezers(self, entry: Entry, stored: str, number: int) -> None:
+        """Give the baseline a module name that its stand-in does not hide.
+
+        Freezers bundle only the modules that they see imported, and the libraries that those need.
+        """
+        suffix = entry.file.rpartition("/")[2]
+        directory = f"{self._core.directory}/frozen/_{number}"
+        path = f"{directory}/{entry.module.rpartition('.')[2]}.{suffix.partition('.')[2]}"
+        self.layout.for_freezers[entry.file] = path
+        self.layout.members[None][path] = Copy(self._baseline, entry.file)
 
     def _stubs(self, cpu: Build, top: Build, watched: Collection[str]) -> dict[str, str]:
         """A stub for each binary that links to a replaced library, when `top` lies over `cpu`."""
         view = link_order.View.of(self._baseline, self.layout.common.files)
         for build in dict.fromkeys([cpu.variant.name, top.variant.name]):
             view = view.under(self._builds[build], self.layout.layers[build])
-        backend = top.variant.backend
-        directory = (self._core.companion(backend) if backend else self._core).directory + "/stubs"
+        # Stubs name extension modules, so they are in the core: a backend may serve every Python.
+        directory = f"{self._core.directory}/stubs"
         result = {}
         for name in sorted(watched):
             if content := link_order.stub(view, name, directory):
                 result[name] = f"{directory}/{hashlib.sha256(content).hexdigest()[:16]}"
-                self.layout.members[backend][result[name]] = content
+                self.layout.members[None][result[name]] = content
         return result
 
     def _replace_links(self) -> None:

@@ -1,69 +1,42 @@
-"""The child's side of `children`: do a job or two, answer, and leave without any clean-up."""
+"""The child's side of `children`: do one job, answer, and leave without any clean-up."""
 
 from __future__ import annotations
 
 import marshal
 import os
+import signal
 import sys
 
-from . import MARK
+from . import JOB, MARK, apis
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import IO, NoReturn
-
-    from .protocol import Job, Outcome
+    from ..types import Table
 
 
-def serve() -> NoReturn:
-    with open(0, "rb", closefd=False) as requests, open(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)  # whatever a driver prints stays out of the answer
-        job: Job = marshal.load(requests)
-        _answer(answers, job["limit"], lambda: _work(job))
-        if job.get("keep") and requests.peek(1):
-            test: Job = marshal.load(requests)
-            _answer(answers, test["limit"], lambda: _work_after(job, test, answers))
-    os._exit(0)
+def serve() -> None:
+    job = marshal.loads(bytes.fromhex(os.environ.pop(JOB)))
+    pipe = os.fdopen(os.dup(1), "wb")
 
-
-def _answer(answers: IO[bytes], limit: float, work: Callable[[], object]) -> None:
-    _contain(limit)
-    try:
-        _send(answers, {"value": work()})
-    except BaseException as error:
-        _send(answers, {"error": _describe(error)})
-
-
-def _send(answers: IO[bytes], outcome: Outcome) -> None:
-    data = marshal.dumps(dict(outcome))
-    answers.write(MARK + len(data).to_bytes(4, "big") + data)
-    answers.flush()
-
-
-def _work(job: Job) -> object:
-    if "library" in job:
-        from . import apis
-
-        return apis.ask(job["api"], job["library"])
-    from . import self_test_child
-
-    return self_test_child.run(job)
-
-
-def _work_after(probe: Job, test: Job, answers: IO[bytes]) -> object:
-    """A self-test, with the driver that the probe has started."""
-    from . import apis
-
-    def give_up() -> None:
-        _send(answers, {"error": "a driver does not survive a fork", "needs_new_child": True})
+    def answer(outcome: Table) -> None:
+        for descriptor in (1, 2):  # whatever a driver's threads print stays out of the answer
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        pipe.write(MARK + marshal.dumps(outcome))
+        pipe.flush()
         os._exit(0)
 
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=give_up)
-    os.environ.update(test["variables"])
-    apis.warm_up(probe["api"], probe["library"], test["device"])
-    return _work(test)
+    _contain(job["limit"])
+    try:
+        if "path" not in job:
+            answer({"value": apis.ask(job["api"], job["library"])})
+        if job.get("library") and apis.warm_up(job["api"], job["library"], job["device"]):  # noqa: SIM102
+            if hasattr(os, "register_at_fork"):  # a started driver does not survive a fork
+                os.register_at_fork(before=lambda: answer({"forks": True}))
+        from . import self_test_child
+
+        answer({"value": self_test_child.run(job["path"], job["site"])})
+    except BaseException as error:
+        answer({"error": _describe(error)})
 
 
 def _contain(limit: float) -> None:
@@ -76,19 +49,16 @@ def _contain(limit: float) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # `signal` imports enum, which is slow.
-        signal = __import__("_signal" if "_signal" in sys.builtin_module_names else "signal")
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.alarm(int(limit) + 5)
 
 
-def _describe(error: BaseException) -> str:
+def _describe(error: BaseException | None) -> str:
     """An exception and its causes, on one line."""
     parts: list[str] = []
-    cause: BaseException | None = error
-    while cause is not None and len(parts) < 4:
-        text = " ".join(str(cause).split())[:500]
-        parts.append(f"{type(cause).__name__}: {text}" if text else type(cause).__name__)
-        cause = cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__)
+    while error is not None and len(parts) < 4:
+        text = " ".join(str(error).split())[:500]
+        parts.append(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return ", from ".join(parts)

@@ -1,186 +1,141 @@
 """Running jobs side by side in child processes, which may crash, hang or print anything.
 
-`child` is the other end.
+A job's outcome has its `value`, or an `error` that may be `transient`. `child` is the other end.
 """
 
 from __future__ import annotations
 
 import marshal
 import os
+import signal
+import subprocess
+import sys
+import threading
 import time
+from contextlib import suppress
 
-from . import MARK, interpreter, spawn
+from . import JOB, MARK
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from threading import Thread
+    from ..types import Table
 
-    from .protocol import Job, Outcome
-
-_GRACE, _PATIENCE = 0.005, 2
-_NOISE_KEPT = 4096
+_BOOT = (
+    "import sys; sys.path[:] = [*filter(None, sys.path), sys.argv[1]]; "
+    "child = __import__(sys.argv[2], fromlist=['serve']); sys.path.pop(); child.serve()"
+)
+_INHERITED = ("PYTHONPYCACHEPREFIX", "PYTHONHOME", "PYTHONUTF8", "PYTHONUSERBASE")
 # In lower case and without separators, as each runtime has its own spelling.
 _TRANSIENT_SIGNS = (
     *("memoryerror", "outofmemory", "outofdevicememory", "outofhostmemory", "outofresources"),
     *("allocationfailure", "allocfailed", "memoryallocation", "badalloc", "cannotallocate"),
     *("failedtoallocate", "busy", "deviceunavailable", "devicesunavailable", "devicenotavailable"),
-    *("devicelost", "temporarilyunavailable", "toomanyopenfiles", "timedout"),
-    *("sigkill", "sigalrm"),
+    *("devicelost", "temporarilyunavailable", "toomanyopenfiles", "timedout", "sigkill", "sigalrm"),
 )
 
 
-class Pool:
-    """Runs jobs. A probe's child may be kept, so that a self-test finds its driver started."""
+def run(jobs: list[Table], limit: float, wait_for_exit: bool = False) -> list[Table]:
+    """The outcome of each job, within `limit` seconds.
 
-    def __init__(self) -> None:
-        self._kept: dict[str, _Child] = {}
-
-    def run(self, jobs: Sequence[Job], limit: float, wait_for_exit: bool = False) -> list[Outcome]:
-        """The outcome of each job, within `limit` seconds.
-
-        A driver is slow to let go of a process, and one that is stuck in it cannot even be killed.
-        So children are collected in the background unless `wait_for_exit` is set.
-        """
-        if not (interpreter() or spawn.may_relaunch or spawn.by_fork()):
-            reason = f"has no Python to run in; this program must first import {__package__}.frozen"
-            return [{"error": reason} for _ in jobs]
-        # A fork must not see the threads that listen to a child.
-        may_keep, deadline = not spawn.by_fork(), time.monotonic() + limit
-        children: list[_Child] = []
-        try:
-            for job in jobs:
-                kept = self._kept.pop(job.get("api", ""), None)
-                children.append(kept if kept and not kept.is_gone else _Child(job))
-            for child, job in zip(children, jobs):
-                child.send({**job, "limit": limit, "keep": may_keep and job.get("keep", False)})
-            for child in children:
-                child.wait(deadline)
-            self._kept.update({job["api"]: c for c, job in zip(children, jobs) if c.is_waiting})
-        except (OSError, RuntimeError) as error:  # out of processes, files or threads
-            return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
-        finally:
-            grace = _PATIENCE if wait_for_exit else _GRACE
-            _end([child for child in children if child not in self._kept.values()], grace)
-        return [child.outcome(limit) for child in children]
-
-    def close(self) -> None:
-        _end(list(self._kept.values()), _GRACE)
-        self._kept.clear()
+    A driver is slow to let go of a process, and one that is stuck in it cannot even be killed.
+    So children are collected in the background unless `wait_for_exit` is set.
+    """
+    if not (command := _command()):
+        reason = f"has no Python to run in; this program must first import {__package__}.frozen"
+        return [{"error": reason} for _ in jobs]
+    children: list[_Child] = []
+    deadline = time.monotonic() + limit
+    try:
+        children.extend(_Child(command, {**job, "limit": limit}) for job in jobs)
+        return [child.outcome(deadline, limit) for child in children]
+    except (OSError, RuntimeError) as error:  # out of processes, files or threads
+        return [{"error": f"could not be started: {error}", "transient": True} for _ in jobs]
+    finally:
+        for child in children:
+            child.kill()
+        for child in children:
+            child.reader.join(2 if wait_for_exit else 0.005)
 
 
-def _end(children: Sequence[_Child], grace: float) -> None:
-    for child in children:
-        child.end()
-    deadline = time.monotonic() + grace
-    for child in children:
-        child.collect(deadline)
+def _command() -> list[str] | None:
+    """In a frozen or embedding program `sys.executable` is that program, which is no Python."""
+    if f"{__package__}.frozen" in sys.modules:
+        return [sys.executable]
+    usual = "python.exe" if sys.platform == "win32" else "bin/python{}.{}".format(*sys.version_info)
+    own = "" if getattr(sys, "frozen", False) else sys.executable or ""
+    for path in (own, *(os.path.join(each, usual) for each in (sys.exec_prefix, sys.base_prefix))):
+        if os.path.basename(path).lower().startswith(("python", "pypy")) and os.path.isfile(path):
+            root = os.path.abspath(os.path.join(__file__, *[os.pardir] * len(__name__.split("."))))
+            flags = "-S" + "B" * sys.dont_write_bytecode + "s" * bool(sys.flags.no_user_site)
+            return [path, flags, "-c", _BOOT, root, f"{__package__}.child"]
+    return None
 
 
 class _Child:
-    """One process. It reads each job from standard input, and answers on standard output."""
+    def __init__(self, command: list[str], job: Table) -> None:
+        inherited = () if sys.flags.ignore_environment else _INHERITED
+        env = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON") or k in inherited}
+        env.update({**job.get("env", {}), JOB: marshal.dumps(job).hex(), "PYTHONSAFEPATH": "1"})
+        self._process = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+        self._answer: Table = {}
+        self._output, self._done = b"", threading.Event()
+        self.reader = threading.Thread(target=self._read, daemon=True)
+        self.reader.start()
 
-    def __init__(self, job: Job) -> None:
-        self._process = spawn.start(job)
-        self._answer: Outcome = {}
-        self._noise = b""
-        self._late = self.is_gone = self.is_waiting = False
-        self._status: int | None = None
-        self._threads: list[Thread] = []
-
-    def send(self, job: Job) -> None:
-        if not self._threads:
-            self._in_thread(self._reap)
-            self._in_thread(self._drain)
-        self._answer, self._noise, self.is_waiting = {}, b"", False
-        self._in_thread(lambda: self._talk(job))
-
-    def _in_thread(self, work: Callable[[], None]) -> None:
-        from threading import Thread
-
-        thread = Thread(target=work, daemon=True)
-        thread.start()
-        self._threads.append(thread)
-
-    def _talk(self, job: Job) -> None:
+    def _read(self) -> None:
         """Stops at the answer's end, since a driver's own helper may hold the pipe open."""
-        requests, answers, seen = self._process.stdin, self._process.stdout, b""
-        try:
-            requests.write(marshal.dumps(dict(job)))
-            requests.flush() if job["keep"] else requests.close()
-            while seen != MARK:  # a wrapper script may have printed first
-                byte = answers.read(1)
-                if not byte:
-                    raise EOFError
-                seen = (seen + byte)[-len(MARK) :]
-            self._answer = marshal.loads(answers.read(int.from_bytes(answers.read(4), "big")))
-        except (OSError, EOFError, ValueError):
-            pass
-        self.is_waiting = job["keep"] and "devices" in self._answer.get("value", ())
-        if not self.is_waiting:
-            self._hang_up()
+        with self._process as process, suppress(OSError, EOFError, ValueError):
+            for line in process.stdout or ():
+                if line.endswith(MARK):
+                    self._answer = marshal.load(process.stdout)  # type: ignore[arg-type]
+                    self._done.set()
+                    break
+                self._output = (self._output + line)[-4096:]
+            self.kill()
+        self._done.set()
 
-    def _hang_up(self) -> None:
-        for stream in (self._process.stdin, self._process.stdout):
-            try:
-                stream.close()
-            except OSError:  # it died before it had read its job
-                pass
-
-    def _drain(self) -> None:
-        with self._process.stderr as stream:
-            while data := os.read(stream.fileno(), 65536):
-                self._noise = (self._noise + data)[-_NOISE_KEPT:]
-
-    def _reap(self) -> None:
-        self._status = self._process.wait()
-        self._kill()  # whatever it left behind
-        self.is_gone = True
-
-    def wait(self, deadline: float) -> None:
-        talker = self._threads[-1]
-        talker.join(max(0, deadline - time.monotonic()))
-        self._late = talker.is_alive()
-        if not self._late and "value" not in self._answer:
-            self.collect(time.monotonic() + _PATIENCE)  # for how it died, and its last words
-
-    def end(self) -> None:
-        self._kill()
-        if self.is_waiting:
-            self._hang_up()
-
-    def _kill(self) -> None:
-        try:
-            if not self.is_gone:  # or its number may be another's by now
+    def kill(self) -> None:
+        """End the child with all that it started."""
+        with suppress(OSError):
+            if sys.platform == "win32":
                 self._process.kill()
-        except OSError:
-            pass
+            elif self._process.returncode is None:  # or its number may be another's by now
+                os.killpg(self._process.pid, signal.SIGKILL)
 
-    def collect(self, deadline: float) -> None:
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
-
-    def outcome(self, limit: float) -> Outcome:
-        if "value" in self._answer or "needs_new_child" in self._answer:
+    def outcome(self, deadline: float, limit: float) -> Table:
+        is_late = not self._done.wait(max(0, deadline - time.monotonic()))
+        if self._answer and "error" not in self._answer:
             return self._answer
-        noise = self._noise.decode(errors="replace").strip()
+        output = self._output.decode(errors="replace").strip()
         if self._answer:
             reason = f"failed: {self._answer['error']}"
-        elif self._late:
+        elif is_late:
             reason = f"timed out after {limit:g} s"
         else:
-            reason = _death(self._status) + (f": {noise.splitlines()[-1][:300]}" if noise else "")
-        letters = "".join(filter(str.isalpha, f"{reason}{noise}".lower()))
-        transient = any(sign in letters for sign in _TRANSIENT_SIGNS)
-        return {"error": reason, "transient": True} if transient else {"error": reason}
+            last_words = f": {output.splitlines()[-1][:300]}" if output else ""
+            reason = _death(self._process.returncode) + last_words
+        letters = "".join(filter(str.isalpha, f"{reason}{output}".lower()))
+        is_transient = any(sign in letters for sign in _TRANSIENT_SIGNS)
+        return {"error": reason, "transient": True} if is_transient else {"error": reason}
 
 
 def _death(status: int | None) -> str:
-    import signal
-
     if not status:  # also when SIGCHLD is ignored, which discards the status
         return "ended without an answer"
     if status > 0:
         return f"exited with {status}" if status < 256 else f"crashed with {status:#x}"
     names = {number.value: number.name for number in signal.Signals}
     return f"crashed with {names.get(-status, f'signal {-status}')}"
+
+
+def blame(subject: str, outcome: Table) -> Table:
+    """An outcome's error as a sentence about the job."""
+    return {**outcome, "error": f"{subject} {outcome['error']}"}

@@ -59,6 +59,14 @@ def hardware() -> object:
     return read("/proc/sys/kernel/random/boot_id") or os.uname().nodename, in_reach, job
 
 
+def software(sites: list[str]) -> object:
+    """A value that changes with the packages and libraries that a backend may rely on."""
+    directories = {*sites, *(p for p in sys.path if isinstance(p, str) and p.endswith("-packages"))}
+    installed = sorted(n for each in directories for n in listing(each) if n.endswith(".dist-info"))
+    search_path = os.environ.get("PATH") if sys.platform == "win32" else library_path()
+    return sys.version, installed, search_path, fingerprint(LINKER_CACHE)
+
+
 def library_path() -> str:
     """LD_LIBRARY_PATH as this process's linker read it at the start. Later changes miss it."""
     entries = read("/proc/self/environ").split(b"\0")

@@ -5,16 +5,16 @@ It is to the loader what `multiprocessing.freeze_support()` is to multiprocessin
 
 import os
 
-from . import child, spawn
+from . import JOB
 
 
-def _bundle_the_check() -> None:
-    """Never called. Freezers follow import statements, and so take what the check imports."""
+def _bundle() -> None:
+    """Never called. Freezers follow import statements, and so take the check and the probes."""
     from ..project import check  # type: ignore[import-untyped, import-not-found, unused-ignore]  # noqa: F401
+    from .apis import cuda, metal, opencl, rocm, vulkan  # noqa: F401
 
 
-spawn.may_relaunch = True
+if JOB in os.environ:
+    from .child import serve
 
-if os.environ.get(spawn.RELAUNCHED) == spawn.__name__:
-    del os.environ[spawn.RELAUNCHED]
-    child.serve()
+    serve()

@@ -2,39 +2,25 @@
 
 from __future__ import annotations
 
-import os
-
-from . import PROBE_SECONDS, drivers, time_limit
+from . import PROBE_SECONDS, children, drivers, time_limit
 from .api_table import APIS
-from .children import Pool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-    from typing import Any
+    from collections.abc import Iterable
 
-    from .protocol import Job
+    from ..types import Table
 
 
-def machine(apis: Iterable[str] = APIS) -> dict[str, dict[str, Any]]:
+def machine(apis: Iterable[str] = APIS) -> dict[str, Table]:
     """Each API's report: the `gpu` table of a machine profile. Nothing is cached."""
     return ask(drivers.find(apis))
 
 
-def ask(found: Mapping[str, dict[str, Any]], pool: Pool | None = None) -> dict[str, dict[str, Any]]:
-    """The report for each result of `drivers.find`. `pool` keeps the children for a self-test."""
-    # A child that found its driver where this process's linker would not could pass a backend
-    # that cannot be loaded here.
-    keep = pool is not None and os.environ.get("LD_LIBRARY_PATH", "") == drivers.library_path()
-    jobs: list[Job] = [
-        {"api": api, "library": library, "keep": keep and not os.path.isabs(library)}
-        for api, driver in found.items()
-        if (library := driver.get("library"))
-    ]
+def ask(found: dict[str, Table]) -> dict[str, Table]:
+    """The report for each result of `drivers.find`."""
+    jobs = [{"api": api, "library": d["library"]} for api, d in found.items() if "library" in d]
     reports = dict(found)
-    for job, outcome in zip(jobs, (pool or Pool()).run(jobs, time_limit(PROBE_SECONDS))):
-        if "error" in outcome:
-            reports[job["api"]] = {**outcome, "error": f"its probe {outcome['error']}"}
-        else:
-            reports[job["api"]] = outcome["value"]
+    for job, outcome in zip(jobs, children.run(jobs, time_limit(PROBE_SECONDS))):
+        reports[job["api"]] = outcome.get("value") or children.blame("its probe", outcome)
     return reports

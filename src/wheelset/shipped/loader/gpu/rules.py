@@ -84,6 +84,15 @@ def rank(
     return {name: usable[name] for name in sorted(usable, key=merit)}, reasons
 
 
+def has_gpu(report: Table) -> bool:
+    """Whether a report shows a GPU, or a driver that failed for another cause than lacking one."""
+    if "devices" in report:
+        return any(device["kind"] != "cpu" for device in report["devices"])
+    return not report.get("error", "no device").startswith(
+        ("no device", "no driver", "there is no")
+    )
+
+
 def _ptx_gap(built: Sequence[str], chip: str) -> int:
     """0 if there is machine code for the chip, and otherwise more the older the PTX is."""
     matches = [code for code in built if runs(code, chip)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 
-from ..overlay import DEFAULT_MODE
+from ..native import is_loaded, open_library
 from . import drivers
 
 TYPE_CHECKING = False
@@ -29,22 +29,18 @@ def locate(backend: Backend, name: str, site: str) -> str | None:
     return _first(drivers.expanded(backend["roots"]), name)
 
 
-def missing(backend: Backend, site: str) -> str | None:
-    """Why the backend cannot be loaded, with the remedy."""
+def missing(backend: Backend, site: str) -> tuple[str, list[str]] | None:
+    """The libraries that are not found, and the requirements that would bring them."""
     names = [name for name in backend["runtimes"] if not locate(backend, name, site)]
-    if not names:
-        return None
     wheels = dict.fromkeys(backend["runtimes"][name]["requirement"] for name in names)
-    listed = " ".join(f'"{each.partition(";")[0]}"' for each in wheels if each)
-    remedy = f"run: pip install {listed}" if listed else "install the vendor's toolkit"
-    return f"it needs {', '.join(names)}, which was not found; {remedy}"
+    return (
+        (", ".join(names), [each.partition(";")[0] for each in wheels if each]) if names else None
+    )
 
 
 def load(backend: Backend, name: str, site: str) -> None:
-    from ..native import is_loaded, open_library
-
     if not is_loaded(name) and (path := locate(backend, name, site)) and path != name:
-        open_library(path, DEFAULT_MODE)
+        open_library(path, 0)
 
 
 def _first(roots: list[str], name: str) -> str | None:

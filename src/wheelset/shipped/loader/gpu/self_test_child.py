@@ -2,36 +2,30 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import os
 import re
-import struct
 import sys
 
 from ..compare import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
-    from .protocol import Job
-
 LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll|pyd)$", re.IGNORECASE)
-"""The name of a shared library or an extension module."""
 
 
-def run(job: Job) -> dict[str, list[Any]]:
-    sys.path += [entry for entry in job["path"] if entry not in sys.path]
-    if job["site"]:
+def run(path: list[str], uses_site: bool) -> dict[str, list[Any]]:
+    sys.path += [entry for entry in path if entry not in sys.path]
+    if uses_site:
         importlib.import_module("site").main()
     from .. import active
     from ..manifest import MANIFEST
 
     numbers = {}
     try:
-        importlib.import_module(active.PREFIX + MANIFEST["package"])
+        importlib.import_module(active.PACKAGE)
         if check := MANIFEST["check"]:
             numbers = _check(os.path.join(active.SITE, check))
     except (ImportError, OSError):
@@ -53,52 +47,28 @@ def _check(path: str) -> dict[str, list[Any]]:
 
 def _load_binaries(active: Any, checked: bool) -> None:
     winner = active.gpus and active.gpus.winner
-    if winner:
-        for original in winner.layer["files"]:
-            path = active.overlay.locate(original)
-            if not os.path.exists(path):
-                raise OSError(f"{path} is missing; install the backend again")
-            if not LIBRARY.search(original):
-                continue
-            try:
-                active.overlay.prepare(
-                    original, 0x1100 if sys.platform == "win32" else os.RTLD_LAZY
-                )
-            except OSError as error:
-                if sys.platform == "win32":
-                    names = ", ".join(_missing_dlls(path)) or "a library"
-                    raise OSError(f"{original} needs {names}, which cannot be loaded") from None
-                # A plug-in may rely on symbols of a host that the check had no use for.
-                if not (checked and "symbol" in str(error)):
-                    raise
+    for original in winner.layer["files"] if winner else ():
+        if not os.path.exists(path := active.overlay.locate(original)):
+            raise OSError(f"{path} is missing; install the backend again")
+        try:
+            if LIBRARY.search(original):
+                active.overlay.prepare(original, getattr(os, "RTLD_LAZY", 0))
+        except OSError as error:
+            if dlls := [n for n in winner.layer["dlls"].get(original, ()) if not _loads(n, path)]:
+                raise OSError(
+                    f"{original} needs {', '.join(dlls)}, which cannot be loaded"
+                ) from None
+            # A plug-in may rely on symbols of a host that the check had no use for.
+            if not (checked and "symbol" in str(error)):
+                raise
 
 
-def _missing_dlls(path: str) -> Iterator[str]:
+def _loads(name: str, user: str) -> bool:
     from ..native import open_library
 
-    for name in imported_dlls(path):
-        beside = os.path.join(os.path.dirname(path), name)
-        try:
-            open_library(*((beside, 0x1100) if os.path.exists(beside) else (name, 0x1000)))
-        except OSError:
-            yield name
-
-
-def imported_dlls(path: str) -> Iterator[str]:
-    """The names in a 64-bit PE file's import table."""
-    with open(path, "rb") as file:
-        data = file.read()
-    (header,) = struct.unpack_from("<I", data, 0x3C)
-    count, optional_size = struct.unpack_from("<H12xH", data, header + 6)
-    table = header + 24 + optional_size
-    sections = [struct.unpack_from("<12xIII", data, table + 40 * i) for i in range(count)]
-
-    def offset(address: int) -> int:
-        return int(
-            next(raw + address - at for at, size, raw in sections if 0 <= address - at < size)
-        )
-
-    (entry,) = struct.unpack_from("<I", data, header + 24 + 120)
-    while entry and (name := struct.unpack_from("<I", data, offset(entry) + 12)[0]):
-        yield data[offset(name) : data.index(b"\0", offset(name))].decode()
-        entry += 20
+    beside = os.path.join(os.path.dirname(user), name)
+    try:
+        open_library(beside if os.path.exists(beside) else name, 0)
+    except OSError:
+        return False
+    return True

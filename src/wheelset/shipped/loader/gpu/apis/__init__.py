@@ -31,14 +31,10 @@ def ask(api: str, library: str) -> dict[str, Any]:
     return {"devices": [{"index": index, **device} for index, device in enumerate(devices)]}
 
 
-def warm_up(api: str, library: str, index: int) -> None:
+def warm_up(api: str, library: str, index: int) -> bool:
     """Begin what a device's first use would wait for, while the caller goes on to its imports."""
     if start := getattr(probe_of(api), "warm_up", None):
-        import _thread
+        from threading import Thread
 
-        _thread.start_new_thread(start, (Library(library), index))
-
-
-def _bundle_the_probes() -> None:
-    """Never called. Freezers follow import statements, and not `probe_of`."""
-    from . import cuda, metal, opencl, rocm, vulkan  # noqa: F401
+        Thread(target=start, args=(Library(library), index), daemon=True).start()
+    return bool(start)

@@ -67,7 +67,8 @@ def devices(cuda: Library) -> Iterator[dict[str, Any]]:
 def warm_up(cuda: Library, index: int) -> None:
     """Create the context that every CUDA library in a process shares."""
     handle = Buffer()
-    if cuda.has("cuDevicePrimaryCtxRetain") and not cuda.call("cuDeviceGet", handle, index):
+    failed = cuda.call("cuInit", 0) or cuda.call("cuDeviceGet", handle, index)
+    if not failed and cuda.has("cuDevicePrimaryCtxRetain"):
         cuda.call("cuDevicePrimaryCtxRetain", Buffer(), handle.number())
 
 

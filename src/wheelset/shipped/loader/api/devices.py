@@ -1,25 +1,21 @@
-"""What a package may ask about the choice. It imports this as `PACKAGE._wheelset`."""
-
-from __future__ import annotations
+"""The backends and devices that `PACKAGE._wheelset.backends()` returns."""
 
 import sys
 
-from . import active
+from .. import active
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    from .gpu.selection import Candidate
-
-__all__ = ["Backend", "Device", "backends", "cpu", "explain", "gpu"]
+    from ..gpu.selection import Candidate
 
 
 class Device:
     """A device that meets a backend's requirements. Names are those of the backend's API."""
 
-    def __init__(self, report: Mapping[str, Any]) -> None:
+    def __init__(self, report: "Mapping[str, Any]") -> None:
         self.index: int = report["index"]
         """Its place in the API's own enumeration; for OpenCL, counted across platforms."""
         self.name: str = report["name"]
@@ -42,11 +38,13 @@ class Device:
 class Backend:
     """A GPU backend that is installed and has passed its check on this machine."""
 
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: "Candidate") -> None:
         self.name: str = candidate.group
         self.devices: list[Device] = [Device(report) for report in candidate.devices]
         """Best first."""
-        self._files = active.layers(candidate)
+        self._files = active.lay(
+            type(active.overlay)(active.SITE, active.overlay.common), candidate
+        )
 
     def path(self, original: str) -> str:
         """Where a file of this backend's build is installed, given its path in a plain wheel.
@@ -59,25 +57,3 @@ class Backend:
 
     def __repr__(self) -> str:
         return f"<Backend {self.name}: {self.devices}>"
-
-
-def cpu() -> str:
-    """The CPU level in use."""
-    level: str = active.cpu_choice["chosen"]
-    return level
-
-
-def gpu() -> str | None:
-    """The backend whose files the package loads, if any."""
-    name: str | None = active.gpu_choice["chosen"]
-    return name
-
-
-def backends() -> list[Backend]:
-    """The usable backends, best first. The first call tests those that the import did not."""
-    return [Backend(candidate) for candidate in active.gpus.usable()] if active.gpus else []
-
-
-def explain() -> dict[str, Any]:
-    """The choice and every reason, as `python -m PACKAGE._wheelset --json` prints them."""
-    return active.explain()

@@ -1,0 +1,54 @@
+"""The remedy for a backend that is passed over."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..types import Manifest
+
+# By a phrase of the reason. The first that matches wins.
+_REMEDIES = {
+    "run: ": "",
+    "has no Python": "",
+    "timed out": "Raise WHEELSET_TIMEOUT if the machine is merely slow.",
+    "will be retried": "Free the GPU, and start again in a minute.",
+    "but the code is for": "Ask the package's maintainers to build for this GPU.",
+    "on the CPU, the check": "Report this to the package's maintainers.",
+    "driver": "Update the GPU's driver.",
+    "": "Update the GPU's driver; if that does not help, tell the package's maintainers.",
+}
+
+
+def passed_over(package: str, name: str, reason: str) -> str:
+    remedy = next(text for phrase, text in _REMEDIES.items() if phrase in reason)
+    details = f"For details, run: python -m {package}._wheelset"
+    if getattr(sys, "frozen", False):
+        details = "For details, set WHEELSET_DEBUG=1."
+    return " ".join(filter(None, [f"{name} is not used: {reason}.", remedy, details]))
+
+
+def install_command(manifest: Manifest, site: str, *requirements: str) -> str:
+    """The command that adds requirements with the tool that installed this package."""
+    listed, app = " ".join(f'"{each}"' for each in requirements), os.path.basename(sys.prefix)
+    if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
+        return f"pipx inject --force {app} {listed}"
+    if os.path.exists(os.path.join(sys.prefix, "uv-receipt.toml")):
+        return f"uv tool install {app} " + " ".join(f'--with "{each}"' for each in requirements)
+    info = f"{manifest['folder'].partition('_wheelset_')[2]}-{manifest['version']}.dist-info"
+    try:
+        with open(os.path.join(site, info, "INSTALLER"), encoding="utf-8") as file:
+            installer = file.read().strip().lower().partition(" ")[0]
+    except (OSError, ValueError):
+        installer = "pip"
+    if installer == "uv" and os.path.exists(os.path.join(os.path.dirname(sys.prefix), "uv.lock")):
+        return f"uv add {listed}"
+    commands = {
+        "pip": "pip install",
+        "uv": f'uv pip install --python "{sys.executable}"',
+        "poetry": "poetry add",
+        "pdm": "pdm add",
+    }
+    return f"{commands.get(installer, f'{sys.executable} -m pip install')} {listed}"

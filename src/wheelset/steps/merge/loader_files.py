@@ -1,0 +1,92 @@
+"""The parts of the loader that a wheel needs, and the package's files that start it."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from packaging.metadata import parse_email
+
+from wheelset.formats.manifest import Manifest
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
+from wheelset.steps.merge import delvewheel, freezing, hooks
+from wheelset.steps.merge.builds import Build
+from wheelset.steps.merge.hooks import Entry
+from wheelset.steps.merge.layout import Layout
+from wheelset.system import files, resources
+
+_OPTIONAL = ("linking", "finder", "for_ctypes", "for_cffi")
+_OPENS_BY_CTYPES = re.compile(rb"\b(CDLL|PyDLL|LoadLibrary|load_library)\(")
+_USES_CFFI = re.compile(rb"\b(cffi|_cffi_backend)\b")
+
+
+def extensions(layout: Layout) -> dict[str, str]:
+    """The original of each path by which Python may load an extension module of a variant."""
+    layers = [layout.common, *layout.layers.values()]
+    found = {n: n for layer in layers for n in layer.modules.values() if not n.endswith(".py")}
+    return found | {stored: name for name, stored in layout.common.files.items()}
+
+
+def parts(layout: Layout, baseline: Build, has_backends: bool) -> list[str]:
+    """The optional modules of the loader that this wheel needs."""
+    layers = [layout.common, *layout.layers.values()]
+    modules = {name for layer in layers for name in layer.modules.values()}
+    has_libraries = any(layer.needs.keys() - modules for layer in layers)
+    # A needless wrapper changes nothing, so these searches may err on that side.
+    sources = [path.read_bytes() for name, path in baseline.paths.items() if name.endswith(".py")]
+    requirements = " ".join(parse_email(baseline.metadata)[0].get("requires_dist", ())).encode()
+    wanted = {
+        "finder": any(name.endswith(".py") or name not in baseline.paths for name in modules),
+        "for_ctypes": has_libraries or any(map(_OPENS_BY_CTYPES.search, sources)),
+        "for_cffi": any(b".dlopen(" in source for source in sources)
+        and any(map(_USES_CFFI.search, [requirements, *sources])),
+    }
+    is_linked = any(needed for layer in layers for needed in layer.needs.values())
+    wanted["linking"] = has_backends or is_linked or wanted["for_ctypes"] or wanted["for_cffi"]
+    return [part for part in _OPTIONAL if wanted[part]]
+
+
+def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:
+    """The loader with its manifest, and PyInstaller's hook."""
+    is_mac = any(tag.platform.startswith("macosx") for tag in baseline.tags)
+    apis = {api_of(backend.name) for backend in described.backends}
+    unused = [
+        *(f"{part}.py" for part in _OPTIONAL if part not in described.parts),
+        *(f"gpu/apis/{api}" for api in APIS if api not in apis),
+        *([] if apis else ["gpu/", "compare.py"]),
+        *([] if apis or described.offered else ["api/devices.py"]),
+        *(["cpuid.bin", "arm.py"] if is_mac else ["macos.py"]),
+        *(["arm.py"] if described.arch == "x86_64" else ["x86.py", "cpuid.bin"]),
+        "LICENSE",  # it goes into `.dist-info`
+    ]
+    return {
+        **{
+            f"{described.directory}/{name}": path.read_bytes()
+            for name, path in files.listing(resources.LOADER).items()
+            if not name.startswith(tuple(unused)) and not name.endswith((".pyc", ".pyi"))
+        },
+        f"{described.directory}/manifest.py": described.source(),
+        **freezing.files(baseline, described.directory, has_backends=bool(apis)),
+    }
+
+
+def starters(
+    layout: Layout, baseline: Build, entries: Sequence[Entry], main: Entry | None, loader: str
+) -> dict[str, bytes]:
+    """The package's own files, as they must be to start the loader."""
+    paths, added = baseline.paths, {}
+    for entry in (each for each in entries if each.is_source):
+        source = paths[entry.file].read_bytes()
+        source = delvewheel.preloading(source, baseline.binaries, baseline.links)
+        added[entry.file] = hooks.hooked(entry, source, loader)
+    for entry in layout.stand_ins:
+        stored = layout.common.files.get(entry.file, entry.file)
+        frozen = layout.for_freezers[entry.file].partition(".")[0].replace("/", ".")
+        added[entry.stand_in] = hooks.stand_in(entry, loader, stored, frozen)
+        # Type checkers would read the stand-in, in place of the module's stub or source.
+        directory, name = posixpath.split(entry.file)
+        own = posixpath.join(directory, name.partition(".")[0])
+        if typed := paths.get(f"{own}.pyi") or paths.get(f"{own}.py"):
+            added[f"{entry.stand_in}i"] = typed.read_bytes()
+    if main and main.is_package:
+        added[f"{posixpath.dirname(main.file)}/_wheelset.pyi"] = hooks.public_stub(loader)
+    return added
