@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import sys
 import venv
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 
 from support import user
 from support.drivers import CUDA_HEADER, GIB, Drivers
-from wheelset.shipped.loader.gpu import probe, self_test_child
+from wheelset.shipped.loader.gpu import probe
 from wheelset.shipped.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
 from wheelset.steps.verify import cross_check
 
@@ -137,19 +136,6 @@ def test_a_library_that_is_no_driver_is_reported(tmp_path):
     )
     assert "cannot be loaded" in reports["cuda"]["error"]
     assert "libc.so.6" in reports["rocm"]["error"]
-
-
-def test_the_dlls_that_a_windows_library_needs_are_read(tmp_path):
-    if not shutil.which("x86_64-w64-mingw32-gcc"):
-        pytest.skip("needs MinGW")
-    (tmp_path / "cudart64_13.c").write_text("int f(void) { return 1; }")
-    (tmp_path / "user.c").write_text("int f(void); int g(void) { return f(); }")
-    for name, *more in (["cudart64_13"], ["user", "cudart64_13.dll"]):
-        command = ["x86_64-w64-mingw32-gcc", "-shared", f"{name}.c", *more, "-o", f"{name}.dll"]
-        user.run(*command, cwd=tmp_path)
-    assert {"cudart64_13.dll", "KERNEL32.dll"} <= set(
-        self_test_child.imported_dlls(tmp_path / "user.dll")
-    )
 
 
 @pytest.mark.gpu

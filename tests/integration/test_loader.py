@@ -71,7 +71,8 @@ def levels_and_maps(site, name, **options):
     script = f"""
         import json, {name}
         maps = {{line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}}
-        print(json.dumps([{name}.level(), sorted(path for path in maps if ".so" in path or "{HIGHER}" in path)]))
+        binaries = sorted(path for path in maps if ".so" in path or "{HIGHER}" in path)
+        print(json.dumps([{name}.level(), binaries]))
     """
     level, paths = json.loads(python(site, script, **options).stdout)
     return level, [os.path.relpath(path, site) for path in paths if path.startswith(str(site))]

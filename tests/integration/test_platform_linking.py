@@ -108,7 +108,8 @@ def test_musl_links_to_the_chosen_copy_and_maps_no_other(tmp_path, soname):
         assert ran == code
         mapped = {line.split(None, 5)[-1] for line in maps if str(site) in line}
         names = [os.path.basename(p).partition(".")[0] for p in mapped if "/stubs/" not in p]
-        assert sorted(names) == ["libdeep", "libinner", "libsample"]
+        outer = "libsample" if code == "x86-64" else "_wheelset"
+        assert sorted(names) == sorted(["libdeep", "libinner", outer])
         assert any("x86-64-v2/sample/lib/libdeep" in path for path in mapped) == (
             level == "x86-64-v2"
         )

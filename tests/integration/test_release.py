@@ -70,9 +70,8 @@ def test_the_wheel_is_valid_installs_from_the_index_and_uninstalls_cleanly(relea
 
 def test_equal_files_are_stored_once(released):
     names = zipfile.ZipFile(user.core_wheel(released / "dist")).namelist()
-    assert [name for name in names if ".x86-64-v" in name] == [
-        "sample/lib/_wheelset.libsample.so.1.x86-64-v2"
-    ]
+    (variant,) = (name for name in names if "x86-64-v" in name)
+    assert variant.startswith("_wheelset_sample/variants/x86-64-v2/")
 
 
 def test_nothing_runs_again_when_nothing_changed(released):

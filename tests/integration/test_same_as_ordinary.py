@@ -88,7 +88,7 @@ def test_whoever_opens_a_library_gets_the_one_copy(linked, tmp_path, opener, bef
         path = {str(linked / LIBRARY)!r}
         {OPENERS[opener]}
         print(sample.level(), library.next(), library.next())
-        print(len({{line.split()[-1] for line in open("/proc/self/maps") if {str(linked)!r} in line}}))
+        print(len({{x.split()[-1] for x in open("/proc/self/maps") if {str(linked)!r} in x}}))
     """
     assert python(linked, script) == [V2, "1", "2", "4"]  # with cpuid.bin, a stub and `_core`
 
