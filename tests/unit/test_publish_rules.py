@@ -97,6 +97,15 @@ def test_full_and_valid_metadata_is_accepted(tmp_path):
     assert pypi.refusals([path], 100, is_pypi=True) == []
 
 
+def test_an_old_backends_licence_field_is_refused_with_the_remedy(tmp_path):
+    path = tmp_path / "a-1.0-py3-none-any.whl"
+    text = b"Metadata-Version: 2.1\nName: a\nVersion: 1.0\nLicense-File: LICENSE\n"
+    wheels.pack(path, {"a-1.0.dist-info/METADATA": text, "a-1.0.dist-info/WHEEL": b""})
+    (refusal,) = pypi.refusals([path], 100, is_pypi=True)
+    assert "upgrade the build backend (setuptools 77" in refusal
+    assert not pypi.refusals([path], 100, is_pypi=False)
+
+
 def test_an_sdist_must_hold_its_licence_too(tmp_path):
     root, path = tmp_path / "a-1.0", tmp_path / "a-1.0.tar.gz"
     files.write(root / "PKG-INFO", b"Metadata-Version: 2.4\nName: a\nVersion: 1\nLicense-File: L\n")

@@ -97,8 +97,12 @@ def _of_file(path: Path, size_limit: int, is_pypi: bool) -> Iterator[str]:
     raw, unparsed = parse_email(content)
     if "project-url" in unparsed:
         yield "has two Project-URL fields with one label"
-    if not is_pypi and raw.get("metadata_version", "") < "2.4":
-        raw.pop("license_files", None)  # setuptools wrote the field before it was standard
+    # twine leaves this field out of its request. uv sends it, and PyPI answers with an error.
+    if raw.get("metadata_version", "") < "2.4" and raw.pop("license_files", None) and is_pypi:
+        yield (
+            "has License-File in metadata older than 2.4, which PyPI refuses; upgrade the build "
+            "backend (setuptools 77, maturin 1.8), or set `license-files = []`"
+        )
     try:
         metadata = Metadata.from_raw(raw)
     except ExceptionGroup as group:
