@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import sys
 
 import pytest
@@ -42,6 +43,15 @@ def generate(directory, config, more="", **options):
 
 def test_this_repositorys_workflow_is_up_to_date():
     user.wheelset("ci", "--check", cwd=user.REPOSITORY)
+
+
+@pytest.mark.slow
+def test_the_manual_workflow_is_up_to_date_and_cannot_publish():
+    rehearsal = runpy.run_path(str(user.REPOSITORY / "tests/adoption/rehearsal.py"))
+    assert rehearsal["WORKFLOW"].read_text() == rehearsal["text"]()
+    workflow = yaml.safe_load(rehearsal["WORKFLOW"].read_text())
+    assert workflow[True] == {"workflow_dispatch": None}
+    assert all(job["permissions"] == {"contents": "read"} for job in workflow["jobs"].values())
 
 
 @user.needs_linux
@@ -154,9 +164,9 @@ linux.archs = ["auto", "s390x"]"""
     }
     assert rows["build"] == [
         *("sdist", "build-linux-x86_64-cpu"),
-        *("build-linux-x86_64-cuda-sm75", "build-linux-x86_64-cuda-sm90"),
         *("ordinary-manylinux_s390x", "ordinary-pyodide_wasm32"),
     ]
+    assert rows["build-backend"] == ["build-linux-x86_64-cuda-sm75", "build-linux-x86_64-cuda-sm90"]
     assert rows["gpu"] == ["gpu-cuda"]
     assert set(jobs["gate"]["needs"]) == {"plan", *rows}
     assert {"run": "echo a\necho b", "env": {"A": "${{ runner.os }}"}} in jobs["verify"]["steps"]
