@@ -43,7 +43,8 @@ def text():
         user.wheelset("ci", cwd=directory)
         generated = Path(directory, ".github/workflows", WORKFLOW.name).read_text("utf-8")
     edits = {
-        r"\A# .*\nname: Release": "# Written by tests/adoption/rehearsal.py.\nname: llama-cpp-python",
+        r"\A# .*": "# Written by tests/adoption/rehearsal.py.",
+        r"name: Release": "name: llama-cpp-python",
         r"  push:\n    tags: .*\n": "",
         r" +submodules: recursive\n": CHECKOUT,
         r" +- run: nox --session workflow -- --check\n": "",
