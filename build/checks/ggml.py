@@ -9,10 +9,11 @@ SPDX-License-Identifier: MIT
 import array
 import ctypes
 import functools
-import importlib
+import importlib.util
 import math
 import os
 from ctypes import c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
 
 PACKAGE, LOADER, LIBRARIES = "", "", []
 
@@ -61,13 +62,17 @@ class Ggml:
     """The package's own copy of ggml, as the loader chose it."""
 
     def __init__(self):
-        importlib.import_module(PACKAGE)
-        active = importlib.import_module(f"{LOADER}.active")
-        self.gpu = active.gpu_choice["chosen"]
-        devices = active.gpu_choice.get("devices", ())
-        if devices and devices[0]["kind"] == "cpu":  # ggml skips a software driver unless told
-            os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", str(devices[0]["index"]))
-        libraries = [ctypes.CDLL(active.overlay.prepare(name)) for name in LIBRARIES]
+        package = importlib.import_module(PACKAGE)
+        if importlib.util.find_spec(LOADER):
+            active = importlib.import_module(f"{LOADER}.active")
+            self.gpu, locate = active.gpu_choice["chosen"], active.overlay.prepare
+            devices = active.gpu_choice.get("devices", ())
+            if devices and devices[0]["kind"] == "cpu":  # ggml skips a software driver unless told
+                os.environ.setdefault("GGML_VK_VISIBLE_DEVICES", str(devices[0]["index"]))
+        else:  # the ordinary wheel
+            site = Path(package.__file__).parents[PACKAGE.count(".") + hasattr(package, "__path__")]
+            self.gpu, locate = None, lambda name: str(site / name)
+        libraries = [ctypes.CDLL(locate(name)) for name in LIBRARIES]
         for name, (result, *arguments) in SIGNATURES.items():
             library = next(each for each in libraries if hasattr(each, f"ggml_{name}"))
             setattr(self, name, ctypes.CFUNCTYPE(result, *arguments)((f"ggml_{name}", library)))
@@ -181,15 +186,21 @@ def cases(ggml):
 
 def check():
     *gpus, cpu = devices()
-    results = {}
+    results, on_gpu = {}, set()
     for name, make in cases(cpu.ggml):
         for device in reversed(gpus or [cpu]):
-            compute, read = make(device) or make(cpu)  # as ggml's scheduler would
+            own = make(device)
+            compute, read = own or make(cpu)  # as ggml's scheduler would
+            on_gpu.update([name] if own else [])
             compute()
             numbers, other = read(), results.get(name)
             if other and math.dist(numbers, other) > 0.05 * math.hypot(*other):
                 raise RuntimeError(f"the GPUs disagree on {name}")
             results[name] = numbers
+    if gpus:
+        check.note = f"{len(on_gpu)} of {len(results)} cases ran on the device"
+        if not on_gpu:
+            raise RuntimeError("ggml supports none of the check's operations on this device")
     return results
 
 

@@ -199,6 +199,19 @@ def test_a_variant_that_no_target_picks_is_forced_onto_one(verify):
     assert cells[V2, "qemu:Nehalem"].reason.endswith("test")
 
 
+def test_an_emulator_that_follows_children_wraps_each_run_once(verify, tmp_path):
+    """Intel SDE cannot be fetched by a test, so a script that runs on this CPU stands for it."""
+    program = tmp_path / "emulator"
+    program.write_text(f'#!/bin/sh\nbasename "$1" >> {tmp_path}/log\nexec "$@"\n')
+    program.chmod(0o755)
+    target = Target(emulator=(str(program),), follows_children=True, level=V2)
+    entries = catalogue.builtin().extended(Catalogue(targets={"sde": target}))
+    options = {"catalogue": entries, "every_variant": False, "test": "python -c 'import sample'"}
+    cell = verify(targets=["sde"], **options)[V2, "sde"]
+    assert (cell.status, cell.hardware) == ("passed", False)
+    assert (tmp_path / "log").read_text().split() == ["python", "sh"]
+
+
 def test_a_missing_emulator_is_never_a_pass(verify, monkeypatch):
     monkeypatch.setattr(host, "which", lambda program: None)
     cells = verify(targets=["qemu:Nehalem"])

@@ -22,5 +22,5 @@ def targets(project: Project, platform: Platform, backends: Collection[str]) -> 
     return tuple(
         name
         for name in project.config.targets or catalogue.targets
-        if catalogue.suits(name, platform.arch, platform.os == "linux", backends)
+        if catalogue.suits(name, platform.arch, platform.os, backends)
     )

@@ -52,6 +52,24 @@ DEFAULTS = {
 }
 
 
+def launching_check(directory):
+    """A check for the sample, which launches one kernel if a backend was chosen."""
+    if not all(Path("/usr/include", header).exists() for header in HEADERS.values()):
+        pytest.skip(f"needs {HEADERS['vulkan']} and {HEADERS['opencl']}")
+    library = Path(directory, "launch.so")
+    flags = ["-shared", "-fPIC", "-lOpenCL", "-lvulkan", "-o", library]
+    subprocess.run(["cc", SOURCES / "launch.c", *flags], check=True)
+    return f"""\
+import ctypes, sample
+from sample import _wheelset
+
+def check():
+    if _wheelset.gpu():
+        assert ctypes.CDLL({str(library)!r})[_wheelset.gpu()]() == 0
+    return {{"total": [sample.total(width) for width in (0, 1, 5, 10, 97, 512)]}}
+"""
+
+
 class Drivers:
     """A directory of drivers, at first empty."""
 
@@ -79,9 +97,17 @@ class Drivers:
         if api == "cuda" and CUDA_HEADER.exists():
             flags += ["-DREAL_HEADER", f"-I{CUDA_HEADER.parent}"]
         library = self.directory / LIBRARIES[api].format(**DEFAULTS[api] | device)
+        flags += [f"-Wl,-soname,{library.name}"]
         source = SOURCES / f"{api}.c"
         subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", library], check=True)
         return self
+
+    def add_cupti(self):
+        """Let `verify` count the fake CUDA driver's launches. Returns the variables for that."""
+        library = self.directory / "nvidia" / "cu13" / "lib" / "libcupti.so.13"
+        library.parent.mkdir(parents=True)
+        subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "cupti.c", "-o", library], check=True)
+        return self.env | {"PYTHONPATH": str(self.directory)}
 
     def add_windows_cuda(self):
         """Install nvcuda.dll, for a python.exe in this directory under Wine."""

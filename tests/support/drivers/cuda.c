@@ -15,7 +15,22 @@ typedef int CUresult, CUdevice, CUdevice_attribute;
 enum { THREADS = 1, GRID_X = 5, GRID_Y, GRID_Z, WARP = 10, ON_CHIP = 18, MODE = 20, MAJOR = 75, MINOR };
 #endif
 
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
+
 static pid_t initialised_in;
+void (*fake_subscriber)(void *user, int domain, int id, void *call);
+
+/* It computes nothing, and so takes no arguments. */
+CUresult fake_launch(void) __asm__("cuLaunchKernel");
+CUresult fake_launch(void) {
+    CUresult status = initialised_in ? 0 : 3;
+    struct { int site; const char *name; void *parameters, *status; } call = {
+        0, "cuLaunchKernel", NULL, &status};
+    for (; fake_subscriber && call.site < 2; call.site++) fake_subscriber(NULL, 1, 307, &call);
+    return status;
+}
 
 CUresult cuInit(unsigned flags) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -24,6 +39,12 @@ CUresult cuInit(unsigned flags) {
     if (visible && *visible != '0') return 100;
     if (initialised_in && initialised_in != getpid()) return 3; /* as the real one, after a fork */
     initialised_in = getpid();
+#ifndef _WIN32
+    if (getenv("CUDA_INJECTION64_PATH")) {
+        void *tool = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW);
+        ((int (*)(void))dlsym(tool, "InitializeInjection"))();
+    }
+#endif
     return 0;
 }
 

@@ -103,13 +103,13 @@ class Catalogue(Model, frozen=True, kw_only=True):
             self.level_features(lower)
         ) <= set(self.level_features(higher))
 
-    def suits(self, name: str, arch: str, is_linux: bool, backends: Collection[str]) -> bool:
+    def suits(self, name: str, arch: str, system: str, backends: Collection[str]) -> bool:
         """Whether a target is meant for wheels of this architecture, system and backends."""
         target = self.targets.get(name)
         if target is None:  # a QEMU model that only the user names
-            return is_linux
+            return system == "linux"
         return (
-            (target.qemu is None or is_linux)
+            target.runs_on(system)
             and (target.level is None or self.levels[target.level].arch == arch)
             and (target.backend is None or target.backend in {*backends, *map(api_of, backends)})
         )

@@ -15,8 +15,9 @@ class Target(Model, frozen=True, kw_only=True):
     qemu: Annotated[str | None, doc("The CPU string for QEMU; without it, this machine.")] = None
     emulator: Annotated[
         tuple[str, ...],
-        doc("The words that run a program on another emulator, such as Intel SDE. Needs `level`."),
+        doc("The argv that runs a program on another emulator, such as Intel SDE. Needs `level`."),
     ] = ()
+    follows_children: Annotated[bool, doc("Whether `emulator` runs child processes too.")] = False
     level: Annotated[str | None, doc("The best level that the target claims to run.")] = None
     lacks: Annotated[tuple[str, ...], doc("Features that the target must not have.")] = ()
     backend: Annotated[str | None, doc("The GPU backend that the target runs.")] = None
@@ -34,3 +35,9 @@ class Target(Model, frozen=True, kw_only=True):
             raise ValueError("a target with `emulator` needs the `level` that it runs")
         # Whatever has a `qemu` string counts as emulated: it is not timed, and is no hardware.
         force_setattr(self, "qemu", shlex.join(self.emulator))
+
+    def runs_on(self, system: str) -> bool:
+        """Only on Linux can `verify` itself keep child processes on an emulator."""
+        if self.qemu:
+            return system == "linux" or (system == "windows" and self.follows_children)
+        return not (self.software and system == "macos")

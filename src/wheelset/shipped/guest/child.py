@@ -72,16 +72,15 @@ def _act(job: Job) -> Answer:
 
 
 def _describe(error: BaseException) -> Answer:
+    import re
     import traceback
 
     from .crash_handler import importing
 
     summary = "".join(traceback.format_exception_only(type(error), error)).strip()
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    ours = (os.path.dirname(__file__), "<frozen importlib")
-    theirs = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
-    ]
+    ours = re.compile(r"<frozen importlib|.*[/\\]_wheelset_\w+[/\\]")
+    theirs = [f for f in traceback.extract_tb(error.__traceback__) if not ours.match(f.filename)]
     lines = [f"raised {summary}\n", *traceback.format_list(theirs[-4:])]
     return {"error": "".join(lines).rstrip(), "importing": importing(frames[-1])}
 
@@ -163,7 +162,7 @@ def _check(job: Job) -> Answer:
         raise Malformed(error) from None
     tracer.end_of_use()
     answer = _import_all(job, monitor)
-    answer["results"] = results
+    answer.update({"results": results, "note": str(getattr(module.check, "note", ""))})
     return answer
 
 
@@ -200,9 +199,24 @@ def _devices(job: Job) -> Answer:
     return {"report": report}
 
 
+def _load_libraries(job: Job) -> Answer:
+    import ctypes
+    from importlib import import_module
+
+    try:  # first, as a plug-in may need its host's symbols
+        import_module(job["optional"][0])
+    except Exception:
+        pass  # it may well refuse to import without a device
+    overlay = import_module(f"{tracer.config['loader']}.active").overlay
+    for original in job["names"]:
+        ctypes.CDLL(overlay.prepare(original))
+    return {}
+
+
 _ACTIONS: dict[Action, Callable[[Job], Answer]] = {
     "import": _import,
     "check": _check,
     "benchmark": _benchmark,
     "devices": _devices,
+    "load": _load_libraries,
 }

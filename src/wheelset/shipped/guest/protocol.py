@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-Action = Literal["import", "check", "benchmark", "devices"]
+Action = Literal["import", "check", "benchmark", "devices", "load"]
 
 
 class TracerConfig(TypedDict):
@@ -30,7 +30,7 @@ class Job(TypedDict):
     action: Action
     check: str
     names: list[str]
-    """The modules to import or, for `devices`, the GPU API."""
+    """The modules to import; for `devices`, the GPU API; for `load`, libraries."""
     optional: list[str]
     """More modules to import, whose exceptions are only reported."""
     ordinary: tuple[str, str] | None
@@ -57,6 +57,8 @@ class Answer(TypedDict, total=False):
     """What changed the floating-point mode, and how; empty if nothing did."""
     importing: list[str]
     results: dict[str, list[Any]]
+    note: str
+    """What the check says of its run, through `check.note`."""
     timings: dict[str, float]
     unimportable: dict[str, str]
     """The type of the exception, for each optional import that raised one."""

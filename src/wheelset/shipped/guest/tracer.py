@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 VARIABLE = "WHEELSET_VERIFY"
 EMULATED = "WHEELSET_VERIFY_EMULATED"
+PRELOAD = "WHEELSET_VERIFY_PRELOAD"
+"""A library that stands in for a GPU driver."""
 
 SITE = os.path.realpath(os.path.join(__file__, *[os.pardir] * 3))
 config: TracerConfig = json.loads(os.environ.get(VARIABLE, "{}"))
@@ -43,6 +45,8 @@ def start() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if os.environ.get(PRELOAD):
+        __import__("ctypes").CDLL(os.environ[PRELOAD])
     sys.meta_path.insert(0, _Installed())
     if config["record"]:
         # A process that ends without running its exit handlers still shows that it started.
@@ -159,10 +163,20 @@ def regions() -> list[tuple[int, int, int, str]]:
 
 def _libraries() -> list[str]:
     """The files that are mapped into this process, as the operating system tells."""
-    if sys.platform == "linux":
+    if sys.platform == "linux" and "QEMU_PAGESIZE" not in os.environ:
         return [region[3] for region in regions()]
     import ctypes
 
+    if sys.platform == "linux":  # to emulate larger pages, QEMU copies files instead of mapping
+        paths: list[bytes] = []
+        visitor = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_char_p))
+
+        def visit(info: Any) -> int:
+            paths.append(info[1])  # dlpi_name
+            return 0
+
+        ctypes.CDLL(None).dl_iterate_phdr(visitor(visit), None)
+        return [os.fsdecode(path) for path in paths if path.startswith(b"/")]
     if sys.platform == "darwin":
         system = ctypes.CDLL(None)
         system._dyld_get_image_name.restype = ctypes.c_char_p

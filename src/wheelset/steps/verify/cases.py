@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from wheelset.formats.manifest import Backend
-from wheelset.formats.results.verify import Status
+from wheelset.formats.results.verify import NO_DEVICE, Status
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.steps.verify import gpus
@@ -23,6 +23,8 @@ class Probe:
     """Unknown for an emulated CPU, which is slow to ask and runs only one case."""
     gpu: Mapping[str, Any] = field(default_factory=dict)
     """The report of a GPU target's API."""
+    can_count: bool = False
+    """Whether its driver took the launch counter."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Case:
     """The CPU level to force, where the loader would choose another."""
     device: str | None = None
     """The GPU's name."""
+    can_count: bool = False
     skip: str | None = None
     """Why it cannot run."""
     is_reference: bool = False
@@ -49,7 +52,9 @@ class Case:
 
     @property
     def hardware(self) -> bool:
-        return not self.emulated and not self.target.software
+        """A macOS virtual machine's GPU lacks much of Metal, so it counts as software."""
+        is_real = not self.target.software and "Paravirtual" not in (self.device or "")
+        return is_real and not self.emulated and self.target_name != NO_DEVICE
 
 
 class Verdict(NamedTuple):
@@ -74,6 +79,9 @@ class Outcome:
     """The error of each optional import that failed."""
     float_mode: str = ""
     """What changed the floating-point mode of the process, and how."""
+    launches: int | None = None
+    falls_back: bool = False
+    notes: list[str] = field(default_factory=list)
     tests: str = ""
     traces: list[Trace] = field(default_factory=list)
     programs: set[str] = field(default_factory=set)
@@ -136,12 +144,12 @@ def _on_gpu(wheels: WheelSet, name: str, probe: Probe) -> list[Case]:
     if not backends:
         skip = f"the wheel has no {probe.target.backend} backend"
         return [Case(name, probe.target, probe.target.backend, skip=skip)]
-    return [case for backend in backends for case in _of_backend(wheels, name, probe, backend)]
+    return [case for backend in backends for case in of_backend(wheels, name, probe, backend)]
 
 
-def _of_backend(wheels: WheelSet, name: str, probe: Probe, backend: Backend) -> list[Case]:
+def of_backend(wheels: WheelSet, name: str, probe: Probe, backend: Backend) -> list[Case]:
     """One case for each variant of the backend, from the lowest level upwards."""
-    common = Case(name, probe.target, backend=backend.name)
+    common = Case(name, probe.target, backend=backend.name, can_count=probe.can_count)
     try:
         if reason := wheels.absent.get(backend.name) or probe.unavailable:
             raise Unavailable(reason)

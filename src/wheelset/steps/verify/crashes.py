@@ -11,6 +11,7 @@ from wheelset.steps.verify import syscalls
 from wheelset.steps.verify.cases import Case, Verdict
 from wheelset.steps.verify.install import GUEST
 from wheelset.steps.verify.runs import Launcher, Run
+from wheelset.steps.verify.wheel_set import is_binary
 from wheelset.system.errors import WheelsetError
 
 _FAULTHANDLER = ('  File "', "Fatal Python error", "Stack (most", "Extension modules:")
@@ -56,7 +57,8 @@ def explain(launcher: Launcher, case: Case, run: Run, action: Action) -> Verdict
 def _at_exit(launcher: Launcher, run: Run, action: Action) -> Verdict:
     """The child gave its answer, so the fault came while Python was shutting down."""
     mapped = {path for trace in run.traces for path in trace["mapped"]}
-    libraries = ", ".join(sorted(mapped & launcher.wheels.members)) or "a library"
+    originals = (launcher.wheels.original_of(path) for path in mapped & launcher.wheels.members)
+    libraries = ", ".join(sorted(filter(is_binary, originals))) or "a library"
     lines = [
         f"Python {run.ending} at exit, after the {action} had succeeded",
         f"The usual cause is a static destructor, an exit handler or a thread of {libraries} "

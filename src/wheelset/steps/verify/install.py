@@ -17,7 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import NormalizedName, canonicalize_name
 
 from wheelset.formats import wheels
-from wheelset.steps.verify import hiding
+from wheelset.steps.verify import hiding, launches
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runtimes import PythonRuntime, Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet
@@ -73,7 +73,17 @@ class Installation:
         wanted = [self._wheel_set.core, *(self._wheel_set.backends[n] for n in sorted(backends))]
         needed = [each for wheel in wanted for each in self._wheel_set.dependencies(wheel)]
         needed += self._options.requires
-        self._once("dependencies", needed, lambda: self._install(needed, compile_now))
+        flags = [] if compile_now else ["--no-compile"]
+        self._once(f"needs-{files.digest(needed)}", None, lambda: self._install(needed, flags))
+
+    def cupti(self, driver: str) -> Path | None:
+        """NVIDIA's profiling library, fetched out of the package's sight if it is not at hand."""
+        sites = [self._runtime.site, self._runtime.root / "caches" / "cupti"]
+        if not launches.find_cupti(driver, sites):
+            with suppress(BuildError):
+                target = ["--no-deps", "--upgrade", f"--target={sites[1]}"]
+                self._install([launches.cupti_requirement(driver)], target)
+        return launches.find_cupti(driver, sites)
 
     def undeclared(self) -> list[Path]:
         """The entries of site-packages that only `test-requires` brought in."""
@@ -152,9 +162,8 @@ class Installation:
                 raise Unavailable(str(error).splitlines()[-1].removeprefix("ERROR: ")) from None
             raise
 
-    def _install(self, requirements: Sequence[str], compile_now: bool) -> None:
-        flags = [f"--find-links={link}" for link in self._options.find_links]
-        flags += [] if compile_now else ["--no-compile"]
+    def _install(self, requirements: Sequence[str], flags: Sequence[str]) -> None:
+        flags = [*flags, *(f"--find-links={link}" for link in self._options.find_links)]
         if requirements and not self._options.use_installed:
             self._runtime.install(*flags, "--", *requirements)
         elif self._options.find_links:

@@ -9,12 +9,17 @@ from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
 from wheelset.shipped.loader.cpu import TOO_OLD
-from wheelset.steps.verify import copies
+from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.steps.verify import copies, launches
 from wheelset.steps.verify.cases import Case, Outcome, Verdict
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runs import Run
 from wheelset.steps.verify.wheel_set import WheelSet
 
+USE_THE_GPU = (
+    "Make `check()` compute on the GPU whenever `PACKAGE._wheelset.gpu()` names a backend, and "
+    "raise if the package goes on without it."
+)
 UNDECLARED = (
     "This import had only the declared dependencies, as users do, and not `test-requires`. Add a "
     "missing package to the project's `dependencies`."
@@ -50,6 +55,16 @@ def choice(outcome: Outcome, traces: Sequence[Trace]) -> Verdict | None:
     if chosen and outcome.variant not in chosen:
         other = ", ".join(sorted(name or "no GPU" for name in chosen))
         return Verdict("failed", f"the loader chose {other}, not {outcome.variant}")
+    return None
+
+
+def kernels(case: Case, run: Run) -> Verdict | None:
+    """A backend passes only if its kernels ran."""
+    api = api_of(str(case.backend))
+    if run.launches == 0 or (run.launches is None and case.can_count):
+        return Verdict("failed", f"no {api} kernel was launched\n{USE_THE_GPU}")
+    if run.launches is None and api in launches.NEEDS:
+        return Verdict("untested", f"kernel launches cannot be counted: {launches.NEEDS[api]}")
     return None
 
 
@@ -166,10 +181,10 @@ def cells(
 def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) -> Cell:
     case, verdict = outcome.case, outcome.verdict
     variant = outcome.variant or _intended(wheels, options.catalogue, case)
-    is_used = variant == ORDINARY or copies.used(wheels, variant, outcome.traces, outcome.programs)
-    if not verdict and not is_used:
+    may_pass = not verdict and variant != ORDINARY
+    if may_pass and not copies.used(wheels, variant, outcome.traces, outcome.programs):
         verdict = Verdict("untested", "none of this variant's code was loaded; call it in `check`")
-    status, reason = verdict or ("passed", ", ".join(outcome.done))
+    status, reason = verdict or ("passed", ", ".join([*outcome.done, *outcome.notes]))
     if named := [str(path) for path in options.hidden if str(path) in reason]:
         reason += (
             f"\n{named[0]} is hidden, since the wheel was built there and users do not have it. "
@@ -192,6 +207,8 @@ def _cell(wheels: WheelSet, options: Options, outcome: Outcome, processor: str) 
         samples=outcome.samples,
         title=case.target.title,
         tests=outcome.tests,
+        launches=outcome.launches,
+        falls_back=outcome.falls_back,
         optional=case.target.optional,
     )
 

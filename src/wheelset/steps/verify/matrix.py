@@ -16,6 +16,7 @@ from wheelset.steps.verify import (
     crashes,
     foreign,
     judge,
+    no_device,
     ordinary,
     programs,
     targets,
@@ -28,6 +29,7 @@ from wheelset.steps.verify.runs import Launcher, Run
 from wheelset.steps.verify.runtimes import Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system import host, process
+from wheelset.system.errors import BuildError
 
 
 def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
@@ -77,6 +79,8 @@ class _Matrix:
             self._compare(outcomes)
             self._import_as_installed(outcomes)
             self._test_all(outcomes)
+            if self._options.try_without_device and not any(o.failed for o in outcomes):
+                outcomes += self._try_without_device(outcomes)
         outcomes += filter(None, [self._ordinary])
         if self._wheels.manifest and self._options.check:
             self._time(
@@ -99,10 +103,14 @@ class _Matrix:
         if not target.backend:
             run = self._launcher.child(Case(name, target), "import")
             return Probe(target, features=run.features if run.machine else None)
-        run = self._launcher.child(Case(name, target), "devices", names=[api_of(target.backend)])
-        if not run.succeeded:
+        ask = partial(self._launcher.child, Case(name, target), names=[api_of(target.backend)])
+        if not (run := ask("devices")).succeeded:
             return Probe(target, f"the driver could not be asked\n{run.tail()}")
-        return Probe(target, features=run.features, gpu=run.answer["report"])
+        report = run.answer["report"]
+        if api_of(target.backend) == "cuda" and report.get("devices"):
+            self._launcher.cupti = self._installation.cupti(report["devices"][0]["driver"])
+            run = ask("devices")
+        return Probe(target, features=run.features, gpu=report, can_count=run.launches is not None)
 
     def _check_all(self, planned: Sequence[Case]) -> list[Outcome]:
         outcomes = list(map(Outcome.of, planned))
@@ -138,6 +146,11 @@ class _Matrix:
             outcome.float_mode = run.answer["float_mode"]
             self._record(outcome, action, run)
             outcome.settle(judge.choice(outcome, run.traces))
+            outcome.notes += filter(None, [run.answer.get("note")])
+            if case.backend and self._options.check:
+                _count(outcome, run)
+            elif case.backend and not self._options.test:
+                outcome.settle(Verdict("untested", "without a `check` or `test`, no kernel runs"))
         else:
             outcome.is_fatal = run.result.timed_out or run.answer.get("malformed", False)
             outcome.settle(crashes.explain(self._launcher, case, run, action))
@@ -208,6 +221,8 @@ class _Matrix:
             outcome.settle(judge.tests(run))
             outcome.tests = judge.counts(run)
             self._record(outcome, "test", run)
+            if outcome.case.backend and not self._options.check:
+                _count(outcome, run)
 
         if command := self._options.test or "":
             due = cases.one_per_variant(outcomes)
@@ -215,6 +230,22 @@ class _Matrix:
                 if due and "pip" in command:  # two installs into one environment would collide
                     stage(due.pop())
                 _in_parallel(stage, due)
+
+    def _try_without_device(self, outcomes: Sequence[Outcome]) -> list[Outcome]:
+        ran = {outcome.variant for outcome in outcomes if not outcome.verdict}
+        backends = self._wheels.manifest.backends if self._wheels.manifest else []
+        features = frozenset(host.cpu_features(self._options.catalogue.features))
+        planned = (case for b in backends for case in no_device.plan(self._launcher, b, features))
+        found = [Outcome.of(case) for case in planned if case.variant not in ran]
+        for outcome in (outcome for outcome in found if not outcome.verdict):
+            try:
+                self._installation.add_dependencies([str(outcome.case.backend)], compile_now=False)
+            except BuildError as error:
+                outcome.settle(Verdict("untested", f"its dependencies do not install\n{error}"))
+        if not all(outcome.verdict for outcome in found):
+            with self._installation.without(self._installation.undeclared()):
+                _in_parallel(partial(no_device.run, self._launcher), found)
+        return found
 
     def _time(self, outcomes: Sequence[Outcome]) -> None:
         def once(outcome: Outcome) -> dict[str, float] | None:
@@ -235,6 +266,12 @@ class _Matrix:
         measured = timing.measure(timers, rounds, self._options.catalogue, wanted)
         for name, samples in measured.items():
             named[name].samples = samples
+
+
+def _count(outcome: Outcome, run: Run) -> None:
+    outcome.launches = run.launches
+    outcome.settle(judge.kernels(outcome.case, run))
+    outcome.notes.append(f"launches: {run.launches or 'not counted'}")
 
 
 def _in_parallel(stage: Callable[[Outcome], None], outcomes: Sequence[Outcome]) -> None:

@@ -29,6 +29,8 @@ class Options:
     """Take dependencies from the Python that runs wheelset, and ask no index."""
     every_variant: bool = True
     """Force a variant that no target picks onto one that can run it."""
+    try_without_device: bool = False
+    """Try each backend that no target can run on a driver that cannot launch kernels."""
     min_speedup: float | None = None
     """If set, levels are timed until it is clear which of them reach it."""
     hidden: Sequence[Path] = ()

@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from wheelset.formats import binaries
+from wheelset.planning.catalogue.targets import Target
 from wheelset.steps.verify import runtimes
 from wheelset.steps.verify.runtimes import PythonRuntime
 from wheelset.steps.verify.wheel_set import WheelSet, variants_of
@@ -21,7 +22,7 @@ from wheelset.system import files, host
 from wheelset.workspace import cross
 
 LOG = "WHEELSET_VERIFY_PROGRAMS"
-CPU = "WHEELSET_VERIFY_CPU"
+EMULATOR = "WHEELSET_VERIFY_EMULATOR"
 
 _MARK = "# wheelset verify runs this program on its target."
 # A script cannot be given an argv[0], so a launcher's reaches the variant through a variable.
@@ -31,8 +32,9 @@ _SCRIPT = f"""\
 printf '%s\\n' {{member}} >>"${{{{{LOG}:-/dev/null}}}}"
 name=$0
 {{naming}}
-[ -z "${CPU}" ] || exec {{emulator}} -cpu "${CPU}" -0 "$name" {{real}} "$@"
-exec -a "$name" {{real}} "$@"
+real={{real}}
+[ -z "${EMULATOR}" ] || eval "exec ${EMULATOR}" '"$real" "$@"'
+exec -a "$name" "$real" "$@"
 """
 _IN_LAUNCHER = "export WHEELSET_VERIFY_ARGV0=$0"
 _IN_VARIANT = "name=${WHEELSET_VERIFY_ARGV0:-$0}; unset WHEELSET_VERIFY_ARGV0"
@@ -50,7 +52,6 @@ def on_target(runtime: PythonRuntime, wheels: WheelSet) -> Iterator[dict[str, Pa
                 bash=bash,
                 member=shlex.quote(member),
                 naming=_IN_LAUNCHER if member in launched else _IN_VARIANT,
-                emulator=shlex.join(_emulator(runtime.arch)),
                 real=shlex.quote(str(_real(path))),
             )
             path.replace(_real(path))
@@ -89,14 +90,16 @@ def _real(path: Path) -> Path:
     return path.with_name(f".real.{path.name}")
 
 
-def _emulator(arch: str) -> list[str]:
-    try:
-        program = runtimes.qemu(arch)
-    except runtimes.Unavailable:  # then no case is emulated
-        return ["false"]
-    if host.platform().endswith(arch):
-        return [program]
-    return [program, "-L", cross.targets()[f"linux-{arch}"].sysroot]
+def emulator(runtime: PythonRuntime, target: Target) -> str:
+    """The shell text that goes before a program to run it on a target; empty for none."""
+    if target.qemu is None or target.follows_children:
+        return ""
+    if target.emulator:
+        return shlex.join(runtime.emulator(target))
+    argv = [runtimes.qemu(runtime.arch), "-cpu", target.qemu]
+    if not host.platform().endswith(runtime.arch):
+        argv += ["-L", cross.targets()[f"linux-{runtime.arch}"].sysroot]
+    return f'{shlex.join(argv)} -0 "$name"'
 
 
 def wrong_copy(wheels: WheelSet, variant: str | None, ran: Collection[str]) -> str | None:

@@ -6,19 +6,22 @@ import logging
 import signal
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from wheelset.formats.results.verify import NO_DEVICE
 from wheelset.shipped.guest import tracer
 from wheelset.shipped.guest.protocol import Action, Answer, Crash, Job, Machine, Trace, TracerConfig
-from wheelset.steps.verify import programs
+from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.steps.verify import launches, programs
 from wheelset.steps.verify.cases import Case
 from wheelset.steps.verify.install import GUEST
 from wheelset.steps.verify.options import Options
-from wheelset.steps.verify.runtimes import PythonRuntime
+from wheelset.steps.verify.runtimes import PythonRuntime, Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet, layers_of
 from wheelset.system import files, process
 
@@ -59,6 +62,8 @@ class Run:
     traces: list[Trace]
     programs: Sequence[str] = ()
     """The wheel's programs that were started."""
+    launches: int | None = None
+    """The GPU kernels that were launched, if they were being counted."""
 
     @property
     def succeeded(self) -> bool:
@@ -102,6 +107,7 @@ class Launcher:
         self.runtime, self.wheels, self.options = runtime, wheels, options
         self.scratch = scratch
         self._ordinary = (stands_for.main_package, stands_for.baseline) if stands_for else None
+        self.cupti: Path | None = None
         self._numbers = itertools.count(1)
 
     def child(
@@ -130,8 +136,8 @@ class Launcher:
         )
         files.write(directory / "job.json", json.dumps(job).encode())
         emulator = self.runtime.emulator(case.target)
-        env = {**self._traced_env(case, directory, action in ("check", "import")), **env}
-        if emulator:
+        env = {**self._traced_env(case, directory, action != "benchmark"), **env}
+        if emulator and not case.target.follows_children:
             env[tracer.EMULATED] = "1"
         # On a GPU the loader runs the check too, as its self-test.
         timeout = timeout or self.options.timeout * (2 if case.target.backend else 1)
@@ -139,10 +145,12 @@ class Launcher:
         return self._run(action, case, command, directory, env, timeout)
 
     def test(self, case: Case, command: str) -> Run:
-        """Run the project's tests. The tracer moves each Python onto the emulator."""
+        """Run the project's tests. If the emulator follows no child, the tracer restarts each."""
         directory, copy = self._directory(), self.options.copy_project
         project = copy(directory / "project") if copy and "{project}" in command else directory
         argv = self.runtime.shell(command, project, directory / "cwd")
+        if case.target.follows_children:
+            argv[:0] = self.runtime.emulator(case.target)
         env = self._traced_env(case, directory, record=True)
         return self._run(
             "test", case, argv, directory, env, self.options.timeout * _TEST_TIME_FACTOR
@@ -180,16 +188,21 @@ class Launcher:
         layers = layers_of(manifest) if manifest else []
         config = TracerConfig(
             directory=self.runtime.path(directory),
-            emulator=self.runtime.emulator(case.target),
+            emulator=[] if case.target.follows_children else self.runtime.emulator(case.target),
             record=record,
             packages=self.wheels.packages,
             loader=manifest.directory if manifest else None,
             modules=sorted({name for layer in layers for name in layer.modules}),
         )
-        return self.env(case) | {
+        env = self.env(case)
+        if record and case.target.backend and manifest and case.target_name != NO_DEVICE:
+            with suppress(Unavailable):  # no compiler, so nothing is counted
+                api = api_of(case.target.backend)
+                env |= launches.env(api, directory, self.cupti, manifest.directory)
+        return env | {
             tracer.VARIABLE: json.dumps(config),
             programs.LOG: str(directory / "programs"),
-            programs.CPU: case.target.qemu or "",
+            programs.EMULATOR: programs.emulator(self.runtime, case.target),
         }
 
     def _run(
@@ -215,6 +228,7 @@ class Launcher:
             crash=_read(directory / "crash.json", Crash),
             traces=[trace for trace in traces if trace],
             programs=ran.read_text(errors="replace").splitlines() if ran.exists() else [],
+            launches=launches.read(directory),
         )
         if not result.returncode:
             files.remove(directory)

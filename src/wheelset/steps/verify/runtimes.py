@@ -119,9 +119,10 @@ class HostRuntime(PythonRuntime):
 
     def emulator(self, target: Target) -> list[str]:
         if target.emulator:
-            program = host.which(target.emulator[0])
+            name = target.emulator[0]
+            program = host.which(name) or (host.which("sde") if name == "sde64" else None)
             if program is None:
-                raise Unavailable(f"the emulator {target.emulator[0]} is not on PATH")
+                raise Unavailable(f"the emulator {name} is not on PATH")
             return [os.path.abspath(program), *target.emulator[1:]]
         if target.qemu is None:
             return []

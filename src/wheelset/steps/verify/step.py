@@ -54,6 +54,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         skip_imports=config.skip_imports,
         test=config.test,
         requires=config.test_requires,
+        try_without_device=step.kind == "verify",
         min_speedup=config.min_speedup,
     )
     machine = [

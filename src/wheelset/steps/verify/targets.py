@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from wheelset.planning import validation
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.targets import Target
+from wheelset.planning.runners import SDE
 from wheelset.shipped.loader import cpu
 from wheelset.steps.verify import runtimes
 from wheelset.steps.verify.wheel_set import WheelSet
-from wheelset.system import process
+from wheelset.system import host, process
 from wheelset.system.errors import UsageError
 
 _QEMU_FEATURES = {"pclmul": "pclmulqdq", "sha": "sha-ni", "bmi": "bmi1", "lzcnt": "abm"}
@@ -18,9 +19,15 @@ _QEMU_FEATURES = {"pclmul": "pclmulqdq", "sha": "sha-ni", "bmi": "bmi1", "lzcnt"
 def suited(catalogue: Catalogue, wheels: WheelSet) -> list[str]:
     """The catalogue's targets for a wheel's architecture, system and backends."""
     arch = wheels.arch or cpu.architecture()
-    is_linux = any("linux" in t.platform or t.platform == "any" for t in wheels.core.tags)
+    tags = " ".join(tag.platform for tag in wheels.core.tags)
+    system = "macos" if "macosx" in tags else "windows" if "win" in tags else "linux"
     backends = [backend.name for backend in wheels.manifest.backends] if wheels.manifest else []
-    return [name for name in catalogue.targets if catalogue.suits(name, arch, is_linux, backends)]
+    has_sde = host.which("sde64") or host.which("sde")
+    return [
+        name
+        for name in catalogue.targets
+        if catalogue.suits(name, arch, system, backends) and (has_sde or not name.startswith(SDE))
+    ]
 
 
 def for_extra_features(catalogue: Catalogue, wheels: WheelSet) -> dict[str, Target]:

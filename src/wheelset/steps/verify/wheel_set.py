@@ -207,6 +207,10 @@ class WheelSet:
         backends = self.manifest.backends if self.manifest else []
         return [backend for backend in backends if name in (backend.name, api_of(backend.name))]
 
+    def original_of(self, stored: str) -> str:
+        layers = layers_of(self.manifest) if self.manifest else []
+        return next((a for each in layers for a, b in each.files.items() if b == stored), stored)
+
     def level_of(self, variant: str) -> str:
         return variants_of(self.manifest)[variant].level if self.manifest else AS_BUILT
 
