@@ -63,7 +63,7 @@ def _register_release(workspace: Workspace, prefix: str, before: Sequence[str]) 
     add("preflight", "Check that the builds can start.", _call(release.preflight, workspace))
     for step in workspace.plan.steps.values():
         summary = f"{step.kind.capitalize()} {step.variant} {step.platform}".replace("  ", " ")
-        part = jobs.part(workspace.plan, step) if step.kind == "build" else None
+        part = jobs.part(workspace.plan, step) if step.kind in ("build", "inspect") else None
         add(
             step.name,
             f"{summary.strip()}.",

@@ -93,7 +93,7 @@ inherit.environment = "append"
 environment.LATER = "$OWN too"
 """
     commands = [
-        'case "$CFLAGS" in *-DOWN_FLAG*-march=*) ;; *) exit 1;; esac',
+        'case "$CFLAGS" in *-DOWN_FLAG*) ;; *) exit 1;; esac',
         'printf "%s\\n" "$LATER" "$ODD" > src/NAME_/seen.txt',
         "cat /count >> src/NAME_/seen.txt",
         "test -e PKG-INFO || git describe --tags >> src/NAME_/seen.txt",

@@ -1,54 +1,77 @@
-"""Projects that hard-code instruction set flags, ignore CFLAGS, or run what they build."""
+"""Releases of projects that hard-code instruction set flags, or run what they build."""
 
 import platform
-import sys
+import re
 import zipfile
 
 import pytest
 
-from support import containers, projects, user
+from support import containers, projects, releases, user
+from support.releases import BUILDERS, MODULE
 from support.user import needs_linux, needs_qemu, needs_x86, release, run
-from wheelset.formats import release_json
 from wheelset.planning import catalogue
-from wheelset.shipped.builder import flags
 
 pytestmark = [pytest.mark.compiler, pytest.mark.emulator, needs_linux, needs_x86, needs_qemu]
 
 CONFIG = 'cpu = ["x86-64-v3"]\ntargets = ["qemu:core2duo", "qemu:Haswell"]\nsdist = false\n'
-MODULE = "-shared -I$PYINC -DNAME=_core module.c -o src/NAME_/_core.abi3.so"
 LEVEL = "import sample; print(sample.level())"
 DISPATCH = """\
+#include <cpuid.h>
 double fast(int), slow(int);
-double total(int width) { return __builtin_cpu_supports("avx2") ? fast(width) : slow(width); }
+double total(int width) { return __builtin_cpu_supports ("avx2") ? fast(width) : slow(width); }
 """
 FAST = """\
 #ifdef __AVX2__
 double fast(int width) { __asm__("vpbroadcastb %xmm15, %ymm15"); return width; }
+#else
+double fast(int width) { return 0; }
+#endif
+"""
+# The check does not call this.
+AES_HASH = """
+#ifdef __AES__
+if (width < 0) { __asm__("aesenc %xmm15, %xmm15"); return 1; }
 #endif
 """
 
 
 def released(directory, commands, config=CONFIG, files=None, **options):
-    release(projects.make(directory, config=config, commands=commands, files=files, **options))
-    record = release_json.read(directory / "dist")
-    assert not record.blockers
-    return record, {variant.name: variant for variant in record.families[0].wheels.variants}
+    root = projects.make(directory, config=config, commands=commands, files=files, **options)
+    return releases.released(root)
 
 
 def on(cpu, directory, script=LEVEL, **options):
-    site = directory / "site"
-    with zipfile.ZipFile(user.core_wheel(directory / "dist")) as archive:
-        archive.extractall(site)
-    python = ["qemu-x86_64", "-cpu", cpu, sys.executable, "-c", script]
-    return run(*python, env={"PYTHONPATH": str(site)} | options.pop("env", {}), **options)
+    return releases.python(releases.installed(directory), script, cpu, **options)
 
 
-@pytest.mark.parametrize("flag", ["-march=native", "-mavx512f", "-march=core2"])
-def test_the_level_wins_and_the_report_says_so(tmp_path, flag):
-    record, _ = released(tmp_path, [f"COMPILE {flag} kernel.c {MODULE}"])
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_native_gives_way_and_the_report_says_so(tmp_path, builder):
+    commands = ["echo -march=native > flags", f"COMPILE @flags kernel.c {MODULE}"]
+    record, _ = releases.released(
+        projects.make(tmp_path, config=CONFIG, commands=commands), builder
+    )
     assert on("core2duo", tmp_path).stdout == "x86-64\n"
     assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"
-    assert f"the project sets {flag}, which was overridden" in record.notes
+    assert "the project sets -march=native, which was overridden" in record.notes
+
+
+@pytest.mark.parametrize("builder", BUILDERS)
+@pytest.mark.parametrize("key", ["baseline", "override-flags"])
+def test_an_unguarded_flag_stops_the_first_build_with_two_lines_that_work(tmp_path, builder, key):
+    commands = [f"COMPILE -maes kernel.c {MODULE}"]
+    root = projects.make(tmp_path, config=CONFIG, commands=commands, plant=AES_HASH)
+    message = releases.refusal(root, builder)
+    assert re.findall(r"build-linux-x86_64-(\S+): done", message) == ["ordinary"]
+    releases.follow(root, message, key)
+    _, variants = releases.released(root, builder)
+    script = "import sample; print(sample.total(-1))"
+    if key == "baseline":
+        assert list(variants) == ["x86-64+aes", "x86-64-v3+aes"]
+        assert on("Haswell", root, script).stdout == "1.0\n"
+        assert "lacks aes" in on("core2duo", root, script, code=1).stderr
+    else:
+        assert variants["x86-64"].overridden == ["-maes"]
+        assert on("core2duo", root, script).stdout == "0.0\n"
 
 
 @pytest.mark.parametrize(
@@ -81,11 +104,11 @@ def test_baseline_sources_that_match_nothing_are_refused_before_any_build(tmp_pa
     assert not (root / ".nox/wheelset/steps").exists()
 
 
-@pytest.mark.parametrize("flag", ["-ffast-math", "-Ofast"])
-def test_fast_maths_stays_inside_the_package(tmp_path, flag):
-    released(tmp_path, [f"COMPILE {flag} kernel.c {MODULE}"])
+def test_fast_maths_flushes_subnormal_numbers_as_the_ordinary_wheel_does(tmp_path):
+    released(root := tmp_path / "p", [f"COMPILE -Ofast kernel.c {MODULE}"])
     script = "x = float('1e-310'); import sample; print(x * 2)"
-    assert on("Haswell", tmp_path, script).stdout == "2e-310\n"
+    expected = releases.python(releases.ordinary(root), script).stdout
+    assert on("Haswell", root, script).stdout == expected
 
 
 def test_a_missing_build_tool_is_named(tmp_path):
@@ -93,29 +116,26 @@ def test_a_missing_build_tool_is_named(tmp_path):
     assert "The build needs autoreconf-0, which" in release(tmp_path, code=1).stderr
 
 
-def test_a_build_that_ignores_cflags_gets_the_level(tmp_path):
-    released(tmp_path, [f"cc -O2 -fPIC kernel.c {MODULE}"])
-    assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"
-
-
-def test_a_file_that_is_dispatched_to_keeps_its_flags(tmp_path):
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_a_file_that_is_dispatched_to_keeps_its_flags(tmp_path, builder):
     files = {"pick.c": DISPATCH, "fast.c": FAST, "slow.c": "double slow(int w) { return w; }"}
     commands = [
         "COMPILE -Dtotal=unused -c kernel.c",
         "COMPILE -mavx2 -c fast.c",
         f"COMPILE pick.c slow.c fast.o kernel.o {MODULE}",
     ]
-    _, variants = released(tmp_path, commands, files=files)
+    root = projects.make(tmp_path, config=CONFIG, commands=commands, files=files)
+    _, variants = releases.released(root, builder)
     assert variants["x86-64"].kept_flags == {"-mavx2": ["fast.c"]}
     assert not variants["x86-64"].overridden
 
 
-def test_a_flag_on_every_file_is_no_sign_of_dispatch(tmp_path):
-    files = {"vendored.c": 'int has(void) { return __builtin_cpu_supports("avx2"); }'}
-    commands = ["COMPILE -mavx2 -c kernel.c", f"COMPILE -mavx2 kernel.o {MODULE}"]
-    _, variants = released(tmp_path, commands, files=files)
-    assert on("core2duo", tmp_path).stdout == "x86-64\n"
-    assert (variants["x86-64"].overridden, variants["x86-64"].kept_flags) == (["-mavx2"], {})
+@containers.needed
+def test_a_compiler_that_cibuildwheel_names_by_its_path_gets_the_level(tmp_path):
+    config = f'{CONFIG}[tool.cibuildwheel]\nenvironment = {{ CC = "/usr/bin/gcc -DOWN" }}'
+    plant = "#ifndef OWN\n#error\n#endif"
+    releases.released(projects.make(tmp_path, config=config, plant=plant), "cibuildwheel")
+    assert on("Haswell", tmp_path).stdout == "x86-64-v3\n"
 
 
 def test_ggmls_own_flags_are_within_each_level():
@@ -123,7 +143,7 @@ def test_ggmls_own_flags_are_within_each_level():
     switched = set(entries.presets["ggml"].switches.values())
 
     def macros(*asked):
-        return flags.feature_macros(run("cc", *asked, "-dM", "-E", "-xc", "/dev/null").stdout)
+        return sorted(run("cc", *asked, "-dM", "-E", "-xc", "/dev/null").stdout.splitlines())
 
     for name in entries.levels_of(platform.machine()):
         level = entries.levels[name].flags["gnu"]
@@ -163,34 +183,20 @@ def test_a_higher_baseline_refuses_older_cpus_clearly(tmp_path, style):
     user.wheelset("audit", user.core_wheel(tmp_path / "dist"))
 
 
-def test_code_that_needs_v2_under_any_flags_raises_the_baseline_unless_it_is_set(tmp_path):
-    config = CONFIG.replace('["x86-64-v3"]', '["x86-64-v2"]')
-    options = {"plant": '__asm__("pminsd %xmm15, %xmm15");'}
-    commands = [f"COMPILE -mavx kernel.c {MODULE}"]
-    record, variants = released(tmp_path, commands, config, **options)
-    assert list(variants) == ["x86-64-v2"]
-    assert "its code uses sse4.1 at every level" in record.families[0].wheels.left_out["x86-64"]
-    assert "needs a CPU of level x86-64-v2" in on("core2duo", tmp_path, code=1).stderr
-
-    projects.make(tmp_path, config=f'{config}baseline = "x86-64"', commands=commands, **options)
-    assert "needs sse4.1, which x86-64 lacks" in release(tmp_path, code=1).stderr
+def test_the_baseline_never_rises_by_itself(tmp_path):
+    root = projects.make(tmp_path, config=CONFIG, plant='__asm__("pminsd %xmm15, %xmm15");')
+    message = releases.refusal(root)
+    assert "needs sse4.1, which x86-64 lacks" in message
+    assert 'baseline = "x86-64-v2"' in message and "override-flags" not in message
 
 
 # With this, the level runs on no machine, whether or not it has AMX.
 RUNS_NOWHERE = '#ifdef __AMX_TILE__\n__asm__("ud2");\n#endif'
 
 
-def test_a_build_that_runs_its_output_needs_no_cpu_with_the_level(tmp_path):
-    runs_its_output(tmp_path, {})
-
-
-@containers.needed
-def test_the_wrappers_do_the_same_in_a_container(tmp_path):
-    variables = {"WHEELSET_BUILDER": "cibuildwheel", "CIBW_BUILD": "cp311-manylinux*"}
-    runs_its_output(tmp_path, containers.variables() | variables | {"CIBW_AUDIT_COMMAND": ""})
-
-
-def runs_its_output(directory, variables):
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_stand_ins_run_in_a_build_only_when_the_config_says_so(tmp_path, builder):
+    directory, variables = tmp_path, releases.variables(builder)
     generator = "double total(int); int main(void) { return total(0); }"
     commands = [
         "COMPILE -march=native -c generate.c kernel.c",
@@ -203,6 +209,7 @@ def runs_its_output(directory, variables):
     options = {"commands": commands, "files": {"generate.c": generator}, "plant": RUNS_NOWHERE}
     project = projects.make(directory, config=config, **options)
     steps = [f"--step={name}" for name in steps_for("x86-64-v4-amx")]
+    releases.follow(project, release(project, *steps, env=variables, code=1).stderr, "stand-ins")
     assert "overrode the project's -march=native" in release(project, *steps, env=variables).stderr
     merged = project / ".nox/wheelset/steps/merge-linux-x86_64"
     with zipfile.ZipFile(user.core_wheel(merged)) as archive:

@@ -30,7 +30,7 @@ backends.cuda.flags = ["-DSAMPLE_GPU"]
 catalogue.backends.cuda = { systems = ["linux"], install = "auto", requires.driver = "13.0" }
 """
 LINK = (
-    'case "$CFLAGS" in *SAMPLE_GPU*) $CC -shared -fPIC cublas.c '
+    'case "$(cc -dM -E -xc /dev/null)" in *SAMPLE_GPU*) $CC -shared -fPIC cublas.c '
     "-Wl,-soname,libcublas.so.13 -o libcublas.so"
     " && COMPILE -shared kernel.c -L. -Wl,--no-as-needed,-rpath,$PWD -lcublas"
     " -o src/sample/lib/libsample.so;; esac"
@@ -172,9 +172,7 @@ def test_a_split_backend_installs_by_card_and_keeps_its_name(tmp_path):
 
 
 def test_a_wheel_above_the_limit_says_how_to_split_it_and_cannot_be_published(tmp_path):
-    ballast = (
-        'case "$CFLAGS" in *SAMPLE_GPU*) head -c 1200000 /dev/urandom > src/sample/k.cu;; esac'
-    )
+    ballast = projects.if_defined("SAMPLE_GPU", "head -c 1200000 /dev/urandom > src/sample/k.cu")
     config = CONFIG.replace(
         'requires.driver = "13.0"',
         'requires = { driver = "13.0", architectures = ["sm_80", "sm_90"] }',

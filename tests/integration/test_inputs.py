@@ -1,6 +1,7 @@
 """A release is built from what a plain build sees, and no change to that is missed."""
 
 import json
+import os
 import shutil
 import sys
 import tarfile
@@ -8,7 +9,7 @@ import zipfile
 
 import pytest
 
-from support import projects, user
+from support import projects, releases, user
 from support.user import needs_linux, needs_x86, run
 from wheelset.formats import release_json, wheels
 from wheelset.pipeline.release import prepare
@@ -89,11 +90,11 @@ def test_a_new_header_that_shadows_another(tmp_path):
 
 
 def test_a_variable_that_only_a_helper_reads(tmp_path):
-    files = {"helper": 'echo "#define LIMIT ${PK_LIMIT:-1}" > limit.h'}
+    files = {"helper": 'echo "#define LIMIT ${PK_WINDOW_BITS:-1}" > limit.h'}
     project = returning(tmp_path / "p", "LIMIT", '#include "limit.h"\n', files=files)
     pyproject = project / "pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace("mkdir -p", "sh helper && mkdir -p"))
-    assert total(project, PK_LIMIT="999") == 999
+    assert total(project, PK_WINDOW_BITS="999") == 999
     assert total(project) == 1
 
 
@@ -193,7 +194,7 @@ def test_setuptools_scm_finds_data_and_submodules_from_a_subdirectory(tmp_path):
     user.release(project, "--step=sdist", "--step=build-linux-x86_64-x86-64")
     steps = project / ".nox/wheelset/steps"
     assert "sample-1.2/vendor/lib.h" in members(steps / "sdist/sample-1.2.tar.gz")
-    (wheel,) = steps.glob("build-*/sample-1.2-*.whl")
+    (wheel,) = steps.glob("build-*-x86-64/sample-1.2-*.whl")
     assert "sample/data.txt" in zipfile.ZipFile(wheel).namelist()
 
 
@@ -216,11 +217,10 @@ def test_mesons_sdist_holds_no_untracked_file(tmp_path, in_git):
     assert names - {""} == {".gitignore", "PKG-INFO", "meson.build", "pyproject.toml"}
 
 
-@pytest.mark.parametrize("env", [{}, {"CFLAGS": "-g0"}])
-def test_wrapped_setuptools_keeps_pythons_own_flags(tmp_path, env):
+def test_wrapped_setuptools_keeps_pythons_own_flags(tmp_path):
     wanted = "defined __OPTIMIZE__ && defined NDEBUG && defined __SSE4_2__"
     project = with_setuptools(tmp_path / "p", f"\n#if {wanted}\n1\n#else\n0\n#endif\n")
-    assert total(project, **env) == 1
+    assert total(project) == 1
 
 
 def test_an_sdist_that_does_not_build_is_withheld_and_blocks_publishing(tmp_path):
@@ -302,3 +302,53 @@ def test_no_file_that_git_ignores_ships_with_the_check(tmp_path, home):
     with zipfile.ZipFile(user.core_wheel(user.merge(root))) as archive:
         shipped = {name.partition("/project/")[2] for name in archive.namelist()}
     assert shipped == {"", "check.py", "shared.py"}
+
+
+READS = {
+    "archive": "COMPILE {module} -Wl,--whole-archive,{outside}/libvalue.a,--no-whole-archive",
+    "system header": "COMPILE {module} -MMD -isystem {outside} -include value.h",
+    "incbin": "COMPILE {module} blob.c",
+    "shell": "COMPILE {module} value.c -DVALUE=$(cat {outside}/value)",
+    "python": "COMPILE {module} value.c -DVALUE=$(PYTHONPATH={outside} python -m helper)",
+    "existence": "COMPILE {module} value.c -DVALUE=$(test -e {outside}/new && echo 2 || echo 1)",
+}
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.parametrize(
+    "how", [pytest.param(n, marks=[pytest.mark.slow] * (i > 1)) for i, n in enumerate(READS)]
+)
+def test_whatever_reads_an_outside_file_a_change_is_seen(tmp_path, how):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+
+    def install(value):
+        (outside / "value").write_text(str(value))
+        (outside / "helper.py").write_text(f"print({value})" + "\n" * value)
+        (outside / "value.h").write_text(f"__attribute__((weak)) int value() {{ return {value}; }}")
+        run("cc", "-fPIC", "-xc", "-c", "value.h", cwd=outside)
+        run("ar", "rcs", "libvalue.a", "value.o", cwd=outside)
+
+    files = {
+        "value.c": "int value() { return VALUE; }",
+        "blob.c": f'__asm__(".section .rodata; blob: .incbin \\"{outside}/value\\"; .text");'
+        'extern char blob[] __attribute__((visibility("hidden")));'
+        "int value() { return *blob - 48; }",
+    }
+    commands = [READS[how].format(module=f"kernel.c {releases.MODULE}", outside=outside)]
+    project = returning(tmp_path / "p", "value()", "int value();", files=files, commands=commands)
+    install(1)
+    assert total(project) == 1
+    assert (
+        "ordinary: up to date" in user.release(project, "--step=build-linux-x86_64-ordinary").stderr
+    )
+    (outside / "new").touch() if how == "existence" else install(2)
+    assert total(project) == 2
+
+
+def test_without_strace_no_build_is_reused(tmp_path):
+    (tmp_path / "strace").symlink_to(shutil.which("false"))
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    project = projects.make(tmp_path / "p", config=CONFIG)
+    for _ in range(2):
+        assert "done" in user.release(project, "--step=build-linux-x86_64-ordinary", env=env).stderr

@@ -91,7 +91,7 @@ def test_no_change_is_missed(tmp_path):
 
     def build():
         assert ran(release(directory, BASELINE, env=env))
-        (wheel,) = directory.glob(".nox/wheelset/steps/build*/*.whl")
+        (wheel,) = directory.glob(".nox/wheelset/steps/build*-x86-64/*.whl")
         seen.append(zipfile.ZipFile(wheel).read("sample/_core.abi3.so"))
 
     build()
@@ -109,7 +109,7 @@ def test_no_change_is_missed(tmp_path):
 
 
 def test_a_variant_equal_to_a_lower_one_is_dropped(tmp_path):
-    config = CONFIG + '\nvariants.v2.flags = ["-march=x86-64"]'
+    config = CONFIG + '\nvariants.v2.flags = ["-mno-sse3", "-mno-popcnt"]'
     directory = projects.make(tmp_path, config=config)
     assert "dropped x86-64-v2: its code is the same as x86-64's" in release(directory).stderr
     names = zipfile.ZipFile(user.core_wheel(directory / "dist")).namelist()

@@ -14,6 +14,7 @@ pytestmark = [
 ]
 
 CONFIG = 'cpu = ["x86-64-v2", "x86-64-v3"]\ntargets = ["qemu:core2duo", "qemu:Haswell"]\n'
+CONFIG += 'override-flags = ["-C target-feature=+avx2"]\n'
 CARGO_CONFIG = '[build]\nrustflags = ["--cfg", "configured", "-C", "target-feature=+avx2"]\n'
 PROJECT = '[project]\nname = "bits"\nversion = "1.0"\ndependencies = ["cffi"]\n'
 HEADER = "uint32_t features(void);\nuint64_t total(uint64_t count);\n"

@@ -244,7 +244,7 @@ def test_nuitka_freezes_it(tmp_path):
 
 
 def test_data_that_differs_per_level_stops_the_release(tmp_path):
-    table = 'echo "$CFLAGS" > src/sample/table.bin'
+    table = "cc -E kernel.c | grep x86-64 > src/sample/table.bin"
     message = refusal(tmp_path / "a", commands=[table])
     assert 'set `use-baseline = ["sample/table.bin"]`' in message
     site = merged(tmp_path / "b", config='use-baseline = ["*.bin"]', commands=[table])

@@ -31,8 +31,8 @@ def keys(root, config):
         (f'{LEVELS}tolerance = {{ "*" = 0.1 }}', "merge"),
         (f'{LEVELS}exempt = [{{ file = "*", reason = "why" }}]', "merge audit"),
         (f'{LEVELS}variants.x86-64-v3.flags = ["-DA"]', "x86-64-v3 merge audit"),
-        (f"{LEVELS}fp-contract = true", "x86-64-v3 merge audit"),
-        (f'{LEVELS}environment.A = "1"', "x86-64 x86-64-v2 x86-64-v3 merge audit"),
+        (f"{LEVELS}fp-contract = true", "ordinary x86-64 x86-64-v2 x86-64-v3 merge audit"),
+        (f'{LEVELS}environment.A = "1"', "ordinary x86-64 x86-64-v2 x86-64-v3 merge audit"),
         ('cpu = ["x86-64-v3"]', "merge audit"),
     ],
 )

@@ -29,7 +29,7 @@ install = "auto"
 requires = { driver = "12.0", architectures = ["sm_60", "sm_80"] }
 """
 # The audit accepts a CUDA backend without cubins if it has kernels to compile at run time.
-KERNEL = 'case "$CFLAGS" in *SAMPLE_GPU*) echo "// no kernels" > src/NAME_/kernels.cu;; esac'
+KERNEL = projects.if_defined("SAMPLE_GPU", 'echo "// no kernels" > src/NAME_/kernels.cu')
 
 
 def make(directory, version="1.0", config=CONFIG, **options):

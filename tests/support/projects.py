@@ -67,6 +67,11 @@ def check():
 """
 
 
+def if_defined(macro, command):
+    """A build command that runs only where the compiler has a macro, as from `flags`."""
+    return f'case "$($CC -dM -E -xc /dev/null)" in *"{macro} "*) {command};; esac'
+
+
 def make(
     directory,
     style="extension",

@@ -6,7 +6,7 @@ from wheelset.formats import binaries
 from wheelset.formats.binaries import Binary
 from wheelset.formats.results.audit import Finding, lines
 from wheelset.planning.config import Exemption
-from wheelset.steps.audit import advice, contents, libraries
+from wheelset.steps.audit import contents, libraries
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.tags import Promise
 
@@ -83,26 +83,3 @@ def test_musl_has_no_cxx_runtime_of_its_own():
     musl = Promise.of("p-1-py3-none-musllinux_1_2_x86_64.whl")
     for promise, missing in ((musl, "libstdc++.so.6"), (LINUX, "libc.musl-x86_64.so.1")):
         assert [f.symbol for f in libraries.check(found, promise, Policy(), False)] == [missing]
-
-
-@pytest.fixture
-def hints(tmp_path):
-    sources = {
-        "CMakeLists.txt": "# -mavx\nadd_compile_options(-O3 -march=x86-64)\nset(F -march=native)",
-        "lib/meson.build": "args = ['-mavx', '-mfma', '-mbmi2', '-mtune=native', '-mno-avx2']",
-        "README.md": "Build with -march=native.",
-    }
-    for name, text in sources.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    return lambda content, compiled: advice.hints(
-        tmp_path, sources, "m.so", content, {"avx"}, compiled
-    )
-
-
-def test_hints_name_only_flags_that_reached_the_file(hints):
-    compiled = {"-mfma": ["src/a.c"], "-mavx": ["src/elsewhere.c"], "-mbmi2": ["src/a.c"]}
-    found = hints(b"\0crtstuff.c\0a.c\0", compiled)
-    assert found[:-1] == ["-mfma reached a.c", "lib/meson.build:1 sets -mfma"]
-    assert hints(b"GNU C17 12.2.0 -mavx -O2", {})[:-1] == ["lib/meson.build:1 sets -mavx"]
-    assert hints(b"", {})[0].startswith("No CPU flag of the build explains m.so")

@@ -48,7 +48,7 @@ def divide(project: Project, made: Plan) -> dict[str, Job]:
 
 def part(made: Plan, step: Step) -> str:
     """All CPU levels share a job, and so a compiler cache. Each backend wheel has its own."""
-    return made.platforms[step.platform].variants[step.variant].backend or "cpu"
+    return made.platforms[step.platform].builds[step.variant].backend or "cpu"
 
 
 def runner(project: Project, platform: str) -> str:
@@ -75,7 +75,7 @@ def _job(project: Project, made: Plan, step: Step) -> Job:
     if step.kind == "gpu":
         return Job(step.name, "gpu", step.runner)
     machine = COORDINATOR if made.platforms[step.platform].cross else step.platform
-    if step.kind == "build":
+    if step.kind in ("build", "inspect"):
         own = part(made, step)
         waits = any(part(made, made.steps[name]) != own for name in step.needs)
         stage = "build-backend" if waits else "build"

@@ -48,6 +48,10 @@ def _action(kind: Kind) -> Action[Any]:
             from wheelset.steps.building import step as build
 
             return build
+        case "inspect":
+            from wheelset.pipeline import inspection
+
+            return inspection
         case "ordinary":
             from wheelset.steps.building.cibuildwheel import ordinary
 

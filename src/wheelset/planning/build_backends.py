@@ -14,8 +14,6 @@ class Traits:
     """Whether `defines` go into CMAKE_ARGS or into Meson's `setup-args`."""
     build_directory: str | None = None
     """The setting that replaces its random build directory, which would defeat ccache."""
-    adds_cflags: bool = False
-    """Whether CFLAGS is added to its own flags. setuptools and make use it in place of theirs."""
     archives_commit: bool = False
     """Whether its sdist is the last commit, and not the files as they are."""
     crosses_systems: bool = True
@@ -25,11 +23,10 @@ class Traits:
 
 
 _BACKENDS = {
-    "scikit_build_core": Traits(build_directory="build-dir", adds_cflags=True, finds_modules=False),
+    "scikit_build_core": Traits(build_directory="build-dir", finds_modules=False),
     "mesonpy": Traits(
         defines="meson",
         build_directory="build-dir",
-        adds_cflags=True,
         archives_commit=True,
         crosses_systems=False,
         finds_modules=False,

@@ -112,13 +112,28 @@ class Config(BuildOptions, frozen=True, kw_only=True):
     size_limit: Annotated[
         int, Meta(gt=0), doc("The largest file that the index takes, in MiB.")
     ] = 100
+    override_flags: Annotated[
+        Names, doc("The project's own flags that give way to each level, as `-march=native` does.")
+    ] = ()
     fp_contract: Annotated[
         bool | None,
         doc(
-            "Let levels with FMA fuse `a * b + c`, which is faster and changes results. "
-            "Default: no, except with the `ggml` preset."
+            "Let a level round differently from the ordinary wheel, which is faster: it may fuse "
+            "`a * b + c`, and reorder `-ffast-math` sums. Default: only with the `ggml` preset."
         ),
     ] = None
+    debug_info: Annotated[bool, doc("Keep debug information above the baseline too.")] = False
+    same_layout: Annotated[
+        Names,
+        doc("Globs of headers whose types are the same at every level, though their text is not."),
+    ] = ()
+    stand_ins: Annotated[
+        Names,
+        doc("Levels whose builds run the baseline's programs and modules in place of their own."),
+    ] = ()
+    allow_missing: Annotated[
+        Names, doc("Globs of optional extension modules, or their sources, that need not build.")
+    ] = ()
     use_baseline: Annotated[
         Names,
         doc("Globs of files in the wheel whose baseline copy is right for every level."),

@@ -25,7 +25,17 @@ from wheelset.system.architectures import Arch
 from wheelset.system.errors import UsageError
 
 Kind = Literal[
-    "sdist", "rebuild", "build", "ordinary", "merge", "audit", "verify", "gpu", "companions", "gate"
+    "sdist",
+    "rebuild",
+    "build",
+    "inspect",
+    "ordinary",
+    "merge",
+    "audit",
+    "verify",
+    "gpu",
+    "companions",
+    "gate",
 ]
 
 
@@ -64,6 +74,8 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     cross: bool
     """Whether the host builder makes it on another kind of machine."""
     compiler: Compiler
+    ordinary: Variant
+    """The build that the variants are compared with. It does not ship."""
     variants: dict[str, Variant]
     """The baseline, the other CPU levels in rising order, then the GPU builds."""
     backends: dict[str, BackendPlan]
@@ -76,6 +88,10 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     uses_ninja: bool = False
     """MSBuild cannot use conda-forge's CUDA, and Vulkan's shader build exceeds its path limit. The
     CPU levels use Ninja too, or none of their files would equal a backend's."""
+
+    @property
+    def builds(self) -> dict[str, Variant]:
+        return {self.ordinary.name: self.ordinary, **self.variants}
 
 
 class Ordinary(msgspec.Struct, frozen=True):
@@ -163,7 +179,8 @@ def make(
         merges = tuple(step.name for step in steps if step.kind == "merge")
         steps.append(Step("companions", "companions", merges))
     if scope.use != "job":
-        steps.append(Step("gate", "gate", tuple(s.name for s in steps if s.kind != "build")))
+        results = tuple(step.name for step in steps if step.kind not in ("build", "inspect"))
+        steps.append(Step("gate", "gate", results))
     return Plan(
         project=project.name,
         platforms=plans,
@@ -309,7 +326,11 @@ def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
 def _steps(project: Project, platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
 
+    ordinary = Step(f"build-{name}-{variants.ORDINARY}", "build", (), name, variants.ORDINARY)
+    inspect = Step(f"inspect-{name}", "inspect", (ordinary.name,), name, variants.ORDINARY)
+
     def needs(variant: Variant) -> Iterator[str]:
+        yield from (ordinary.name, inspect.name)
         if variant.only_if_static:
             yield f"build-{name}-{variant.backend}"
         # A comparison with the CPU build tells whether one build of a backend serves every Python.
@@ -320,8 +341,8 @@ def _steps(project: Project, platform: PlatformPlan) -> Iterator[Step]:
         Step(f"build-{name}-{variant.name}", "build", tuple(needs(variant)), name, variant.name)
         for variant in platform.variants.values()
     ]
-    yield from builds
-    yield Step(f"merge-{name}", "merge", tuple(step.name for step in builds), name)
+    yield from (ordinary, inspect, *builds)
+    yield Step(f"merge-{name}", "merge", tuple(step.name for step in (ordinary, *builds)), name)
     yield Step(f"audit-{name}", "audit", (f"merge-{name}",), name)
     yield Step(f"verify-{name}", "verify", (f"merge-{name}",), name)
 
@@ -449,6 +470,7 @@ def _platform(
         builder=builder,
         cross=cross,
         compiler=compiler,
+        ordinary=variants.ordinary(project, name, levels[0]),
         variants={variant.name: variant for variant in planned},
         backends=backends,
         left_out=left_out,

@@ -261,7 +261,8 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         names.problems += [
             f"tool.wheelset.cpu: {name} does not include the baseline, {lowest}"
             for name in chosen
-            if name in rivals and not catalogue.includes(name, lowest)
+            # The architecture's own baseline stands for the project's.
+            if name in rivals[1:] and not catalogue.includes(name, lowest)
         ]
     if len(cpu) < len(config.cpu):
         cpu += catalogue.default_levels(preset)
@@ -274,6 +275,7 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         fp_contract=preset.fp_contract if config.fp_contract is None else config.fp_contract,
         cpu=names.listed("cpu", cpu, level),
         baseline=baselines,
+        stand_ins=names.listed("stand-ins", config.stand_ins, level),
         gpu=names.listed("gpu", config.gpu, backend),
         platforms=names.listed("platforms", config.platforms, platform),
         targets=names.listed("targets", config.targets, target),

@@ -8,9 +8,10 @@ from wheelset.planning.catalogue.presets import Defines, PresetPlatform
 from wheelset.planning.config import BackendOptions, BuildOptions
 from wheelset.planning.gpu_wheels import BackendPlan
 from wheelset.planning.project import Project
+from wheelset.shipped.builder.flags import NO_CONTRACTION
 from wheelset.shipped.loader.gpu.api_table import api_of
 
-NO_CONTRACTION = "-ffp-contract=off"
+ORDINARY = "ordinary"
 
 
 class Variant(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -40,15 +41,24 @@ def make(
     layers += [config, config.variants.get(level, BuildOptions())]
     if backend:
         layers.append(config.backends.get(backend.group, BackendOptions()))
-    options = BuildOptions(
+    is_baseline = level == project.baseline(catalogue.levels[level].arch)
+    name = level if wheel is None else wheel if is_baseline else f"{wheel}-{level}"
+    return Variant(name, level, wheel, _combined(layers))
+
+
+def ordinary(project: Project, platform: str, baseline: str) -> Variant:
+    """The build of `pip wheel .`: with the project's own options, and none of a level's."""
+    needed = BuildOptions(defines=project.preset_platform(platform).defines)
+    return Variant(ORDINARY, baseline, None, _combined([needed, project.config]))
+
+
+def _combined(layers: list[BuildOptions]) -> BuildOptions:
+    return BuildOptions(
         flags=tuple(flag for layer in layers for flag in layer.flags),
         defines={k: v for layer in layers for k, v in layer.defines.items()},
         environment={k: v for layer in layers for k, v in layer.environment.items()},
         config_settings={k: v for layer in layers for k, v in layer.config_settings.items()},
     )
-    is_baseline = level == project.baseline(catalogue.levels[level].arch)
-    name = level if wheel is None else wheel if is_baseline else f"{wheel}-{level}"
-    return Variant(name, level, wheel, options)
 
 
 def _from_preset(

@@ -17,16 +17,17 @@ from packaging.specifiers import SpecifierSet
 from wheelset.system import files, host, process
 
 _FOREIGN = ("PYTHONHOME", "PYTHONPATH", "PYTHONSTARTUP", "VIRTUAL_ENV", "__PYVENV_LAUNCHER__")
-# What changes from one shell, login or CI job to the next, and steers no build or test.
+# What describes only a terminal, a login or one step of a CI job.
 _NOISE = re.compile(
-    r"_|_\w*[a-z]\w*|__\w+|(OLD)?PWD|SHLVL|SHELL|HOSTNAME|MAIL|PS\d|PROMPT\w*|HIST\w+|COLUMNS|LINES"
-    r"|(\w+_)?(I?TERM(INAL|INFO|CAP)?|(CLI)?COLOR(S|TERM|FGBG)?|(MAN)?PAGER|EDITOR|\w*SESSION"
-    r"|DISPLAY|WINDOW(ID|PATH)?|TTY)(_\w+)?|VISUAL|LESS\w*|STY|TMUX\w*"
-    r"|(SSH|GPG|XDG|DBUS|SUDO|SYSTEMD|VSCODE|KITTY|KONSOLE|VTE|WT|STARSHIP|DIRENV|ATUIN)_\w+"
-    r"|XAUTHORITY|INVOCATION_ID|JOURNAL_STREAM|VIRTUAL_ENV\w*|UV|UV_RUN_\w+|PYENV_DIR"
-    r"|PYTEST_(CURRENT_TEST|VERSION|XDIST_\w+)|(NOX|COV|COVERAGE|RUNNER|ACTIONS)_\w+"
-    r"|GITHUB_(?!REF|SHA)\w+"
+    r"_|(OLD)?PWD|SHLVL|PS\d|PROMPT_COMMAND|WINDOW(ID|PATH)|STY|TMUX(_PANE)?|COLOR(TERM|FGBG)"
+    r"|I?TERM(INAL)?(_(PROGRAM|SESSION|PROFILE|EMULATOR)\w*)?|GPG_TTY|SSH_(CLIENT|CONNECTION|TTY)"
+    r"|(XDG_SESSION|GNOME_TERMINAL|VSCODE|KITTY|KONSOLE|WEZTERM|STARSHIP|DIRENV|ATUIN)_\w+"
+    r"|WT_(SESSION|PROFILE_ID)|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|SUDO_COMMAND"
+    r"|VIRTUAL_ENV(_PROMPT)?|UV|UV_RUN_\w+|PYENV_DIR|NOX_CURRENT_SESSION"
+    r"|PYTEST_(CURRENT_TEST|VERSION|XDIST_\w+)|GITHUB_(ACTION(_\w+)?|ENV|OUTPUT|PATH|STATE|STEP_SUMMARY)"
 )
+# These steer wheelset and the Python that runs it.
+_OWN = re.compile(r"WHEELSET_\w+|PYTHON(UNBUFFERED|DONTWRITEBYTECODE)")
 
 _default_python = ContextVar("python", default=sys.executable)
 
@@ -111,6 +112,11 @@ def without_noise(environment: Mapping[str, str] = os.environ) -> dict[str, str]
     # Activating wheelset's own environment, or not, makes no difference.
     path, own = os.get_exec_path(environment), sysconfig.get_path("scripts")
     return found | {"PATH": os.pathsep.join(each for each in path if each != own)}
+
+
+def build_variables() -> dict[str, str]:
+    """What a build inherits. It gets no variable that its cache key leaves out."""
+    return {k: v for k, v in without_noise(clean_variables()).items() if not _OWN.fullmatch(k)}
 
 
 @cache

@@ -47,7 +47,17 @@ class Recipe:
     platform: PlatformPlan
     """With only this variant, `lowest`, the baseline and this variant's backend."""
     variant: Variant
-    baseline_sources: tuple[str, ...]
+    allow_missing: tuple[str, ...]
+    fp_contract: bool
+    override_flags: tuple[str, ...] = ()
+    baseline_sources: tuple[str, ...] = ()
+    same_layout: tuple[str, ...] = ()
+    debug_info: bool = False
+    stand_ins: bool = False
+    is_named: bool = False
+    """Whether `cpu` names the level, which then must not be left out."""
+    ordinary_fuses: bool = True
+    """False once the ordinary wheel is known to hold no FMA instruction."""
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Recipe":
@@ -63,14 +73,32 @@ class Recipe:
         )
         narrowed = replace(
             platform,
-            variants={each.name: each for each in kept},
+            variants={each.name: each for each in kept if each != platform.ordinary},
             backends={n: b for n, b in platform.backends.items() if n == variant.backend},
             left_out={},
             targets=(),
         )
-        shared = tuple(project.config.baseline_sources) if variant != kept[1] else ()
-        source, preset = workspace.source, project.preset
-        return cls(Buildable.of(project), source, preset, catalogue, narrowed, variant, shared)
+        config, is_lowest = project.config, variant in (platform.ordinary, kept[1])
+        return cls(
+            Buildable.of(project),
+            workspace.source,
+            project.preset,
+            catalogue,
+            narrowed,
+            variant,
+            allow_missing=config.allow_missing,
+            fp_contract=bool(config.fp_contract),
+            override_flags=() if variant == platform.ordinary else config.override_flags,
+            baseline_sources=() if is_lowest else config.baseline_sources,
+            same_layout=() if variant == platform.ordinary else config.same_layout,
+            debug_info=config.debug_info and variant not in (platform.ordinary, kept[0]),
+            stand_ins=variant.level in config.stand_ins and not is_lowest,
+            is_named=variant.level in project.named_levels,
+        )
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.variant == self.platform.ordinary
 
     @property
     def backend(self) -> BackendPlan | None:

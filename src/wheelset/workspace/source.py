@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch, translate
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from wheelset.planning.project import Project
 from wheelset.system import files
@@ -152,6 +152,10 @@ class Source:
     def project_in(self, directory: Path) -> Path:
         """Where a copy in `directory` has the project."""
         return directory / self._project.root.relative_to(self._top or self.root)
+
+    def root_in(self, directory: PurePath) -> PurePath:
+        """Where a copy in `directory` has `root`."""
+        return directory / self.root.relative_to(self._top or self.root).as_posix()
 
     @cached_property
     def _identities(self) -> dict[str, mirror.Identity]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelset.system import files
+from wheelset.system import files, host
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class Work:
     @property
     def requirements(self) -> Path:
         """The environment of the build backend."""
+        if "$" in str(self.own):  # setuptools would take what follows for a variable
+            return host.tools_directory() / "requirements" / files.digest(ascii(self.own))[:16]
         return self.own / "requirements"
 
     def scratch(self, step: str) -> Path:
@@ -42,15 +45,18 @@ class Work:
     def log(self, step: str) -> Path:
         return self.own / "logs" / f"{step}.log"
 
-    def watch(self, step: str, paths: Iterable[str]) -> None:
-        """Note files that a step read, and that are not among its inputs. They need not exist."""
-        states = {os.fsencode(path): _file_state(path) for path in paths}
+    def watch(self, step: str, paths: Iterable[str] | None) -> None:
+        """Note files that a step read, and that are not among its inputs. They need not exist.
+
+        None says that they are not known, so that the step always runs again.
+        """
+        states = None if paths is None else {os.fsencode(p): _file_state(p) for p in paths}
         files.write(self.own / "watched" / step, msgspec.msgpack.encode(states))
 
     def watched_are_unchanged(self, step: str) -> bool:
         path = self.own / "watched" / step
         states = msgspec.msgpack.decode(path.read_bytes()) if path.exists() else {}
-        return all(_file_state(name) == state for name, state in states.items())
+        return states is not None and all(_file_state(n) == state for n, state in states.items())
 
     @contextmanager
     def locked(self, name: str, quiet: bool = False) -> Iterator[None]:
@@ -74,4 +80,7 @@ def _file_state(path: str | bytes) -> list[int]:
         status = os.stat(path)
     except OSError:
         return []
+    # A directory's entries count only if its name has a final slash.
+    if stat.S_ISDIR(status.st_mode) and not os.fsencode(path).endswith(b"/"):
+        return [0]
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

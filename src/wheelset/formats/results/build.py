@@ -20,9 +20,16 @@ class Built(msgspec.Struct, frozen=True):
     """The project's own instruction set flags that reached the compiler, with their sources."""
     unaffected: str | None = None
     """Why the level can have made no difference to the code, if the build shows a cause."""
+    has_fma: bool = False
+    """Of the ordinary build: whether its code may hold a fused multiply-add."""
+
     backend_files: list[str] | None = None
     """For a backend whose one wheel serves every Python, the files that the CPU build lacks or
     has otherwise."""
+
+
+class Inspected(msgspec.Struct, frozen=True):
+    """The result of inspecting the ordinary wheel. A fault stops the release instead."""
 
 
 class Sdist(msgspec.Struct, frozen=True):
@@ -66,8 +73,9 @@ class WheelFamily(msgspec.Struct, frozen=True):
     """In the plan's order."""
     left_out: dict[str, str]
     """The planned variants that are not in the wheels, with the reason."""
+    ordinary: str = ""
+    """The ordinary wheel, by its path in the merge step's directory."""
     ordinary_size: int = 0
-    """The bytes of the baseline's own wheel."""
     build_seconds: dict[str, float] = {}
     """How long each variant took when it was last built, with the compiler cache as it then was."""
 

@@ -63,6 +63,10 @@ class Preset(Model, frozen=True, kw_only=True):
         Names,
         doc("Levels to build a portable backend at too, if the project has no such library."),
     ] = ()
+    baseline_sources: Annotated[
+        Names,
+        doc("Globs of absolute paths, of sources that every level compiles as the baseline does."),
+    ] = ()
     linked_only: Annotated[Names, doc("Added to the config's `linked-only`.")] = ()
     links_as_stubs: Annotated[
         bool, doc("Replace the copies that stand for a library's symbolic links with stubs.")

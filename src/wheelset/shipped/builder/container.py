@@ -57,8 +57,8 @@ def main() -> int:
     if os.environ["CIBUILDWHEEL_BUILD_IDENTIFIER"] in request["fixed_requirements"]:
         _upgrade_frontend()
 
-    error = prepare.compilers(request["compilers"], os.environ)
-    compiler = shlex.split(os.environ.get("CC") or "cc") if sys.platform != "win32" else []
+    error = prepare.compilers(request["compilers"], os.environ, prepare.shared_state(os.environ))
+    compiler = prepare.command_of("CC", os.environ) or ["cc"] if sys.platform != "win32" else []
     programs = {"CC": compiler, **{tool: [tool] for tool in request["tools"]}}
     finding: Finding = {
         "versions": {role: prepare.version(c, os.environ) for role, c in programs.items() if c},

@@ -13,59 +13,83 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict, cast
 
 from . import rustc, state
-
-if TYPE_CHECKING:
-    from .compiler import Program, Settings
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran")
 _LAUNCHERS = ("ccache", "sccache")
 ROLES = ("CC", "CXX", "FC")
+LAUNCHER = "wheelset-launcher"
 CUDA_LAUNCHER = "wheelset-cuda-launcher"
 
 
-class Rust(TypedDict):
-    arch: str
-    flags: list[str]
-    """The level's flags for rustc."""
-    beyond: list[str]
-    """The target features that the level lacks."""
+class Level(TypedDict):
+    march: list[str]
+    """The flags that give the compiler the level's instruction sets."""
+    features: list[str]
+    """The same, to add to a project's own `-march`: flags on x86, and suffixes on Arm."""
+    others: list[str]
+    has_fma: bool
+    """Whether the level has FMA, and the architecture's baseline has not."""
 
 
 class BaselineSources(TypedDict):
-    names: list[str]
-    """Globs."""
     paths: list[str]
-    """How each file's path ends."""
-    variant: list[str]
-    level: list[str]
-    """The flags of the variant, and of the level, that these files are compiled as."""
+    """Absolute, as the build sees them."""
+    globs: list[str]
+    """Of absolute paths."""
+    names: list[str]
+    """Globs of file names."""
 
 
-class Request(TypedDict):
+class Common(TypedDict):
     directory: str
     """For the wrappers. Its `bin` leads the build's PATH."""
-    private: str
-    flags: list[str]
-    """The level's flags."""
-    spelt_out: list[str]
-    """The same, feature by feature, for compilers that are older than the level's name."""
-    baseline: list[str]
-    """The flags of the release's lowest level."""
-    variant: list[str]
+    homes: tuple[str, ...]
+    """The directories of the source and of the object files, each with a final slash."""
+    arch: str
+    level: Level | None
+    """None in the ordinary build."""
+    baseline: Level
     baseline_sources: BaselineSources
-    inject: list[str]
-    enforce: bool
-    tests_cpu: bool
-    """Whether the project's source asks the CPU for its features."""
-    rust: Rust
-    state: str | None
-    """None where it is in the directory that CCACHE_DIR names."""
+    flags: list[str]
+    """What every command gets besides the level."""
+    rust_flags: list[str]
+    overrides: list[str]
+    overrides_native: bool
+    exact: bool
+    """Whether floating-point code must round as it does in the ordinary wheel."""
+    ordinary_fuses: bool
+    """Whether the ordinary wheel holds any FMA instruction."""
+    strips: bool
+    """Whether to leave debug information out."""
     listing: str
-    reads: str | None
+    """Changes when a file is added to the source."""
+
+
+class Request(Common):
+    cross: bool
+    """Whether compilers other than CC, CXX and FC are for the build machine's own tools."""
+
+
+class Program(TypedDict):
+    path: str
+    arguments: list[str]
+    identity: str
+    """Changes when the compiler does."""
+    fortran: bool
+    for_wheel: bool
+
+
+class Settings(Common):
+    programs: dict[str, Program]
+    path: str
+    """PATH without the wrappers."""
+    state: str
+    ccache: str | None
 
 
 def ask(command: Sequence[str], environment: Mapping[str, str]) -> tuple[int, list[str]]:
@@ -108,10 +132,14 @@ def unknown_architectures(
     return [each for each in architectures if f"'{each}'" in errors]
 
 
-def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
-    """Write the wrappers. Returns the compiler's error if it cannot build the level."""
+def compilers(request: Request, environment: Mapping[str, str], shared: str) -> str | None:
+    """Write the wrappers. Returns the compiler's error if it cannot build the level.
+
+    `shared` is the directory for their notes.
+    """
     directory = Path(request["directory"], "bin")
-    shutil.rmtree(directory, ignore_errors=True)
+    for name in ("bin", "units"):
+        shutil.rmtree(directory.with_name(name), ignore_errors=True)
     directory.mkdir(parents=True)
     if sys.platform == "win32":
         return None
@@ -119,44 +147,35 @@ def compilers(request: Request, environment: Mapping[str, str]) -> str | None:
     path = os.pathsep.join(entry for entry in entries if entry != str(directory))
     environment = {**environment, "PATH": path}
 
-    respell: dict[str, list[str]] = {}
-    compiler = shlex.split(environment.get("CC") or "cc")
-    if error := unsupported(compiler, request["flags"], environment):
-        if not request["spelt_out"] or unsupported(compiler, request["spelt_out"], environment):
-            return error
-        respell = {f: request["spelt_out"] for f in request["flags"] if f.startswith("-march=")}
+    compiler = command_of("CC", environment) or ["cc"]
+    for level in filter(None, (request["baseline"], request["level"])):
+        if error := unsupported(compiler, [*level["march"], *level["others"]], environment):
+            # GCC 10, in manylinux2014, has every feature of the x86 levels and none of their names.
+            is_named = any(flag.startswith("-march=x86-64-v") for flag in level["march"])
+            level["march"] = ["-march=x86-64", *level["features"]]
+            if not is_named or unsupported(compiler, level["march"], environment):
+                return error
 
-    settings: Settings = {
-        "programs": _programs(environment),
-        "path": path,
-        "inject": request["inject"],
-        "variant": request["variant"],
-        "enforce": request["enforce"],
-        "level": request["flags"],
-        "baseline": request["baseline"],
-        "baseline_sources": request["baseline_sources"],
-        "tests_cpu": request["tests_cpu"],
-        "rust": request["rust"],
-        "homes": _homes(request),
-        "state": request["state"] or shared_state(environment),
-        "start_files": _start_files(compiler, directory.with_name("start"), environment),
-        "respell": respell,
-        "ccache": shutil.which("ccache", path=path),
-        "listing": request["listing"],
-        "private": os.path.join(request["private"], ""),
-        "reads": request["reads"],
-    }
+    settings = cast("Settings", {**request})
+    settings["homes"] = tuple(request["homes"])
+    settings["programs"] = _programs(environment, request["cross"])
+    settings["path"], settings["state"] = path, shared
+    settings["ccache"] = shutil.which("ccache", path=path)
     stored = directory.with_name("compilers")
     stored.write_bytes(marshal.dumps(cast("dict[str, str]", settings)))
-    Path(f"{stored}.macros").unlink(missing_ok=True)
-    wrapper = [*command_for("compiler"), str(stored)]
+    directory.with_name(state.MACROS).unlink(missing_ok=True)
+    wrapper = shlex.join([*command_for("compiler"), str(stored)])
     # A cache in front of these scripts knows them by their content, and cannot see the flags.
     digest = hashlib.sha256(repr(settings).encode(errors="replace")).hexdigest()
     for name in (*settings["programs"], rustc.WRAPPER):
-        script(directory / name, f'# {digest}\nexec {shlex.join([*wrapper, name])} "$@"')
-    if settings["ccache"]:  # build systems put it in front by themselves
-        real = shlex.quote(settings["ccache"])
-        script(directory / "ccache", f'case "$1" in -*|"") exec {real} "$@" ;; esac\nexec "$@"')
+        script(directory / name, f'# {digest}\nexec {wrapper} {shlex.quote(name)} "$@"')
+    # A compiler that a build names by its path reaches the wrapper through a launcher.
+    cases = f"{shlex.quote(str(directory))}/*) ;;"
+    cases += "" if request["cross"] else f' /*) exec {wrapper} "$@" ;;'
+    script(directory / LAUNCHER, f'case "$1" in {cases} esac\nexec "$@"')
+    if settings["ccache"]:  # build systems put ccache in front of the compiler by themselves
+        cases = f'-*|"") exec {shlex.quote(settings["ccache"])} "$@" ;; {cases}'
+        script(directory / "ccache", f'case "$1" in {cases} esac\nexec "$@"')
     script(directory / CUDA_LAUNCHER, _cuda_launcher(settings))
     return None
 
@@ -169,7 +188,7 @@ def _cuda_launcher(settings: Settings) -> str:
     environment = {
         "CCACHE_PATH": settings["path"],
         "CCACHE_NAMESPACE": hashlib.sha256(identities.encode()).hexdigest(),
-        "OBJCPLUS_INCLUDE_PATH": f"/wheelset/{settings['listing']}",  # as in `compiler`
+        "OBJCPLUS_INCLUDE_PATH": f"/wheelset/{settings['listing']}",  # as in `driver`
     }
     exports = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
     return "\n".join([*exports, f'exec {shlex.quote(settings["ccache"])} "$@"'])
@@ -189,50 +208,55 @@ def shared_state(environment: Mapping[str, str]) -> str:
     return os.path.join(environment.get("CCACHE_DIR", os.devnull), state.NAME)
 
 
-def _start_files(
-    compiler: list[str], directory: Path, environment: Mapping[str, str]
-) -> str | None:
-    """Before GCC 13, a library that is linked with fast maths changes the whole process."""
-    question = [*compiler, "-###", "-shared", "-ffast-math", os.devnull]
-    if "crtfastmath" not in "".join(ask(question, environment)[1]):
-        return None
-    directory.mkdir(exist_ok=True)
-    (directory / "crtfastmath.o").write_text("/* Linkers read text as a script. */\n")
-    return os.path.join(directory, "")
-
-
-def _homes(request: Request) -> tuple[str, ...]:
-    """A container has the source in /project, and so the whole file system is private."""
-    is_container = request["private"] == "/"
-    homes = ["/project", request["directory"]] if is_container else [request["private"]]
-    return tuple(os.path.join(home, "") for home in homes)
-
-
 def script(path: Path, body: str) -> None:
     path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}\n"))
     path.chmod(0o755)
 
 
-def named_compiler(setting: str) -> str | None:
-    """The compiler in a value of CC, which may have a launcher before it and flags after."""
-    return next((w for w in shlex.split(setting) if os.path.basename(w) not in _LAUNCHERS), None)
+def command_of(role: str, environment: Mapping[str, str]) -> list[str]:
+    """The compiler that CC, CXX or FC names, with its arguments and without a launcher."""
+    setting = environment.get(f"WHEELSET_{role}") or environment.get(role, "")
+    return _without_launcher("" if setting == role_wrapper(role) else setting)
 
 
-def _programs(environment: Mapping[str, str]) -> dict[str, Program]:
-    settings = [sysconfig.get_config_var(role) or "" for role in ROLES]
-    settings += [environment.get(role, "") for role in ROLES]
-    programs: dict[str, Program] = {}
-    for word in (*_COMPILERS, *filter(None, map(named_compiler, settings))):
+def role_wrapper(role: str) -> str:
+    """The wrapper of the compiler in WHEELSET_CC or its like, where its name cannot be known."""
+    return f"wheelset-{role.lower()}"
+
+
+def _without_launcher(setting: str) -> list[str]:
+    return list(dropwhile(lambda word: os.path.basename(word) in _LAUNCHERS, shlex.split(setting)))
+
+
+def _programs(environment: Mapping[str, str], cross: bool) -> dict[str, Program]:
+    """Each compiler that gets a wrapper, by the wrapper's name."""
+    defaults = [_without_launcher(sysconfig.get_config_var(role) or "") for role in ROLES]
+    commands = [(name, [name], not cross) for name in _COMPILERS]
+    commands += [(os.path.basename(c[0]), c[:1], not cross) for c in defaults if c]
+    for role, default in zip(ROLES, ("cc", "c++", "gfortran")):
+        command = command_of(role, environment)
+        if environment.get(role) == role_wrapper(role):
+            commands.append((role_wrapper(role), command or [default], True))
+        elif command:
+            commands.append((os.path.basename(command[0]), command[:1], True))
+    programs = {}
+    for name, (word, *arguments), for_wheel in commands:
         found = (shutil.which(word, path=entry) for entry in environment["PATH"].split(os.pathsep))
-        real = next((p for p in found if p and Path(p).resolve().name not in _LAUNCHERS), None)
-        if real:
-            name = os.path.basename(word)
-            programs[name] = {
-                "path": os.path.abspath(real),
-                "identity": _identity(real, environment),
-                "fortran": "fort" in name or "flang" in name,
-            }
+        if real := next((p for p in found if p and Path(p).resolve().name not in _LAUNCHERS), None):
+            programs[name] = program(real, environment)
+            programs[name].update({"arguments": arguments, "for_wheel": for_wheel})
     return programs
+
+
+def program(path: str, environment: Mapping[str, str]) -> Program:
+    name = os.path.basename(path)
+    return {
+        "path": os.path.abspath(path),
+        "arguments": [],
+        "identity": _identity(path, environment),
+        "fortran": "fort" in name or "flang" in name,
+        "for_wheel": True,
+    }
 
 
 def _identity(path: str, environment: Mapping[str, str]) -> str:

@@ -14,73 +14,83 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from .compiler import Settings
+    from .prepare import Settings
 
 WRAPPER = "wheelset-rustc"
 
 
 def main(settings: Settings, rustc: str, given: list[str]) -> int:
-    words, notes = arguments(settings, given, os.environ)
+    args, notes = arguments(settings, given, os.environ)
     crate = _value(given, "--crate-name")
     if "--print=cfg" not in given:
         state.note(settings["state"], f"the crate {crate}", notes)
-    os.execvp(rustc, [rustc, *words])
+    os.execvp(rustc, [rustc, *args])
 
 
 def arguments(
     settings: Settings, given: list[str], environment: Mapping[str, str]
 ) -> tuple[list[str], dict[str, list[str]]]:
     """rustc's real arguments, and what to note about them."""
-    rust = settings["rust"]
-    if not _is_for_wheel(given, rust["arch"], environment):
+    expanded = [each for arg in given for each in _from_response_file(arg)]
+    if not _is_for_wheel(expanded, settings["arch"], environment):
         return given, {}
-    words: list[str] = []
-    dropped = []
-    for word in given:
-        is_apart = words[-1:] in (["-C"], ["--codegen"])
-        option = word if is_apart else word.removeprefix("-C").removeprefix("--codegen=")
-        key, _, value = option.partition("=") if is_apart or option != word else ("", "", "")
+    overrides = [flag.replace(" ", "") for flag in settings["overrides"]]
+    overrides += ["-Ctarget-cpu=native"] * settings["overrides_native"]
+    args: list[str] = []
+    notes: dict[str, list[str]] = {"overridden": [], "kept": []}
+    for arg in expanded:
+        is_apart = args[-1:] in (["-C"], ["--codegen"])
+        option = arg if is_apart else arg.removeprefix("-C").removeprefix("--codegen=")
+        key, _, values = option.partition("=") if is_apart or option != arg else ("", "", "")
         key = key.strip().replace("_", "-")
         if key not in ("target-cpu", "target-feature"):
-            words.append(word)
+            args.append(arg)
             continue
         if is_apart:
-            words.pop()
-        values = value.split(",")
-        beyond = [v for v in values if key == "target-cpu" or v.removeprefix("+") in rust["beyond"]]
-        dropped += [f"-C {key}={v}" for v in beyond if f"-C{key}={v}" not in rust["flags"]]
-        words += [f"-C{key}={v}" for v in values if v not in beyond]
+            args.pop()
+        for value in values.split(","):
+            gives_way = f"-C{key}={value}" in overrides
+            notes["overridden" if gives_way else "kept"].append(f"-C {key}={value}")
+            args += [f"-C{key}={value}"] * (not gives_way)
     # Panic messages hold the paths of source files.
-    words += [f"--remap-path-prefix={home}=./" for home in settings["homes"]]
-    how = "optimised" if _is_optimised(given) else "unoptimised"
-    return [*words, *rust["flags"]], {"dropped": dropped, "compiled": [how]}
+    args += [f"--remap-path-prefix={home}=./" for home in settings["homes"]]
+    notes["compiled"] = ["optimised" if _is_optimised(args) else "unoptimised"]
+    # The last target-cpu wins and features add up, so the project's own flags go last.
+    return [*settings["rust_flags"], *args], notes
 
 
-def _is_for_wheel(words: list[str], arch: str, environment: Mapping[str, str]) -> bool:
+def _from_response_file(arg: str) -> list[str]:
+    if arg[:1] != "@" or not os.path.isfile(arg[1:]):
+        return [arg]
+    with open(arg[1:], encoding="utf-8") as file:
+        return file.read().splitlines()
+
+
+def _is_for_wheel(args: list[str], arch: str, environment: Mapping[str, str]) -> bool:
     """Whether this code may ship. Cargo also asks for the target's features, for build scripts."""
-    if target := _value(words, "--target"):
+    if target := _value(args, "--target"):
         return target.startswith(arch)
-    crate = _value(words, "--crate-name")
+    crate = _value(args, "--crate-name")
     machine = os.uname().machine.replace("arm64", "aarch64")
     if not crate or environment.get("CARGO_BUILD_TARGET") or machine != arch:
         return False
-    if "--print=cfg" in words:
+    if "--print=cfg" in args:
         return True
-    kind = _value(words, "--crate-type")
+    kind = _value(args, "--crate-type")
     if crate.startswith("build_script_") or kind == "proc-macro":
         return False
-    # With no explicit target, only this tells the dependencies of those from the project's own.
-    return _is_optimised(words) or kind in ("cdylib", "staticlib", "bin")
+    # Without --target, a build script's dependencies differ only in that they are not optimised.
+    return _is_optimised(args) or kind in ("cdylib", "staticlib", "bin")
 
 
-def _is_optimised(words: list[str]) -> bool:
-    return "-O" in words or any("opt-level=" in word and word[-1] != "0" for word in words)
+def _is_optimised(args: list[str]) -> bool:
+    return "-O" in args or any("opt-level=" in arg and arg[-1] != "0" for arg in args)
 
 
-def _value(words: list[str], option: str) -> str:
-    for word, following in zip(words, [*words[1:], ""]):
-        if word == option:
+def _value(args: list[str], option: str) -> str:
+    for arg, following in zip(args, [*args[1:], ""]):
+        if arg == option:
             return following
-        if word.startswith(f"{option}="):
-            return word.partition("=")[2]
+        if arg.startswith(f"{option}="):
+            return arg.partition("=")[2]
     return ""

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 NAME = "wheelset"
 NOTES = "notes"
-"""What the wrappers did: a kind, a flag and a source file for each note."""
-EVERYWHERE = "everywhere"
-"""The project's flags that an earlier attempt found on code that always runs."""
+"""What the wrappers did: a kind, a value and a file for each note."""
+MACROS = "macros"
+"""The compilers' answers so far. This one lies beside the wrappers."""
 STAND_INS = "stand-ins"
 """`record` or `substitute`, for a build that runs its own output."""
 
@@ -43,7 +43,7 @@ def note(directory: str, source: str, notes: Mapping[str, Sequence[str]]) -> Non
 
 
 def notes(directory: str) -> dict[str, dict[str, list[str]]]:
-    """For each kind of note, the source files of each flag."""
+    """For each kind of note, the files of each value."""
     words = read(directory, NOTES)
     found: dict[str, dict[str, list[str]]] = {}
     for kind, flag, source in sorted(set(zip(words[::3], words[1::3], words[2::3]))):

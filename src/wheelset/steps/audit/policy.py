@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from wheelset.formats.manifest import Manifest, Variant
-from wheelset.planning.catalogue import builtin
+from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.planning.catalogue.cpu import Feature
 from wheelset.planning.config import Exemption
 from wheelset.system.architectures import ARCHITECTURES
@@ -13,6 +13,7 @@ from wheelset.system.architectures import ARCHITECTURES
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    catalogue: Catalogue = field(default_factory=builtin)
     manifest: Manifest | None = None
     """None for a wheel that wheelset did not make."""
     cpu: str | None = None
@@ -28,7 +29,7 @@ class Policy:
     @cached_property
     def levels(self) -> dict[str, dict[str, frozenset[str]]]:
         """Per architecture, the features of each level, from the baseline up."""
-        catalogue = builtin()
+        catalogue = self.catalogue
         found = {
             arch: {n: frozenset(catalogue.level_features(n)) for n in catalogue.levels_of(arch)}
             for arch in ARCHITECTURES

@@ -15,7 +15,12 @@ from wheelset.steps.audit.tags import Promise
 from wheelset.system.errors import UsageError
 
 
-def audit(wheel: Path, cpu: str | None = None, exemptions: Sequence[Exemption] = ()) -> WheelAudit:
+def audit(
+    wheel: Path,
+    cpu: str | None = None,
+    exemptions: Sequence[Exemption] = (),
+    known: catalogue.Catalogue | None = None,
+) -> WheelAudit:
     """Judge a wheel against `cpu`; if wheelset made it, each variant against its own level."""
     with wheels.open_wheel(wheel) as archive:
         described, names = manifest.read(archive), set(archive.namelist())
@@ -24,7 +29,12 @@ def audit(wheel: Path, cpu: str | None = None, exemptions: Sequence[Exemption] =
         core, described, backend = _core_beside(wheel, names)
         backends = {backend: wheel}
     drivers = {name: b.system_libraries for name, b in catalogue.builtin().backends.items()}
-    policy = Policy(manifest=described, exemptions=exemptions, system_libraries=drivers)
+    known = known or catalogue.builtin()
+    if cpu and "+" in cpu:
+        cpu, known = known.level_name(cpu), known.with_levels([cpu])
+    policy = Policy(
+        catalogue=known, manifest=described, exemptions=exemptions, system_libraries=drivers
+    )
     if cpu:
         policy = replace(policy, cpu=_level(wheel, cpu, policy))
     return family.audit(core, backends, policy)[-1]

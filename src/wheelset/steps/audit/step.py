@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from wheelset.formats import manifest, wheels
-from wheelset.formats.results.audit import Audited, WheelAudit
+from wheelset.formats.results.audit import Audited
 from wheelset.formats.results.build import Merged, WheelFamily
-from wheelset.formats.wheels import VENDORED
 from wheelset.planning.config import Exemption
 from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.steps.audit import advice, contents, family
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import matches_file
 from wheelset.system.errors import GateError
 from wheelset.workspace.context import Context, Unkeyed
-from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
 
@@ -25,17 +21,18 @@ from wheelset.workspace.state import Workspace
 class Inputs:
     platform: PlatformPlan
     exemptions: tuple[Exemption, ...]
-    source: Unkeyed[Source]
+    adviser: Unkeyed[advice.Adviser]
     """For naming the flag behind a failure."""
 
 
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = replace(workspace.plan.platforms[step.platform], targets=())
-    return Inputs(platform, workspace.project.config.exempt, Unkeyed(workspace.source))
+    adviser = advice.Adviser.of(workspace, platform)
+    return Inputs(platform, workspace.project.config.exempt, Unkeyed(adviser))
 
 
 def execute(inputs: Inputs, context: Context) -> Audited:
-    platform, source, (merge,) = inputs.platform, inputs.source.value, context.needs
+    platform, adviser, (merge,) = inputs.platform, inputs.adviser.value, context.needs
     directory, audits = merge.path, []
     for merged in merge.result(Merged).families:
         with wheels.open_wheel(directory / merged.core) as archive:
@@ -56,32 +53,14 @@ def execute(inputs: Inputs, context: Context) -> Audited:
             context.scratch,
             partial(contents.planned, platform, merged, described),
         )
+        origin = partial(_origin, merged, policy)
         audits += [
-            _advised(a, directory / a.wheel, merged, policy, source) if a.failures else a
-            for a in found
+            adviser.advised(a, directory / a.wheel, origin) if a.failures else a for a in found
         ]
     return Audited(audits)
 
 
-def _advised(
-    audit: WheelAudit, wheel: Path, merged: WheelFamily, policy: Policy, source: Source
-) -> WheelAudit:
-    """Add the flags that caused each file's leaks."""
-    leaked: dict[str, set[str]] = {}
-    for finding in audit.findings:
-        if finding.feature and not finding.exempt:
-            leaked.setdefault(finding.file, set()).add(finding.feature)
-    hints, kept = [], {variant.name: variant.kept_flags for variant in merged.variants}
-    with wheels.open_wheel(wheel) as archive:
-        members = {wheels.installed_name(name): name for name in archive.namelist()}
-        for file, features in leaked.items():
-            name, content = policy.original(file), archive.read(members[file])
-            variant = policy.variant(file)
-            owner = variant.name if variant else merged.variants[0].name
-            if matches_file(name, VENDORED):
-                hints.append(advice.prebuilt(name))
-            else:
-                hints += advice.hints(
-                    source.root, source.paths, name, content, features, kept[owner]
-                )
-    return replace(audit, hints=[*dict.fromkeys(hints), *audit.hints])
+def _origin(merged: WheelFamily, policy: Policy, file: str) -> tuple[str, advice.Flags]:
+    owner = policy.variant(file)
+    shipped = next(each for each in merged.variants if owner is None or each.name == owner.name)
+    return policy.original(file), shipped.kept_flags

@@ -13,9 +13,10 @@ from typing import Literal
 
 import build
 
+from wheelset.steps.building import reads
 from wheelset.steps.building.options import Settings
 from wheelset.system import files, host, process
-from wheelset.system.environments import Environment, without_noise
+from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import mirror
 from wheelset.workspace.recipe import Buildable
@@ -40,6 +41,8 @@ class BuildBackend:
         self.build_directory = files.empty_directory(work.objects)
         self.environment = Environment(work.requirements)
         self._variables: Mapping[str, str] = {}
+        self._trace = work.own / "trace"
+        self._trace.unlink(missing_ok=True)
         try:
             self._builder = build.ProjectBuilder(
                 self.source, str(self.environment.python), self._run
@@ -54,9 +57,15 @@ class BuildBackend:
         return os.pathsep.join([str(self.environment.scripts), host.search_path()])
 
     def build(
-        self, kind: Distribution, out: Path, variables: Mapping[str, str], settings: Settings
+        self,
+        kind: Distribution,
+        out: Path,
+        variables: Mapping[str, str],
+        settings: Settings,
+        is_variant: bool = False,
     ) -> Path:
-        self._variables = variables
+        # A variant is rebuilt when the ordinary wheel changes, and makes the same tests as that.
+        self._variables, self._traces_stat = variables, not is_variant
         with warnings.catch_warnings(record=True) as raised:  # the backend's, passed on to us
             try:
                 self._install_requirements(kind, settings)
@@ -66,6 +75,14 @@ class BuildBackend:
             finally:
                 for warning in raised:
                     log.debug("warning: %s", warning.message)
+
+    def read(self) -> tuple[list[str] | None, set[Path]]:
+        """What the hooks read from outside, if that is known, and what they read of the source."""
+        work, copy = self._work, Path(self._original.root_in(self._work.source_copy))
+        own = [work.shared, work.requirements, self._variables.get("CCACHE_DIR", work.shared)]
+        paths = reads.paths(self._trace)
+        inside = (Path(p).relative_to(copy) for p in paths or () if p.startswith(f"{copy}/"))
+        return paths and reads.outside(paths, own), {self._original.root / each for each in inside}
 
     def requirement_versions(self) -> dict[str, str]:
         sites = [str(path) for path in self.environment.root.glob("[lL]ib/**/site-packages")]
@@ -89,7 +106,7 @@ class BuildBackend:
         scripts = [self.source / name for name in ("pyproject.toml", "setup.py", "setup.cfg")]
         hashes = [files.sha256(path) for path in scripts if path.exists()]
         # What one variant asks for another may not, as with a GPU backend's compiler.
-        environment = ascii(sorted(without_noise(self._variables).items()))
+        environment = ascii(sorted(self._variables.items()))
         asked = root / f"{kind}-{files.digest([hashes, settings, environment])}"
         if not asked.exists():
             self._install(sorted(self._builder.get_requires_for_build(kind, settings)))
@@ -112,7 +129,8 @@ class BuildBackend:
             **(extra_environ or {}),
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        result = process.run(cmd, cwd=self.source, env=variables, check=False)
+        command = reads.traced(cmd, self._trace, self._traces_stat)
+        result = process.run(command, cwd=self.source, env=variables, check=False)
         self.output = result.output
         if result.returncode:
             real = result.output.replace(str(self.source), str(self._project.root))

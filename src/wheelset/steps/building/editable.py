@@ -14,7 +14,7 @@ from wheelset.formats import binaries, manifest, metadata, wheels
 from wheelset.formats.names import Distribution
 from wheelset.planning import plan, project
 from wheelset.shipped.loader import cpu
-from wheelset.steps.building import attempts, backend, host_builder, options, rust, toolchain
+from wheelset.steps.building import backend, host_builder, options, rust, toolchain
 from wheelset.system import files, host, process, resources
 from wheelset.system.environments import Environment, clean_variables
 from wheelset.system.errors import BuildError, UsageError
@@ -155,7 +155,7 @@ def _build(recipe: Recipe, python: Path, directories: Work) -> Path:
     tools = toolchain.find(recipe)
     if not requirements.python.exists():
         requirements.create(str(python))
-    environment = host_builder.build_environment(recipe, tools, search_path, directories, None)
+    environment = host_builder.build_environment(recipe, tools, search_path, directories, True)
     environment |= rust.in_place(loaded, work / "cargo")
     settings = options.settings(loaded, variant.options, str(work / "objects"))
 
@@ -167,16 +167,13 @@ def _build(recipe: Recipe, python: Path, directories: Work) -> Path:
         if result.returncode:
             raise BuildError(f"the build failed:\n{backend.excerpt(result.output)}")
 
-    def once() -> Path:
-        files.remove(work / "objects")
-        return Path(builder.build("editable", files.empty_directory(work / "wheel"), settings))
-
     try:
         builder = build.ProjectBuilder(loaded.root, str(requirements.python), run)
         requirements.pip("install", "--", *sorted(builder.build_system_requires) or ["pip"])
         if more := builder.get_requires_for_build("editable", settings):
             requirements.pip("install", "--", *sorted(more))
-        return attempts.settled(files.empty_directory(attempts.directory(work)), once)
+        files.remove(work / "objects")
+        return Path(builder.build("editable", files.empty_directory(work / "wheel"), settings))
     except build.BuildBackendException as error:
         raise BuildError(str(error.exception)) from None
     except build.BuildException as error:

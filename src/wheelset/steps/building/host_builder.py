@@ -6,31 +6,30 @@ import shlex
 import sys
 import sysconfig
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from wheelset.formats import binaries, wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan
 from wheelset.shipped.builder import prepare
 from wheelset.steps.building import (
-    attempts,
     backend,
+    contents,
     cross_compile,
+    notes,
     options,
     repair,
     rust,
     toolchain,
+    wrappers,
 )
+from wheelset.steps.building.options import Outcome
 from wheelset.system import files, host, resources
-from wheelset.system.environments import clean_variables
-from wheelset.system.errors import BuildError, UsageError
+from wheelset.system.environments import build_variables
+from wheelset.system.errors import UsageError
 from wheelset.workspace.context import Context
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
-
-# Tools read settings from the files that these name.
-_NAMES_FILES = ("PIP_", "UV_", "CMAKE_")
 
 
 class UnsupportedLevel(UsageError):
@@ -50,71 +49,60 @@ class HostBuilder:
         except UsageError as error:
             return cls(str(error))
 
-    def build(
-        self, recipe: Recipe, context: Context, out: Path, sdist: Path | None
-    ) -> attempts.Result:
-        """Write the repaired wheel into `out`. Also returns the outside files that went into it."""
+    def build(self, recipe: Recipe, context: Context, out: Path, sdist: Path | None) -> Outcome:
+        """Write the repaired wheel into `out`."""
         try:
             tools = toolchain.find(recipe)
         except UsageError as error:
             if recipe.is_optional:
-                return Built(left_out=str(error)), []
+                return Outcome(Built(left_out=str(error)))
             raise
-        project, work, reads = recipe.project, context.work, context.scratch / "reads"
+        project, work = recipe.project, context.work
         with backend.fresh(project, recipe.source, work, sdist) as builder:
             try:
-                environment = build_environment(recipe, tools, builder.search_path, work, reads)
+                environment = build_environment(recipe, tools, builder.search_path, work)
             except UnsupportedLevel as error:
-                return Built(left_out=toolchain.unbuildable(recipe, str(error))), []
+                return Outcome(Built(left_out=toolchain.unbuildable(recipe, str(error))), read=[])
             environment = rust.with_shared_cache(recipe, work, environment)
             settings = options.settings(
                 project, recipe.variant.options, str(builder.build_directory)
             )
             if recipe.platform.cross:
                 settings = cross_compile.settings(project, recipe.platform, settings)
-            wheel = builder.build("wheel", context.scratch, environment, settings)
-            _require_native_code(wheel, BuildError if sdist else UsageError)
-            named = (v for k, v in environment.items() if k.startswith(_NAMES_FILES))
-            read = _noted(reads) + [v for v in named if v != _cuda_launcher(work)]
-            if sdist is None:
-                read += repair.repair(wheel, out, recipe, attempts.directory(work.shared))
+            wheel = builder.build(
+                "wheel", context.scratch, environment, settings, not recipe.is_ordinary
+            )
+            read, read_in_source = builder.read()
+            if sdist is None and contents.has_native_code(wheel):
+                bundled = repair.repair(wheel, out, recipe, notes.directory(work.shared))
+                read = None if read is None else read + bundled
+            else:
+                wheel.rename(out / wheel.name)
             built = Built(
                 wheels=list(files.listing(out)),
                 toolchain=tools.versions() | builder.requirement_versions(),
                 overridden=options.forced_switches(builder.output),
             )
-        return built, [path for path in dict.fromkeys(read) if os.path.isabs(path)]
+        return Outcome(built, builder.output, read, read_in_source)
 
 
 def build_environment(
-    recipe: Recipe, tools: toolchain.Toolchain, search_path: str, work: Work, reads: Path | None
+    recipe: Recipe, tools: toolchain.Toolchain, search_path: str, work: Work, in_place: bool = False
 ) -> dict[str, str]:
-    """Write the compiler wrappers, and return the environment that uses them.
-
-    Without `reads`, the build is in the project's own directory.
-    """
-    platform, wrappers = recipe.platform, work.own / "wrappers"
-    inherited = clean_variables() | {"PATH": os.pathsep.join([*tools.directories, search_path])}
-    added = options.additions(
-        recipe,
-        hidden=[work.shared, work.own] if reads else [],
-        inputs=resources.BUILD_INPUTS,
-        has_own_flags="CFLAGS" in inherited or "CXXFLAGS" in inherited,
-    )
+    """Write the compiler wrappers, and return the environment that uses them."""
+    platform, directory = recipe.platform, work.own / "wrappers"
+    inherited = build_variables() | {"PATH": os.pathsep.join([*tools.directories, search_path])}
+    added = options.additions(recipe, inputs=resources.BUILD_INPUTS, wrappers=directory / "bin")
     environment = added.applied_to(_defaults(work, platform) | inherited | tools.environment)
     if platform.cross:
         environment |= cross_compile.variables(work.own, platform, environment)
-    request = options.wrapper_request(
-        recipe,
-        inject=added.inject,
-        directory=wrappers,
-        private=work.shared if reads else recipe.source.root,
-        reads=reads,
-    )
-    request["state"] = str(attempts.directory(work.shared if reads else work.own))
-    if error := prepare.compilers(request, environment):
+    source = recipe.source.root if in_place else Path(recipe.source.root_in(work.source_copy))
+    homes: list[PurePath] = [] if in_place else [*dict.fromkeys([work.shared, work.own])]
+    request = wrappers.request(recipe, directory=directory, source=source.resolve(), homes=homes)
+    shared = notes.directory(work.own if in_place else work.shared)
+    if error := prepare.compilers(request, environment, str(shared)):
         raise UnsupportedLevel(error)
-    return _through(wrappers / "bin", environment)
+    return _through(directory / "bin", environment)
 
 
 def _defaults(work: Work, platform: PlatformPlan) -> dict[str, str]:
@@ -143,26 +131,12 @@ def _cuda_launcher(work: Work) -> str:
     return str(work.own / "wrappers" / "bin" / prepare.CUDA_LAUNCHER).replace(";", r"\;")
 
 
-def _through(wrappers: Path, environment: dict[str, str]) -> dict[str, str]:
-    """The environment in which every compiler is reached through its wrapper."""
-    result = environment | {"PATH": os.pathsep.join([str(wrappers), environment["PATH"]])}
-    for role in prepare.ROLES:
+def _through(directory: Path, environment: dict[str, str]) -> dict[str, str]:
+    """The environment in which every compiler is reached through its wrapper in `directory`."""
+    result = environment | {"PATH": os.pathsep.join([str(directory), environment["PATH"]])}
+    for role in prepare.ROLES if sys.platform != "win32" else ():
         setting = environment.get(role) or sysconfig.get_config_var(role) or ""
-        named = prepare.named_compiler(setting) if sys.platform != "win32" else None
-        if named and os.path.dirname(named) and (wrappers / Path(named).name).exists():
-            words = shlex.split(setting)
-            result[role] = shlex.join([Path(named).name, *words[words.index(named) + 1 :]])
+        named, *arguments = prepare.command_of(role, {role: setting}) or [""]
+        if os.path.dirname(named) and (directory / Path(named).name).exists():
+            result[role] = shlex.join([Path(named).name, *arguments])
     return result
-
-
-def _noted(reads: Path) -> list[str]:
-    return os.fsdecode(reads.read_bytes()).split("\0") if reads.exists() else []
-
-
-def _require_native_code(wheel: Path, fault: type[Exception]) -> None:
-    with wheels.open_wheel(wheel) as archive:
-        for name in archive.namelist():
-            with archive.open(name) as file:
-                if binaries.format_of(file.read(binaries.HEAD_BYTES)):
-                    return
-    raise fault(f"{wheel.name} holds no native code; does the build install any?")

@@ -10,7 +10,7 @@ from platform import python_version
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelset.steps.building import baseline_sources, toolchain
+from wheelset.steps.building import toolchain, wrappers
 from wheelset.system.errors import UsageError
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
@@ -43,7 +43,7 @@ def check(workspace: Workspace) -> None:
         for variant in platform.variants.values()
     ]
     for recipe in recipes:
-        baseline_sources.request(recipe)
+        wrappers.baseline_sources(recipe, workspace.source.root)
     if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
         from wheelset.steps.building import cibuildwheel
 

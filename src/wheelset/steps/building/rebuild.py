@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = _platform(workspace)
-    return Inputs.of(workspace, platform, next(iter(platform.variants.values())))
+    return Inputs.of(workspace, platform, platform.ordinary)
 
 
 def execute(inputs: Inputs, context: Context) -> Rebuilt:
@@ -27,7 +27,8 @@ def execute(inputs: Inputs, context: Context) -> Rebuilt:
         archive.extractall(scratch / "sdist", filter="tar")
     (unpacked,) = (scratch / "sdist").iterdir()
     try:
-        build(inputs, context, scratch / "wheel", unpacked)
+        outcome = build(inputs, context, scratch / "wheel", unpacked)
+        context.work.watch(context.step.name, outcome.read)
     except BuildError as error:
         if project.source_root != project.root:
             return Rebuilt(f"{name} does not build, as it cannot hold what lies above the project")

@@ -24,21 +24,21 @@ def is_required(project: Buildable) -> bool:
     return _has_front_end(project) or (project.root / "Cargo.toml").is_file()
 
 
-def request(recipe: Recipe) -> prepare.Rust:
-    platform, variant = recipe.platform, recipe.variant
-    catalogue, arch = recipe.catalogue, platform.arch
+def flags(recipe: Recipe) -> list[str]:
+    """The level's flags for rustc."""
+    platform, variant, catalogue = recipe.platform, recipe.variant, recipe.catalogue
     present = catalogue.level_features(variant.level)
+    # Windows and macOS assume more than the baseline.
+    if recipe.is_ordinary or (not present and platform.os != "linux"):
+        return []
     # LLVM knows x86's levels by GCC's names, and tunes for them. For Arm it has only features.
     named = catalogue.levels[variant.level].flags_for("gnu") or ()
-    flags = [f"-Ctarget-cpu={f.partition('=')[2]}" for f in named if f.startswith("-march=x86-64")]
+    result = [f"-Ctarget-cpu={f.partition('=')[2]}" for f in named if f.startswith("-march=x86-64")]
     # Its tuning for v4 keeps vectors to 256 bits. GCC's does not, and the features are all listed.
-    flags = [flag.replace("x86-64-v4", "x86-64-v3") for flag in flags]
-    if not present and platform.os != "linux":  # these systems assume more than the baseline
-        flags = []
-    if features := catalogue.rust_features(arch, present):
-        flags.append("-Ctarget-feature=" + ",".join(f"+{name}" for name in features))
-    absent = [name for name in catalogue.features[arch] if name not in present]
-    return {"arch": arch, "flags": flags, "beyond": catalogue.rust_features(arch, absent)}
+    result = [flag.replace("x86-64-v4", "x86-64-v3") for flag in result]
+    if features := catalogue.rust_features(platform.arch, present):
+        result.append("-Ctarget-feature=" + ",".join(f"+{name}" for name in features))
+    return result
 
 
 def variables(platform: PlatformPlan) -> dict[str, str]:
@@ -58,7 +58,7 @@ def unwrapped_flags(recipe: Recipe) -> dict[str, str]:
         name = "RUSTFLAGS"
     elif re.search(r"\[target\.[^\n]*(windows|msvc)[^\[]*rustflags", source.build_text):
         name = f"CARGO_TARGET_{platform.arch.upper()}_PC_WINDOWS_MSVC_RUSTFLAGS"
-    return {name: " ".join(request(recipe)["flags"])}
+    return {name: " ".join(flags(recipe))}
 
 
 def with_shared_cache(recipe: Recipe, work: Work, environment: dict[str, str]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from wheelset.planning import build_backends
 from wheelset.planning.plan import Step
 from wheelset.steps.building import backend, options
 from wheelset.system import files, process
-from wheelset.system.environments import clean_variables
+from wheelset.system.environments import build_variables
 from wheelset.workspace import git
 from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.recipe import Buildable
@@ -42,7 +42,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         Buildable.of(workspace.project),
         source,
         contents=source.digest,
-        inherited=options.relevant_environment(source),
+        inherited=options.relevant_environment(),
         environment=config.environment,
         size_limit=Unkeyed(config.size_limit),
     )
@@ -51,7 +51,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 def execute(inputs: Inputs, context: Context) -> Sdist:
     project, out, limit = inputs.project, context.out, inputs.size_limit.value
     with backend.fresh(project, inputs.source, context.work) as builder:
-        environment = clean_variables() | {
+        environment = build_variables() | {
             "PATH": builder.search_path,
             "PYTHONHASHSEED": "0",
             "SOURCE_DATE_EPOCH": str(wheels.source_date()),
@@ -60,6 +60,7 @@ def execute(inputs: Inputs, context: Context) -> Sdist:
         if build_backends.of(project.build_backend).archives_commit:
             _commit(project, inputs.source, context.work.source_copy)
         built = builder.build("sdist", context.scratch, environment, {})
+        context.work.watch(context.step.name, builder.read()[0])
     _normalise(built, out / built.name)
     if (size := (out / built.name).stat().st_size / 2**20) > limit:
         log.warning(

@@ -1,21 +1,27 @@
-"""The build step for one variant."""
+"""The build step, for the ordinary wheel or for one variant."""
 
+import dataclasses
+import json
 import logging
 import posixpath
-from dataclasses import dataclass, replace
+import re
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
-from wheelset.steps.building import any_python, attempts, options
+from wheelset.shipped.builder import state
+from wheelset.steps.building import any_python, backend, contents, notes, options
 from wheelset.steps.building.cibuildwheel import Cibuildwheel
 from wheelset.steps.building.host_builder import HostBuilder
-from wheelset.system import files
-from wheelset.system.errors import GateError
+from wheelset.steps.building.notes import Notes
+from wheelset.steps.building.options import Outcome
+from wheelset.system import files, host
+from wheelset.system.errors import BuildError, GateError, UsageError
 from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.results import Finished
@@ -29,7 +35,9 @@ class Inputs:
     recipe: Recipe
     builder: HostBuilder | Cibuildwheel
     inherited: dict[str, str]
-    """The environment variables that may steer the build."""
+    """The environment variables that the build gets."""
+    cpu: list[str]
+    """This machine's features, on which an ordinary build may depend."""
     check: Path | None
     size_limit: Unkeyed[int]
     shared: tuple[Path, Built, str] | None = None
@@ -42,7 +50,8 @@ class Inputs:
         return cls(
             recipe,
             HostBuilder.of(recipe) if is_host else Cibuildwheel.of(workspace, platform),
-            options.relevant_environment(workspace.source),
+            options.relevant_environment(),
+            sorted(host.cpu_features(project.catalogue.features)),
             project.root / project.config.check if project.config.check else None,
             Unkeyed(project.config.size_limit),
         )
@@ -50,8 +59,8 @@ class Inputs:
 
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = workspace.plan.platforms[step.platform]
-    own = Inputs.of(workspace, platform, platform.variants[step.variant])
-    return replace(own, shared=_shared(workspace, step))
+    own = Inputs.of(workspace, platform, platform.builds[step.variant])
+    return dataclasses.replace(own, shared=_shared(workspace, step))
 
 
 def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
@@ -59,7 +68,7 @@ def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
     pythons = workspace.plan.scope.pythons
     if workspace.python is None or workspace.python == pythons[0]:
         return None
-    results = replace(workspace, python=pythons[0]).results
+    results = dataclasses.replace(workspace, python=pythons[0]).results
     try:
         record = results.intact(step.name)
     except GateError:
@@ -72,57 +81,141 @@ def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
 
 def execute(inputs: Inputs, context: Context) -> Built:
     recipe, name, out = inputs.recipe, context.step.name, context.out
-    if recipe.variant.only_if_static and not _is_static(recipe, context.needs[0]):
+    needs = {each.step.variant: each for each in context.needs if each.step.kind == "build"}
+    if recipe.variant.only_if_static and not _is_static(recipe, needs[recipe.lowest.name]):
         return Built(left_out="")
     if inputs.shared:
         directory, built, _ = inputs.shared
         files.copy(directory / built.wheels[0], out / built.wheels[0])
         return built
-    cpu = next((each for each in context.needs if each.step.variant == recipe.variant.level), None)
+    ordinary = needs.get(recipe.platform.ordinary.name)
+    if ordinary:
+        recipe = dataclasses.replace(recipe, ordinary_fuses=ordinary.result(Built).has_fma)
+    inputs, cpu = dataclasses.replace(inputs, recipe=recipe), needs.get(recipe.variant.level)
     is_comparable = recipe.variant.backend and cpu and cpu.result(Built).wheels
-    built, read = (
+    outcome = (
         _build_backend(inputs, context, cpu)
         if cpu and is_comparable
         else build(inputs, context, out)
     )
-    context.work.watch(name, [*read, *_packed_settings(inputs, out)])
+    built, paths = outcome.built, [out / wheel for wheel in outcome.built.wheels]
+    read = None if outcome.read is None else [*outcome.read, *_own_settings(inputs, out, outcome)]
+    context.work.watch(name, read)
     if built.overridden:
         log.info("%s: overrode the project's %s", name, ", ".join(built.overridden))
+    if recipe.is_ordinary:
+        fuses = recipe.platform.arch == "x86_64" and not recipe.fp_contract
+        return replace(built, has_fma=fuses and contents.has_fma(paths[:1], context.scratch))
     if recipe.variant == recipe.baseline:
-        _foresee_size([out / wheel for wheel in built.wheels], inputs.size_limit.value)
+        if ordinary:
+            _require_same_modules(recipe, ordinary.path, paths)
+        _foresee_size(paths, inputs.size_limit.value)
     return built
 
 
-def build(
-    inputs: Inputs, context: Context, out: Path, sdist: Path | None = None
-) -> attempts.Result:
-    """Build a variant, as many times as that takes."""
+def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None) -> Outcome:
+    """Build a variant, and judge what its compiler wrappers noted."""
+    recipe, work = inputs.recipe, context.work
+    shared = notes.directory(work.shared)
 
-    def once(recipe: Recipe) -> attempts.Result:
-        return inputs.builder.build(recipe, context, files.empty_directory(out), sdist)
+    def run(variant: Variant, stand_ins: str = "") -> Outcome:
+        for name in (state.NOTES, state.STAND_INS):
+            (shared / name).write_bytes(b"")
+        state.append(str(shared), state.STAND_INS, [stand_ins])
+        own = dataclasses.replace(recipe, variant=variant)
+        return inputs.builder.build(own, context, files.empty_directory(out), sdist)
 
-    return attempts.until_right(inputs.recipe, context.work, once)
+    with work.locked("wrappers", quiet=True):
+        files.empty_directory(shared)
+        try:
+            if recipe.stand_ins:
+                run(recipe.lowest, "record")
+            outcome = run(recipe.variant, "substitute" if recipe.stand_ins else "")
+        except BuildError as error:
+            raise BuildError(f"{error}{_hint(Notes.read(recipe, work), error)}") from None
+        noted = Notes.read(recipe, work)
+        files.empty_directory(shared)
+    if outcome.built.left_out is not None:
+        return outcome
+    modules = [contents.modules(out / wheel) for wheel in outcome.built.wheels]
+    if modules and (lost := noted.lost_extensions(outcome.output, set.intersection(*modules))):
+        raise BuildError(
+            f"{', '.join(lost)} failed to compile, and the build went on without it:\n"
+            f"{backend.excerpt(outcome.output)}\nMend that or, to release without it, add to "
+            f"[tool.wheelset]:\nallow-missing = {json.dumps([*recipe.allow_missing, *lost])}"
+        )
+    if conflicts := list(noted.layout_conflicts()):
+        raise BuildError("\n".join(conflicts))
+    for wheel in outcome.built.wheels:
+        if not contents.has_native_code(out / wheel):
+            fault = BuildError if sdist else UsageError
+            raise fault(f"{wheel} holds no native code; does the build install any?")
+    return outcome._replace(built=noted.added_to(outcome.built))
 
 
-def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> attempts.Result:
+def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> Outcome:
     """Build for the first Python, and for the others only if the backend's files depend on it."""
     recipe, out = inputs.recipe, context.out
 
-    def for_pythons(identifiers: tuple[str, ...], directory: Path) -> attempts.Result:
-        platform = structs.replace(recipe.platform, identifiers=identifiers)
-        return build(replace(inputs, recipe=replace(recipe, platform=platform)), context, directory)
+    def for_pythons(identifiers: tuple[str, ...], directory: Path) -> Outcome:
+        own = dataclasses.replace(
+            recipe, platform=replace(recipe.platform, identifiers=identifiers)
+        )
+        return build(dataclasses.replace(inputs, recipe=own), context, directory)
 
-    built, read = for_pythons(recipe.platform.identifiers[:1], out)
+    outcome = for_pythons(recipe.platform.identifiers[:1], out)
     references = {wheels.abi(name): cpu.path / name for name in cpu.result(Built).wheels}
-    for name in built.wheels:
+    for name in outcome.built.wheels:
         reference = references.pop(wheels.abi(name), None)
         own = reference and any_python.backend_files(out / name, reference, context.scratch)
         if own:
-            return structs.replace(built, backend_files=own), read
-    if built.wheels and references and (others := recipe.platform.identifiers[1:]):
-        for name in for_pythons(others, context.scratch / "others")[0].wheels:
+            return outcome._replace(built=replace(outcome.built, backend_files=own))
+    if outcome.built.wheels and references and (others := recipe.platform.identifiers[1:]):
+        for name in for_pythons(others, context.scratch / "others").built.wheels:
             (context.scratch / "others" / name).replace(out / name)
-    return structs.replace(built, wheels=list(files.listing(out))), read
+    return outcome._replace(built=replace(outcome.built, wheels=list(files.listing(out))))
+
+
+def _hint(noted: Notes, error: BuildError) -> str:
+    """The remedy for a build that fails where the ordinary build has passed."""
+    recipe = noted.recipe
+    level, overridden = recipe.variant.level, ", ".join(noted.of("overridden"))
+    if recipe.variant == recipe.baseline and overridden:
+        return (
+            f"\nThe flags of {level} took the place of the project's {overridden}. If its code "
+            "needs more than that level, set `baseline` to the lowest level that it can be built "
+            "for."
+        )
+    if recipe.is_ordinary or recipe.variant == recipe.lowest or recipe.platform.cross:
+        return ""
+    present = host.cpu_features(recipe.catalogue.features)
+    can_run = present.issuperset(recipe.catalogue.level_features(level))
+    if recipe.stand_ins or (can_run and not re.search("Illegal instr|SIGILL", str(error))):
+        return ""
+    hint = (
+        f"\nThe build may have run code that it compiled for {level}, such as a generator, on a "
+        "CPU that cannot run it. Build on a CPU that can, or take the level out of `cpu`."
+    )
+    if recipe.platform.os == "linux":
+        hint += (
+            " If what that code writes is the same at every level, as type stubs are, the "
+            f'baseline\'s code can run in its place:\nstand-ins = ["{level}"]'
+        )
+    return hint
+
+
+def _require_same_modules(recipe: Recipe, ordinary: Path, built: list[Path]) -> None:
+    by_abi = {wheels.abi(wheel.name): wheel for wheel in ordinary.glob("*.whl")}
+    for wheel in built:
+        expected = by_abi.get(wheels.abi(wheel.name))
+        missing = contents.modules(expected) - contents.modules(wheel) if expected else set()
+        if lost := sorted(m for m in missing if not notes.matches(m, recipe.allow_missing)):
+            raise BuildError(
+                f"the ordinary wheel has {', '.join(lost[:10])}, which the build for "
+                f"{recipe.variant.level} lacks. Set `baseline` to a level at which the project "
+                "builds it or, to release without it, add to [tool.wheelset]:\n"
+                f"allow-missing = {json.dumps([*recipe.allow_missing, *lost])}"
+            )
 
 
 def _members(directory: Path) -> set[str]:
@@ -140,14 +233,12 @@ def _is_static(recipe: Recipe, build: Finished) -> bool:
     return bool(names) and not any(fnmatchcase(name, glob) for name in shared)
 
 
-def _packed_settings(inputs: Inputs, out: Path) -> list[str]:
+def _own_settings(inputs: Inputs, out: Path, outcome: Outcome) -> list[str]:
     """The config and the check are no input of a build, unless the project packs or reads them."""
     project, names = inputs.recipe.project, _members(out)
     paths = [project.root / "pyproject.toml"] if "pyproject.toml" in names else []
-    if check := inputs.check:
-        text = inputs.recipe.source.build_text
-        if check.name in names or check.name in text or f"import {check.stem}" in text:
-            paths.append(check)
+    if inputs.check and (inputs.check.name in names or outcome.may_have_read(inputs.check)):
+        paths.append(inputs.check)
     return list(map(str, paths))
 
 

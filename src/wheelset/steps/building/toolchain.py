@@ -42,9 +42,9 @@ class Toolchain:
 
 
 def unbuildable(recipe: Recipe, error: str) -> str:
-    """The reason to leave out a level whose flags the compiler refuses. Raises for the baseline."""
+    """The reason to leave out a level whose flags the compiler refuses. Raises if it must ship."""
     reason = f"the compiler cannot build for {recipe.variant.level}: {error}"
-    if recipe.variant.level == recipe.baseline.level:
+    if recipe.variant.level == recipe.baseline.level or recipe.is_named:
         raise UsageError(reason)
     return reason
 

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built, Merged, WheelFamily
 from wheelset.planning.plan import BackendPlan, Step, Variant
-from wheelset.steps.merge import baseline, checks, family
+from wheelset.planning.variants import ORDINARY
+from wheelset.steps.merge import checks, family
 from wheelset.steps.merge.builds import Reader
 from wheelset.system import files
 from wheelset.system.errors import BuildError
@@ -28,7 +29,6 @@ class Inputs:
     variants: dict[str, Variant]
     check_files: dict[str, str]
     """The hash of each file of the check that ships."""
-    may_raise_baseline: bool
     size_limit: Unkeyed[int]
 
 
@@ -55,7 +55,6 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         settings,
         platform.variants,
         check_files={name: files.sha256(path) for name, path in shipped.items()},
-        may_raise_baseline=not (config.baseline or config.exempt or config.gpu),
         size_limit=Unkeyed(config.size_limit),
     )
 
@@ -63,6 +62,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 def execute(inputs: Inputs, context: Context) -> Merged:
     settings, out = inputs.settings, context.out
     steps = {each.step.variant: each for each in context.needs}
+    ordinary = steps.pop(ORDINARY)
     built = {variant: each.result(Built) for variant, each in steps.items()}
     for name, variant in inputs.variants.items():
         if reason := built[variant.level].left_out:
@@ -73,7 +73,7 @@ def execute(inputs: Inputs, context: Context) -> Merged:
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
         scratch = files.empty_directory(context.scratch / "family")
         reader = Reader(scratch / "builds")
-        builds, sizes = [], {}
+        builds = []
         for name in (name for name, each in built.items() if each.left_out is None):
             variant, own = inputs.variants[name], built[name].backend_files
             if own is None:
@@ -84,19 +84,18 @@ def execute(inputs: Inputs, context: Context) -> Merged:
                 builds.append(
                     reader.read_over(variant, _wheel(steps[variant.level], abi), path, own)
                 )
-            sizes[name] = path.stat().st_size
-        first = built[builds[0].variant.name]
-        if inputs.may_raise_baseline and (
-            reason := baseline.reason_to_drop(settings.catalogue, builds, first)
-        ):
-            not_built[builds.pop(0).variant.name] = reason
+        reference = f"{ORDINARY}/{_wheel(ordinary, abi).name}"
+        files.copy(_wheel(ordinary, abi), out / reference)
         merged = family.merge(settings, builds, built, scratch, out)
         families.append(
             replace(
                 merged,
                 left_out=not_built | merged.left_out,
-                ordinary_size=sizes[merged.variants[0].name],
-                build_seconds={name: steps[name].record.seconds for name in sizes},
+                ordinary=reference,
+                ordinary_size=(out / reference).stat().st_size,
+                build_seconds={
+                    b.variant.name: steps[b.variant.name].record.seconds for b in builds
+                },
             )
         )
         for name, reason in families[-1].left_out.items():

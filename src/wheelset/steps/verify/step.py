@@ -42,10 +42,10 @@ class Inputs:
         return replace(self.options, check=check, copy_project=self.source.copy_to)
 
 
-def inputs(workspace: Workspace, step: Step) -> Inputs:
+def options(workspace: Workspace, step: Step) -> Options:
     project, config = workspace.project, workspace.project.config
     platform = workspace.plan.platforms[step.platform]
-    options = Options(
+    return Options(
         catalogue=project.catalogue,
         targets=platform.targets,
         timeout=config.timeout,
@@ -57,15 +57,20 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         try_without_device=step.kind == "verify",
         min_speedup=config.min_speedup,
     )
+
+
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    project, platform = workspace.project, workspace.plan.platforms[step.platform]
+    own = options(workspace, step)
     machine = [
         sorted(host.cpu_features(project.catalogue.features)),
         [runtimes.survey(), foreign.survey()],
         ascii(sorted(environments.without_noise().items())),
         _gpus(platform.backends),
     ]
-    contents = files.digest([workspace.source.digest, options.settings.check])
+    contents = files.digest([workspace.source.digest, own.settings.check])
     return Inputs(
-        options, platform.arch, project.root, workspace.source, contents, contexts.key(machine)
+        own, platform.arch, project.root, workspace.source, contents, contexts.key(machine)
     )
 
 
@@ -91,6 +96,7 @@ def execute(inputs: Inputs, context: Context) -> Verified:
             wheel_set, abi = WheelSet.read(merge.path / family.core), wheels.abi(family.core)
             environment = work.own / "environments" / f"{context.step.name}-{abi}"
             check = options.check or standalone.stored_check(wheel_set, scratch)
-            own = replace(options, check=check, hidden=built_in)
+            ordinary = merge.path / family.ordinary
+            own = replace(options, check=check, hidden=built_in, ordinary=ordinary)
             verdicts.append(matrix.verify(wheel_set, own, environment, scratch / abi))
     return Verified(verdicts)

@@ -19,6 +19,7 @@ from wheelset.steps.building import options, toolchain
 from wheelset.steps.building.cibuildwheel import engines, running, tools
 from wheelset.steps.building.cibuildwheel.invocation import Invocation
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
+from wheelset.steps.building.options import Outcome
 from wheelset.system import files, process
 from wheelset.system.errors import UsageError
 from wheelset.workspace.context import Context
@@ -65,9 +66,7 @@ class Cibuildwheel:
         images = engines.image_identities(own) if platform.os == "linux" else []
         return cls(own, metadata.version("cibuildwheel"), images, workspace.plan.scope.use == "job")
 
-    def build(
-        self, recipe: Recipe, context: Context, out: Path, sdist: Path | None
-    ) -> tuple[Built, list[str]]:
+    def build(self, recipe: Recipe, context: Context, out: Path, sdist: Path | None) -> Outcome:
         """Write a repaired wheel for each Python into `out`."""
         work = context.work
 
@@ -86,7 +85,9 @@ class Cibuildwheel:
             versions = {role: v for finding in findings for role, v in finding["versions"].items()}
             versions["cibuildwheel"] = self.version
             overridden = options.forced_switches(result.output)
-            return Built(list(files.listing(out)), versions, overridden=overridden), []
+            built = Built(list(files.listing(out)), versions, overridden=overridden)
+            # A container has only its image to read from. What other builds read is not known.
+            return Outcome(built, result.output, [] if recipe.platform.os == "linux" else None)
 
         files.empty_directory(out)
         if findings and (missing := findings[-1]["missing"]):
@@ -97,7 +98,7 @@ class Cibuildwheel:
             )
             if not recipe.is_optional:
                 raise UsageError(reason)
-            return Built(left_out=reason), []
+            return Outcome(Built(left_out=reason))
         if findings and (error := findings[-1]["unsupported"]):
-            return Built(left_out=toolchain.unbuildable(recipe, error)), []
+            return Outcome(Built(left_out=toolchain.unbuildable(recipe, error)))
         raise running.failure(result)

@@ -13,7 +13,7 @@ import msgspec
 from wheelset.formats import wheels
 from wheelset.shipped.builder import container, prepare
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.building import options, repair
+from wheelset.steps.building import options, repair, wrappers
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
 from wheelset.system import files, resources
 from wheelset.workspace import msvc, toolkits
@@ -62,7 +62,8 @@ class Invocation:
         shutil.copy(resources.BUILD_INPUTS / options.SWITCHES_SCRIPT, self._shared["hook"])
         system = self._platform.os
         command, variables = selection.command(self._own, self._identifiers)
-        variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
+        if not self._recipe.is_ordinary:
+            variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
         if system == "windows":
             variables |= self._msvc_environment(variables)
         is_baseline = self._variant == self._recipe.baseline
@@ -77,6 +78,11 @@ class Invocation:
         own.append(variables, "before-build", system, f"python -IB {quoted}", " && ")
         single = [f"{k}={v}" for k, v in self._settings.items() if isinstance(v, str)]
         own.append(variables, "config-settings", system, shlex.join(single))
+        # A compiler that the project names by its path would bypass the wrappers on PATH.
+        for role in prepare.ROLES if system != "windows" else ():
+            if self._own.names_by_path(role):
+                assignments = f'WHEELSET_{role}="${role}" {role}={prepare.role_wrapper(role)}'
+                own.append(variables, "environment", system, assignments)
         own.add_environment(variables, system, self._environment())
 
         config = self._own.write(scratch, list(map(self._override, self._identifiers)))
@@ -139,11 +145,7 @@ class Invocation:
         # Only the build sees what the project sets, but its settings name those variables.
         theirs = f"{self._own.table} {[v for k, v in os.environ.items() if k.startswith('CIBW_')]}"
         added = options.additions(
-            self._recipe,
-            hidden=[self._source, self._directory],
-            inputs=self._seen("hook"),
-            has_own_flags=bool(re.search(r"\b(CC|CXX|CFLAGS|CXXFLAGS)\b", theirs))
-            or (not self._in_container and "CFLAGS" in os.environ),
+            self._recipe, inputs=self._seen("hook"), wrappers=self._directory / "bin"
         )
         assigned = {name: value for name, value in added.defaults.items() if name not in theirs}
         assigned |= {
@@ -164,12 +166,11 @@ class Invocation:
             )
             assigned |= self._toolkit.environment(str(self._fetched), str(program))
             first.append(program.parent)
-        assigned |= added.assigned | {container.REQUEST: self._request(added.inject)}
+        assigned |= added.assigned | {container.REQUEST: self._request()}
 
         result = {name: [value] for name, value in assigned.items()}
-        for name in added.before | added.after:
-            before, after = added.before.get(name, ""), added.after.get(name, "")
-            result[name] = _around(f"{before} ".lstrip(), result.get(name), f" {after}")
+        for name, words in added.after.items():
+            result[name] = _around("", result.get(name), f" {words}")
         found = tools.search_path(self._recipe.catalogue, platform, self._programs)
         joint = ";" if platform.os == "windows" else ":"
         result["PATH"] = _around(
@@ -187,7 +188,7 @@ class Invocation:
             return None
         return self._seen("tools") / root.relative_to(self._shared["tools"]).as_posix()
 
-    def _request(self, inject: list[str]) -> str:
+    def _request(self) -> str:
         catalogue, platform = self._recipe.catalogue, self._platform
         packages = {"ccache": _CCACHE}
         if platform.musl:  # its images install GPU tools by themselves; `tools` serves the others
@@ -198,12 +199,11 @@ class Invocation:
                 if api in tool.used_by and "apk" in tool.packages
             }
         request: container.Request = {
-            "compilers": options.wrapper_request(
+            "compilers": wrappers.request(
                 self._recipe,
-                inject=inject,
                 directory=self._directory,
-                private=self._source.parent,
-                reads=None,
+                source=self._recipe.source.root_in(self._source),
+                homes=[self._source, self._directory],
             ),
             "tools": list(self._programs),
             "toolkit": self._toolkit.wanted if self._toolkit else None,

@@ -37,7 +37,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         own,
         workspace.source,
         contents=workspace.source.digest,
-        inherited=options.relevant_environment(workspace.source),
+        inherited=options.relevant_environment(),
         version=metadata.version("cibuildwheel"),
         images=engines.image_identities(own) if identifiers.system(planned.tag) == "linux" else [],
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -72,6 +73,12 @@ class OwnSettings:
         """Whether the settings name a variable. Only the build can see its value."""
         texts = [str(self.table), *(v for k, v in os.environ.items() if k.startswith("CIBW_"))]
         return any(re.search(rf"\b{name}\b", text) for text in texts)
+
+    def names_by_path(self, name: str) -> bool:
+        """Whether a variable's value in the build is a path. Containers inherit no variable."""
+        texts = [str(self.table), *(v for k, v in os.environ.items() if k.startswith("CIBW_"))]
+        texts += [f"{name}={os.environ.get(name)}"] * (sys.platform != "linux")
+        return any(re.search(rf"""\b{name}['"]?[:=] ?\\?['"]?[^\s'"]*/""", text) for text in texts)
 
     def architectures(self, system: str) -> list[str]:
         """The words of the table's `archs`."""

@@ -14,7 +14,7 @@ from wheelset.planning import identifiers
 from wheelset.planning.project import Project
 from wheelset.steps.building.cibuildwheel.own import OwnSettings, variable
 from wheelset.system import on_demand, process
-from wheelset.system.environments import clean_variables
+from wheelset.system.environments import build_variables, clean_variables
 from wheelset.system.errors import UsageError
 
 # -P: the project's directory may hold a `build.py`, or another name that cibuildwheel imports.
@@ -92,13 +92,12 @@ def command(own: OwnSettings, builds: Sequence[str]) -> tuple[list[str], dict[st
     """A command and its variables that build exactly `builds`, which share a tag."""
     tag = identifiers.tag(builds[0])
     system = identifiers.system(tag)
-    variables = clean_variables() | {
+    variables = build_variables() | {
         "PYTHONIOENCODING": "utf-8",
         variable("build"): " ".join(builds),
         variable("skip"): "",
         variable("enable"): "all",
     }
-    variables.pop("GITHUB_STEP_SUMMARY", None)  # it would add a table for each variant
     # cibuildwheel looks for uv on PATH; for Linux too, where it runs `audit-command` with it.
     wants_uv = any("uv" in own.choice("build-frontend", system, each) for each in builds)
     if wants_uv and not shutil.which("uv"):

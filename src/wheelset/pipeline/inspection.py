@@ -1,0 +1,99 @@
+"""The inspect step: what the ordinary wheel shows stops a release before a second build starts."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from wheelset.formats import pypi
+from wheelset.formats.results.build import Built, Inspected
+from wheelset.planning.config import Exemption
+from wheelset.planning.plan import PlatformPlan, Step
+from wheelset.shipped.builder.flags import DEFAULT_CPU
+from wheelset.steps import gate
+from wheelset.steps.audit import advice, standalone
+from wheelset.steps.verify import first
+from wheelset.steps.verify import step as verify_step
+from wheelset.steps.verify.options import Options
+from wheelset.system.errors import GateError
+from wheelset.workspace.context import Context, Unkeyed
+from wheelset.workspace.state import Workspace
+
+log = logging.getLogger(__name__)
+
+_ANY_INSTRUCTION = Exemption(file="*", reason="the variants are built with other flags")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    platform: PlatformPlan
+    """With only the baseline."""
+    exemptions: tuple[Exemption, ...]
+    override_flags: tuple[str, ...]
+    is_pypi: bool
+    skip_imports: tuple[str, ...]
+    options: Unkeyed[Options]
+    adviser: Unkeyed[advice.Adviser]
+
+
+def inputs(workspace: Workspace, step: Step) -> Inputs:
+    platform, config = workspace.plan.platforms[step.platform], workspace.project.config
+    baseline = platform.variants[platform.ordinary.level]
+    return Inputs(
+        replace(platform, variants={baseline.name: baseline}, backends={}, left_out={}, targets=()),
+        config.exempt,
+        config.override_flags,
+        pypi.is_pypi(gate.Inputs.of(workspace).index),
+        config.skip_imports,
+        Unkeyed(verify_step.options(workspace, step)),
+        Unkeyed(advice.Adviser.of(workspace, platform)),
+    )
+
+
+def execute(inputs: Inputs, context: Context) -> Inspected:
+    (ordinary,) = context.needs
+    built = ordinary.result(Built)
+    wheels = [ordinary.path / name for name in built.wheels]
+    problems = _metadata(wheels, inputs.is_pypi)
+    for wheel in wheels[:1]:
+        problems += _audit(inputs, wheel, built)
+        # A repair can hide DLLs from a Windows package, which only the merge puts right.
+        if not problems and inputs.platform.os != "windows":
+            platform, options = inputs.platform.name, inputs.options.value
+            problems += first.problems(wheel, options, platform, context.work, context.scratch)
+    if problems:
+        raise GateError(
+            "\n  ".join(["the project's ordinary wheel cannot be published:", *problems])
+        )
+    return Inspected()
+
+
+def _metadata(wheels: list[Path], is_pypi: bool) -> list[str]:
+    """What the index would refuse. The gate judges the size, and a version that lacks its tag."""
+    problems = []
+    for refusal in pypi.refusals(wheels, 1 << 30, is_pypi):
+        if refusal.endswith(pypi.LOCAL_VERSION):
+            log.warning("%s", refusal)
+        else:
+            problems.append(refusal)
+    if problems and is_pypi and not pypi.refusals(wheels, 1 << 30, False):
+        problems.append("For an index other than PyPI, set `ci.index` or WHEELSET_INDEX.")
+    return problems
+
+
+def _audit(inputs: Inputs, wheel: Path, built: Built) -> list[str]:
+    platform, adviser = inputs.platform, inputs.adviser.value
+    ordinary, (baseline,) = platform.ordinary, platform.variants.values()
+    # These make the baseline's code, or its libraries, differ from the ordinary wheel's.
+    has_own_options = replace(baseline.options, flags=()) != replace(ordinary.options, flags=())
+    giving_way = {DEFAULT_CPU, *(flag.replace(" ", "") for flag in inputs.override_flags)}
+    has_other_flags = any(
+        "=native" in flag or {flag, flag.replace(" ", "")} & giving_way for flag in built.kept_flags
+    )
+    exemptions = [*inputs.exemptions, *[_ANY_INSTRUCTION] * (has_own_options or has_other_flags)]
+    audit = standalone.audit(wheel, baseline.level, exemptions, adviser.catalogue)
+    if has_own_options:
+        tags = [finding for finding in audit.findings if finding.kind == "tag"]
+        audit = replace(audit, findings=tags, hints=[])
+    return adviser.advised(audit, wheel, lambda file: (file, built.kept_flags)).failures
