@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import sys
 import tomllib
 import zipfile
@@ -11,6 +12,7 @@ import pytest
 
 from support import act, containers, index, offered, projects, repositories, sdists, user
 from support.drivers import Drivers
+from wheelset.formats import release_json
 from wheelset.planning import catalogue
 from wheelset.system import on_demand
 
@@ -116,6 +118,33 @@ def test_a_tag_goes_from_the_plan_to_the_index(workflow, server, tmp_path, monke
     answer = user.run(python, "-m", "sample._wheelset", "--json").stdout
     assert json.loads(answer)["cpu"]["chosen"] == "x86-64-v2"
     assert "sample-cuda" in user.pip(python, "list").stdout
+
+
+def test_cublas_is_published_with_no_gpu_runner(server, tmp_path, tools):
+    project = shutil.copytree(user.REPOSITORY / "tests/support/blas", tmp_path / "repository")
+    config = f"""\
+cpu = ["x86-64"]
+targets = ["native"]
+check = "check.py"
+gpu = ["cuda"]
+backends.cuda = {{ defines.USE_CUDA = true, requires.architectures = ["sm_90"] }}
+ci = {{ platforms = ["linux-x86_64"], index = "{server.url}", github-release = false }}
+[tool.wheelset.catalogue]
+{NO_TOOLS}
+[tool.cibuildwheel]
+build = "cp311-manylinux*"
+audit-command = ""
+"""
+    path = project / "pyproject.toml"
+    path.write_text(f"{path.read_text().partition('[tool.wheelset]')[0]}[tool.wheelset]\n{config}")
+    user.wheelset("ci", project)
+    repositories.commit(project)
+    options = {"identity": server.github_variables, "env": containers.variables()}
+    run = act.run(project, tmp_path / "run", act.TAG, tools, **options)
+    assert (set(run.results.values()), "publish" in run.results) == ({"success"}, True), str(run)
+    assert any(re.match("blas_cuda-1.0-py3-none-manylinux", name) for name in server.files)
+    (family,) = release_json.read(run.artifacts / "dist").families
+    assert (family.evidence("cuda"), family.falls_back("cuda")) == ("not run", True)
 
 
 def test_a_failed_build_shows_and_uploads_its_log(workflow, server):

@@ -35,61 +35,34 @@ def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, 
         evidence.add_ordinary(step, families)
     if inputs.plan.scope.use != "job":
         evidence.notes += [f"{n} is left out: {why}" for n, why in inputs.plan.left_out.items()]
-    incomplete = []
-    for step in evidence.steps("sdist"):
-        (rebuild,) = evidence.steps("rebuild", step)
-        sdist, rebuilt = evidence.result(step, Sdist), evidence.result(rebuild, Rebuilt)
-        if rebuilt and rebuilt.withheld and rebuilt.is_fault:
-            incomplete.append(rebuilt.withheld)
-        elif rebuilt and rebuilt.withheld:
-            evidence.notes.append(f"there is no sdist: {rebuilt.withheld}")
-        elif sdist and rebuilt:
-            evidence.add_artifact(step, sdist.filename, "sdist")
-    if inputs.source.dirty:
-        evidence.notes.append(
-            "the source has uncommitted changes, so the commit alone does not give it"
-        )
-    evidence.notes += dict.fromkeys(
-        f"the project sets {each}, which was overridden"
-        for family in families
-        for variant in family.wheels.variants
-        for each in variant.overridden
-    )
+    incomplete = [reason for step in evidence.steps("sdist") for reason in evidence.add_sdist(step)]
+    evidence.notes += _notes_on_source(inputs, families)
     for step in evidence.steps("companions"):
-        if companions := evidence.result(step, Companions):
-            for name, role in companions.roles.items():
-                evidence.add_artifact(step, name, role)
+        companions = evidence.result(step, Companions) or Companions({})
+        for name, role in companions.roles.items():
+            evidence.add_artifact(step, name, role)
     # One job of several has only a part of the release.
     if not evidence.problems and inputs.plan.scope.use != "job":
         evidence.problems += dependencies.problems(
             inputs.plan, evidence.artifacts, evidence.sources
         )
-    slow = [
-        each
-        for f in families
-        for each in speed.slow_levels(f, inputs.catalogue, inputs.min_speedup)
-    ]
-    own = [
-        parse_wheel_filename(a.path) for a in evidence.artifacts if a.role in ("core", "ordinary")
-    ]
-    versions = sorted({str(version) for _, version, _, _ in own})
-    if len(names := sorted({name for name, *_ in own})) > 1:
-        evidence.problems.append(f"the wheels are of different projects: {', '.join(names)}")
+    for family in families:
+        slow = speed.slow_levels(family, inputs.catalogue, inputs.min_speedup)
+        (evidence.problems if inputs.min_speedup else evidence.notes).extend(slow)
+    version = evidence.version()
     on_gpus = {step.name: evidence.result(step, Verified) for step in evidence.steps("gpu")}
-    if len(versions) > 1:
-        evidence.problems.append(f"the wheels have different versions: {', '.join(versions)}")
     release = Release(
         wheelset=__version__,
         name=families[0].wheels.name if families else inputs.plan.project,
-        version=", ".join(versions),
+        version=version,
         commit=inputs.source.commit,
         dirty=inputs.source.dirty,
         source=inputs.source.build_digest,
         size_limit=inputs.size_limit,
         artifacts=evidence.artifacts,
         families=families,
-        problems=evidence.problems + (slow if inputs.min_speedup else []),
-        notes=list(dict.fromkeys(evidence.notes + ([] if inputs.min_speedup else slow))),
+        problems=evidence.problems,
+        notes=list(dict.fromkeys(evidence.notes)),
         allow_untested=_with_parts(inputs.allow_untested, inputs.plan),
         require_hardware=_with_parts(inputs.require_hardware, inputs.plan),
         incomplete=incomplete,
@@ -102,6 +75,13 @@ def collect(inputs: Inputs, unusable: Mapping[str, str] = {}) -> tuple[Release, 
             except GateError as error:
                 release = msgspec.structs.replace(release, problems=[*release.problems, str(error)])
     return release, evidence.sources
+
+
+def _notes_on_source(inputs: Inputs, families: Sequence[FamilyRecord]) -> Iterator[str]:
+    if inputs.source.dirty:
+        yield "the source has uncommitted changes, so the commit alone does not give it"
+    for variant in (variant for family in families for variant in family.wheels.variants):
+        yield from (f"the project sets {each}, which was overridden" for each in variant.overridden)
 
 
 def _last_of_each(audits: Iterable[WheelAudit]) -> list[WheelAudit]:
@@ -155,7 +135,9 @@ class _Evidence:
                 # In CI the builds stay on their own runners, so their results are not at hand.
                 is_here = self._inputs.plan.steps[name].kind != "build"
                 if is_here and record.needs.get(name) != self._inputs.results.record(name).identity:
-                    raise GateError(f"the result of {step.name} is about another {name}")
+                    raise GateError(
+                        f"{name} has run again since {step.name} read it; run {step.name} again"
+                    )
         except GateError as error:
             self.problems.append(str(error))
             return None
@@ -167,6 +149,30 @@ class _Evidence:
         path = self.sources[name] = self._inputs.results.path(step.name) / name
         digest = self._inputs.results.record(step.name).files[name]
         self.artifacts.append(Artifact(name, role, digest, path.stat().st_size))
+
+    def add_sdist(self, step: Step) -> list[str]:
+        """Returns the reason why the release must wait for its sdist, if there is one."""
+        (rebuild,) = self.steps("rebuild", step)
+        sdist, rebuilt = self.result(step, Sdist), self.result(rebuild, Rebuilt)
+        if rebuilt and rebuilt.withheld and rebuilt.is_fault:
+            return [rebuilt.withheld]
+        if rebuilt and rebuilt.withheld:
+            self.notes.append(f"there is no sdist: {rebuilt.withheld}")
+        elif sdist and rebuilt:
+            self.add_artifact(step, sdist.filename, "sdist")
+        return []
+
+    def version(self) -> str:
+        """The project's wheels must all have one name and one version."""
+        own = [
+            parse_wheel_filename(a.path) for a in self.artifacts if a.role in ("core", "ordinary")
+        ]
+        names, versions = (sorted({str(each[index]) for each in own}) for index in (0, 1))
+        if names[1:]:
+            self.problems.append(f"the wheels are of different projects: {', '.join(names)}")
+        if versions[1:]:
+            self.problems.append(f"the wheels have different versions: {', '.join(versions)}")
+        return ", ".join(versions)
 
     def add_ordinary(self, step: Step, families: Sequence[FamilyRecord]) -> None:
         """An abi3 or py3-none wheel may be built on both sides. The one with variants is kept."""
