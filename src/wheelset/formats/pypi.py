@@ -98,7 +98,7 @@ def _of_file(path: Path, size_limit: int, is_pypi: bool) -> Iterator[str]:
     if "project-url" in unparsed:
         yield "has two Project-URL fields with one label"
     # twine leaves this field out of its request. uv sends it, and PyPI answers with an error.
-    if raw.get("metadata_version", "") < "2.4" and raw.pop("license_files", None) and is_pypi:
+    if raw.get("metadata_version", "") < "2.4" and raw.pop("license_files", []) and is_pypi:
         yield (
             "has License-File in metadata older than 2.4, which PyPI refuses; upgrade the build "
             "backend (setuptools 77, maturin 1.8), or set `license-files = []`"
