@@ -10,9 +10,9 @@ import pytest
 
 from support import user
 from support.drivers import CUDA_HEADER, GIB, Drivers
+from wheelset.cli import cross_check
 from wheelset.shipped.loader.gpu import probe
 from wheelset.shipped.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
-from wheelset.steps.verify import cross_check
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 

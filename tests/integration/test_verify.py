@@ -29,7 +29,9 @@ V1, V2 = "x86-64", "x86-64-v2"
 CONFIG = 'cpu = ["x86-64-v2"]\ntargets = ["native"]'
 # Faults that a check sets off by the width that it asks for.
 TRAPS = """
+#ifdef __SSE4_2__
 if (width == -1) __asm__ volatile("vfmadd213ss %xmm2, %xmm1, %xmm0");
+#endif
 if (width == -2) *(volatile int *)8 = 0;
 """
 
@@ -111,6 +113,15 @@ def test_without_a_check_the_package_is_imported(verify):
     }
 
 
+def test_an_empty_check_counts_as_none_unless_the_baseline_gives_results(verify):
+    cells = verify("def check(): return {}").values()
+    assert {(cell.status, cell.reason, len(cell.timings)) for cell in cells} == {
+        ("passed", "import", 0)
+    }
+    cells = verify(check_of("return {'a': 1} if sample.level() == 'x86-64' else {}"))
+    assert "'a' is missing" in cells[V2, "native"].reason
+
+
 def test_a_tolerance_decides_what_is_wrong(verify):
     check = check_of("return {'a b': [1 + len(sample.level()) / 1000]}")
     assert "wrong numbers: 'a b'" in verify(check)[V2, "native"].reason
@@ -150,7 +161,7 @@ def test_a_crash_in_another_thread_is_explained(verify):
     assert cell.status == "failed"
     for words in (
         "SIGILL",
-        f"sample/lib/_wheelset.libsample-cpu.so.{V2}, total",
+        f"sample/lib/libsample-cpu.so of {V2}, total",
         "vfmadd213ss",
         "needs fma",
     ):
@@ -260,8 +271,12 @@ def test_tests_that_run_in_another_python_do_not_count(verify):
 @pytest.mark.parametrize(
     ("member", "fault", "words"),
     [
-        ("openers.py", b"\nOpeners.install = lambda *_: None\n", "is not the copy of"),
-        ("cpu.py", b"\ndecode_x86 = lambda *_: []\n", "the loader chose x86-64, not x86-64-v2"),
+        ("for_ctypes.py", b"\ninstall = lambda *_: None\n", "is not the copy of"),
+        (
+            "cpu.py",
+            b"\nprobe = lambda *_: {'cpu': {'features': []}}\n",
+            "the loader chose x86-64, not x86-64-v2",
+        ),
     ],
 )
 def test_a_loader_that_runs_the_baseline_fails(verify, wheel, tmp_path, member, fault, words):

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from wheelset.cli import cross_check
 from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe
 from wheelset.shipped.loader.gpu.api_table import APIS
 from wheelset.shipped.loader.report import describe_device
-from wheelset.steps.verify import cross_check
 
 EXAMPLES = """\
 examples:

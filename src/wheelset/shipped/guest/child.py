@@ -156,28 +156,38 @@ def _check(job: Job) -> Answer:
     monitor.look("an import in the check file")
     returned = module.check()
     monitor.look("a library that check() loaded or called")
-    try:
-        results = compare.validate(returned)
-    except ValueError as error:
-        raise Malformed(error) from None
-    tracer.end_of_use()
+    results = {}
+    if not _is_empty(returned):
+        try:
+            results = compare.validate(returned)
+        except ValueError as error:
+            raise Malformed(error) from None
+        tracer.end_of_use()
     answer = _import_all(job, monitor)
     answer.update({"results": results, "note": str(getattr(module.check, "note", ""))})
     return answer
 
 
+def _is_empty(results: object) -> bool:
+    """A check that is still to be written returns `{}`, and counts as none."""
+    return isinstance(results, dict) and not results
+
+
 def _benchmark(job: Job) -> Answer:
     module = _load(job["check"])
-    work = module.benchmark() if hasattr(module, "benchmark") else {"check": module.check}
+    if not hasattr(module, "benchmark"):
+        return {"timings": {} if _is_empty(module.check()) else {"check": _time(module.check)}}
+    work = module.benchmark()
     if not isinstance(work, dict) or not all(map(callable, work.values())):
         raise Malformed("benchmark() must return {name: function}")
+    for function in work.values():
+        function()  # to warm up
     names = (str(name).encode(errors="backslashreplace").decode() for name in work)
     return {"timings": dict(zip(names, map(_time, work.values())))}
 
 
 def _time(function: Callable[[], object]) -> float:
-    """The best time of a call, after one to warm up. Quick functions are timed in batches."""
-    function()
+    """The best time of a call. Quick functions are timed in batches."""
     best, calls = float("inf"), 1
     deadline = time.perf_counter() + _TIME_PER_BENCHMARK
     while True:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from wheelset.formats.manifest import Backend
 from wheelset.formats.results.verify import NO_DEVICE, Status
 from wheelset.planning.catalogue.targets import Target
-from wheelset.shipped.guest.protocol import Trace
+from wheelset.shipped.guest.protocol import Answer, Trace
 from wheelset.steps.verify import gpus
 from wheelset.steps.verify.runtimes import Unavailable
 from wheelset.steps.verify.wheel_set import WheelSet
@@ -91,6 +91,12 @@ class Outcome:
     @classmethod
     def of(cls, case: Case) -> "Outcome":
         return cls(case, case.variant, Verdict("untested", case.skip) if case.skip else None)
+
+    def take(self, answer: Answer) -> None:
+        """Keep what a check or an import answered."""
+        self.results, self.unimportable = answer.get("results"), answer["unimportable"]
+        self.float_mode = answer["float_mode"]
+        self.notes += filter(None, [answer.get("note")])
 
     def settle(self, verdict: Verdict | None) -> None:
         """The first verdict stands, except that a failure outranks being untested."""

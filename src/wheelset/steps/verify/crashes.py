@@ -135,6 +135,7 @@ def _location(launcher: Launcher, run: Run, crash: Crash) -> str:
         found = instruction_at(launcher.runtime.site / Path(name), offset)
     except (WheelsetError, OSError):
         found = None
+    name = launcher.wheels.describe(name)
     if found is None:
         return f" in {name} at offset {offset:#x}"
     where = f" in {name}, {found.symbol or f'at offset {offset:#x}'}"

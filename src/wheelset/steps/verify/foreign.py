@@ -18,7 +18,6 @@ from wheelset.steps.verify.runtimes import (
 )
 from wheelset.steps.verify.wheel_set import Wheel
 from wheelset.system import files, host, process
-from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError
 from wheelset.workspace import cross, wine
 
@@ -45,7 +44,8 @@ def survey() -> object:
 
 class _ForeignRuntime(PythonRuntime):
     def __init__(self, root: Path, platform: str, wheel: Wheel) -> None:
-        self.root, self._platform = root, platform
+        super().__init__(root, None)
+        self._platform = platform
         self.system, _, self.arch = platform.partition("-")
         platforms = [tag.platform for tag in wheel.tags]
         for version in cross.installed_pythons(platform):
@@ -63,6 +63,9 @@ class _ForeignRuntime(PythonRuntime):
     def identity(self) -> object:
         return [self.root, self._home, self._home.stat().st_mtime]
 
+    def accepts(self, wheel: Wheel) -> bool:
+        return True  # pip decides, in the foreign Python
+
     def install(self, *arguments: str | Path) -> None:
         try:
             self._pip("install", "--no-compile", *arguments)
@@ -74,7 +77,7 @@ class _ForeignRuntime(PythonRuntime):
             compileall.compile_dir(self.site, quiet=2, rx=re.compile("/tests/"))
 
     def _pip(self, *arguments: str | Path) -> None:
-        Environment(self.root).pip(*arguments)
+        self._environment.pip(*arguments)
 
 
 class QemuRuntime(_ForeignRuntime):

@@ -103,8 +103,7 @@ def results(
     name = "the ordinary wheel" if other.variant == ORDINARY else "the baseline"
     if other.variant == outcome.variant and other is not outcome:
         name = f"the {other.case.target_name} target"
-    found = compare.differences(other.results or {}, outcome.results, tolerance)
-    found = [line.replace("the baseline", name) for line in found]
+    found = compare.differences(other.results or {}, outcome.results, tolerance, reference=name)
     if len(found) > _MOST_DIFFERENCES:
         found[_MOST_DIFFERENCES:] = [f"and {len(found) - _MOST_DIFFERENCES} more"]
     if found:

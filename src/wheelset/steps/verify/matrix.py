@@ -92,7 +92,7 @@ class _Matrix:
         options = self._options
         wanted = {name: options.target(name) for name in options.targets}
         if options.every_variant and any(target.qemu for target in wanted.values()):
-            wanted = wanted | targets.for_extra_features(options.catalogue, self._wheels) | wanted
+            wanted |= targets.for_extra_features(options.catalogue, self._wheels)
         probes = {name: self._probe(name, target) for name, target in wanted.items()}
         return cases.plan(self._wheels, probes, not self._launcher.runtime.obstacle(Target()))
 
@@ -141,12 +141,9 @@ class _Matrix:
         if outcome.variant is None:
             self._require_refusal(outcome, required)
         elif run.succeeded:
-            outcome.results = run.answer.get("results")
-            outcome.unimportable = run.answer["unimportable"]
-            outcome.float_mode = run.answer["float_mode"]
-            self._record(outcome, action, run)
+            outcome.take(run.answer)
+            self._record(outcome, "check" if outcome.results else "import", run)
             outcome.settle(judge.choice(outcome, run.traces))
-            outcome.notes += filter(None, [run.answer.get("note")])
             if case.backend and self._options.check:
                 _count(outcome, run)
             elif case.backend and not self._options.test:

@@ -16,6 +16,8 @@ from wheelset.workspace.state import Workspace
 class Inputs:
     verify: verify_step.Inputs
     """With the backend's API as the only target."""
+    variants: tuple[str, ...]
+    """Those of the step's backend, or of its one wheel of a split backend. One must pass."""
     time: int
     """A runner of the project's own may keep its files between jobs, and must test again."""
 
@@ -23,15 +25,20 @@ class Inputs:
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     usual = verify_step.inputs(workspace, step)
     options = replace(usual.options, targets=(api_of(step.variant),))
-    return Inputs(replace(usual, options=options), time.time_ns())
+    platform = workspace.plan.platforms[step.platform]
+    wheels = [
+        name for name, each in platform.backends.items() if step.variant in (name, each.group)
+    ]
+    variants = tuple(name for name, each in platform.variants.items() if each.backend in wheels)
+    return Inputs(replace(usual, options=options), variants, time.time_ns())
 
 
 def execute(inputs: Inputs, context: Context) -> Verified:
     step, (target,) = context.step, inputs.verify.options.targets
     verified = verify_step.execute(inputs.verify, context)
     for verdict in verified.wheels:
-        cells = [cell for cell in verdict.cells if cell.target == target]
-        if not verified.failures and not any(c.status == "passed" and c.hardware for c in cells):
-            why = "; ".join(dict.fromkeys(cell.reason for cell in cells))
+        own = [c for c in verdict.cells if c.target == target and c.variant in inputs.variants]
+        if not verified.failures and not any(c.status == "passed" and c.hardware for c in own):
+            why = "; ".join(dict.fromkeys(cell.reason for cell in own))
             raise GateError(f"{verdict.wheel}: {step.variant} did not run on a GPU here: {why}")
     return verified

@@ -50,12 +50,10 @@ def _check(launcher: Launcher, case: Case) -> Outcome:
     wheels, options = launcher.wheels, launcher.options
     imports = wheels.imports(None, options.skip_imports)
     run = launcher.child(case, options.action, optional=[*imports.required, *imports.optional])
-    outcome = Outcome(case, ORDINARY, done=[options.action])
+    outcome = Outcome(case, ORDINARY, done=["check" if run.answer.get("results") else "import"])
     outcome.translated = bool(run.machine and run.machine["translated"])
     if run.answer.get("error") == "":
-        outcome.results = run.answer.get("results")
-        outcome.unimportable = run.answer["unimportable"]
-        outcome.float_mode = run.answer["float_mode"]
+        outcome.take(run.answer)
     else:
         how = run.answer.get("error") or run.ending
         reason = f"it was not compared: on {case.target_name}, its {options.action} {how}"

@@ -5,8 +5,6 @@ import re
 import shlex
 import sys
 import sysconfig
-from abc import ABC, abstractmethod
-from functools import cached_property
 from pathlib import Path
 
 from packaging import tags
@@ -23,35 +21,48 @@ class Unavailable(Exception):
     """This machine cannot run something. The message becomes an untested cell's reason."""
 
 
-class PythonRuntime(ABC):
-    """A Python that can run a wheel, with one test environment that all targets share."""
+class PythonRuntime:
+    """A Python of this machine, with one test environment that all targets share."""
 
-    root: Path
-    """The environment's directory, which is its `sys.prefix`."""
-    system: str
-    arch: str
+    def __init__(self, root: Path, interpreter: str | None) -> None:
+        self.root, self.system, self.arch = root, cpu.system(), cpu.architecture()
+        self._interpreter = interpreter
+        self._environment = Environment(root)
 
     @property
-    @abstractmethod
     def identity(self) -> object:
         """Changes when the environment must be made afresh."""
+        program = Path(self._interpreter or sys.executable).resolve()
+        return [self.root, program, program.stat().st_mtime]
 
     @property
-    @abstractmethod
     def site(self) -> Path:
-        """The environment's site-packages."""
+        pattern = "Lib" if self.system == "windows" else "lib/py*[0-9t]"
+        return next(self.root.glob(pattern)) / "site-packages"
 
-    @abstractmethod
     def create(self) -> None:
-        """Make the environment, empty."""
+        self._environment.create(self._interpreter or sys.executable)
 
-    @abstractmethod
     def install(self, *arguments: str | Path) -> None:
-        """`pip install` into the environment."""
+        self._environment.pip("install", *arguments)
 
-    @abstractmethod
+    def accepts(self, wheel: Wheel) -> bool:
+        """Whether the system is new enough for a wheel of the right Python and architecture."""
+        return _fits_this_system(wheel)
+
     def emulator(self, target: Target) -> list[str]:
         """The argv that goes before a program to run it on a target. Raises `Unavailable`."""
+        if target.emulator:
+            name = target.emulator[0]
+            program = host.which(name) or (host.which("sde") if name == "sde64" else None)
+            if program is None:
+                raise Unavailable(f"the emulator {name} is not on PATH")
+            return [os.path.abspath(program), *target.emulator[1:]]
+        if target.qemu is None:
+            return []
+        if self.system != "linux":
+            raise Unavailable("QEMU's user mode runs only on Linux")
+        return [qemu(self.arch), "-cpu", target.qemu]
 
     def obstacle(self, target: Target) -> str | None:
         """Why a target cannot run here, if it cannot."""
@@ -63,11 +74,11 @@ class PythonRuntime(ABC):
 
     @property
     def scripts(self) -> Path:
-        return Environment(self.root).scripts
+        return self._environment.scripts
 
     def python(self) -> list[str]:
         """The command that starts the environment's Python, after the emulator's argv."""
-        return [str(Environment(self.root).python)]
+        return [str(self._environment.python)]
 
     def env(self) -> dict[str, str]:
         """The environment variables of a run."""
@@ -81,54 +92,9 @@ class PythonRuntime(ABC):
             return ["cmd", "/d", "/c", "test.bat"]
         return ["/bin/sh", "-c", posix_script(command, str(project))]
 
-    def accepts(self, wheel: Wheel) -> bool:
-        """Whether the system is new enough for a wheel of the right Python and architecture."""
-        return True
-
     def path(self, path: Path) -> str:
         """A path of this machine, as the environment's Python spells it."""
         return str(path)
-
-
-class HostRuntime(PythonRuntime):
-    """A Python of this machine, run directly or under QEMU's user mode."""
-
-    def __init__(self, root: Path, interpreter: str | None) -> None:
-        self.root, self.system, self.arch = root, cpu.system(), cpu.architecture()
-        self._interpreter = interpreter
-        self._environment = Environment(root)
-
-    @property
-    def identity(self) -> object:
-        program = Path(self._interpreter or sys.executable).resolve()
-        return [self.root, program, program.stat().st_mtime]
-
-    @cached_property
-    def site(self) -> Path:
-        pattern = "Lib/site-packages" if self.system == "windows" else "lib/*/site-packages"
-        return next(self.root.glob(pattern))
-
-    def create(self) -> None:
-        self._environment.create(self._interpreter or sys.executable)
-
-    def install(self, *arguments: str | Path) -> None:
-        self._environment.pip("install", *arguments)
-
-    def accepts(self, wheel: Wheel) -> bool:
-        return _fits_this_system(wheel)
-
-    def emulator(self, target: Target) -> list[str]:
-        if target.emulator:
-            name = target.emulator[0]
-            program = host.which(name) or (host.which("sde") if name == "sde64" else None)
-            if program is None:
-                raise Unavailable(f"the emulator {name} is not on PATH")
-            return [os.path.abspath(program), *target.emulator[1:]]
-        if target.qemu is None:
-            return []
-        if self.system != "linux":
-            raise Unavailable("QEMU's user mode runs only on Linux")
-        return [qemu(self.arch), "-cpu", target.qemu]
 
 
 def find(wheel: Wheel, root: Path) -> PythonRuntime | None:
@@ -137,10 +103,10 @@ def find(wheel: Wheel, root: Path) -> PythonRuntime | None:
     The environment will be at `root`. Raises `Unavailable` if the wheel's Python is missing.
     """
     if other_python() and _fits_this_system(wheel):
-        return HostRuntime(root, other_python())
+        return PythonRuntime(root, other_python())
     if wheel.tags.intersection(tags.sys_tags()):
-        return HostRuntime(root, None)
-    return HostRuntime(root, _interpreter(wheel)) if _fits_this_system(wheel) else None
+        return PythonRuntime(root, None)
+    return PythonRuntime(root, _interpreter(wheel)) if _fits_this_system(wheel) else None
 
 
 def _fits_this_system(wheel: Wheel) -> bool:

@@ -211,6 +211,12 @@ class WheelSet:
         layers = layers_of(self.manifest) if self.manifest else []
         return next((a for each in layers for a, b in each.files.items() if b == stored), stored)
 
+    def describe(self, stored: str) -> str:
+        """A file by its original path and, if it is a variant's copy, by that variant."""
+        owner = self.manifest.owners().get(stored) if self.manifest else None
+        original = self.original_of(stored)
+        return f"{original} of {owner.name}" if owner and original != stored else stored
+
     def level_of(self, variant: str) -> str:
         return variants_of(self.manifest)[variant].level if self.manifest else AS_BUILT
 
