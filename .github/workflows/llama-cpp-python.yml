@@ -46,51 +46,19 @@ jobs:
             runner: ubuntu-24.04
           - job: build-linux-x86_64-cpu
             runner: ubuntu-24.04
-          - job: build-linux-x86_64-cuda-sm75
-            runner: ubuntu-24.04
-          - job: build-linux-x86_64-cuda-sm90
-            runner: ubuntu-24.04
-          - job: build-linux-x86_64-cuda-sm120a
-            runner: ubuntu-24.04
-          - job: build-linux-x86_64-vulkan
-            runner: ubuntu-24.04
           - job: build-linux-aarch64-cpu
-            runner: ubuntu-24.04-arm
-          - job: build-linux-aarch64-cuda-sm75
-            runner: ubuntu-24.04-arm
-          - job: build-linux-aarch64-cuda-sm90
-            runner: ubuntu-24.04-arm
-          - job: build-linux-aarch64-cuda-sm120a
-            runner: ubuntu-24.04-arm
-          - job: build-linux-aarch64-vulkan
             runner: ubuntu-24.04-arm
           - job: build-musllinux-x86_64-cpu
             runner: ubuntu-24.04
-          - job: build-musllinux-x86_64-vulkan
-            runner: ubuntu-24.04
           - job: build-musllinux-aarch64-cpu
             runner: ubuntu-24.04-arm
-          - job: build-musllinux-aarch64-vulkan
-            runner: ubuntu-24.04-arm
           - job: build-windows-x86_64-cpu
-            runner: windows-2022
-          - job: build-windows-x86_64-cuda-sm75
-            runner: windows-2022
-          - job: build-windows-x86_64-cuda-sm90
-            runner: windows-2022
-          - job: build-windows-x86_64-cuda-sm120a
-            runner: windows-2022
-          - job: build-windows-x86_64-vulkan
             runner: windows-2022
           - job: build-windows-aarch64-cpu
             runner: windows-11-arm
           - job: build-macos-x86_64-cpu
             runner: macos-15-intel
-          - job: build-macos-x86_64-metal
-            runner: macos-15-intel
           - job: build-macos-aarch64-cpu
-            runner: macos-15
-          - job: build-macos-aarch64-metal
             runner: macos-15
           - job: ordinary-win32
             runner: windows-2022
@@ -144,9 +112,121 @@ jobs:
           retention-days: 14
           overwrite: true
 
-  merge:
+  build-backend:
     name: ${{ matrix.job }}
     needs: [plan, build]
+    # It runs after another platform has failed.
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - job: build-linux-x86_64-cuda-sm75
+            runner: ubuntu-24.04
+            reads: result-build-linux-x86_64-cpu
+          - job: build-linux-x86_64-cuda-sm90
+            runner: ubuntu-24.04
+            reads: result-build-linux-x86_64-cpu
+          - job: build-linux-x86_64-cuda-sm120a
+            runner: ubuntu-24.04
+            reads: result-build-linux-x86_64-cpu
+          - job: build-linux-x86_64-vulkan
+            runner: ubuntu-24.04
+            reads: result-build-linux-x86_64-cpu
+          - job: build-linux-aarch64-cuda-sm75
+            runner: ubuntu-24.04-arm
+            reads: result-build-linux-aarch64-cpu
+          - job: build-linux-aarch64-cuda-sm90
+            runner: ubuntu-24.04-arm
+            reads: result-build-linux-aarch64-cpu
+          - job: build-linux-aarch64-cuda-sm120a
+            runner: ubuntu-24.04-arm
+            reads: result-build-linux-aarch64-cpu
+          - job: build-linux-aarch64-vulkan
+            runner: ubuntu-24.04-arm
+            reads: result-build-linux-aarch64-cpu
+          - job: build-musllinux-x86_64-vulkan
+            runner: ubuntu-24.04
+            reads: result-build-musllinux-x86_64-cpu
+          - job: build-musllinux-aarch64-vulkan
+            runner: ubuntu-24.04-arm
+            reads: result-build-musllinux-aarch64-cpu
+          - job: build-windows-x86_64-cuda-sm75
+            runner: windows-2022
+            reads: result-build-windows-x86_64-cpu
+          - job: build-windows-x86_64-cuda-sm90
+            runner: windows-2022
+            reads: result-build-windows-x86_64-cpu
+          - job: build-windows-x86_64-cuda-sm120a
+            runner: windows-2022
+            reads: result-build-windows-x86_64-cpu
+          - job: build-windows-x86_64-vulkan
+            runner: windows-2022
+            reads: result-build-windows-x86_64-cpu
+          - job: build-macos-x86_64-metal
+            runner: macos-15-intel
+            reads: result-build-macos-x86_64-cpu
+          - job: build-macos-aarch64-metal
+            runner: macos-15
+            reads: result-build-macos-aarch64-cpu
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 360
+    permissions:
+      contents: read
+    env:
+      WHEELSET_JOB: ${{ matrix.job }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+          path: .nox/tool
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
+      - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
+        with:
+          python-version: "3.13"
+      - name: Install wheelset
+        run: python -m pip install -- "$REQUIREMENT"
+        shell: bash
+        working-directory: .
+      - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
+        with:
+          pattern: ${{ matrix.reads }}
+          merge-multiple: true
+          path: ".nox/wheelset/steps"
+      # What gets published is never built from a cache.
+      - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ".nox/wheelset/ccache"
+          key: ccache-${{ matrix.job }}-at-${{ github.sha }}
+          restore-keys: ccache-${{ matrix.job }}-at-
+          lookup-only: ${{ startsWith(github.ref, 'refs/tags/') }}
+      # In the runner's own shell: on Windows, Git's bash would hide MSVC's `link` behind its own.
+      - run: nox --session job
+      - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        if: ${{ !cancelled() }}
+        with:
+          name: result-${{ matrix.job }}
+          path: ".nox/wheelset/outgoing"
+          include-hidden-files: true
+          if-no-files-found: ignore
+          compression-level: 0
+          retention-days: 7
+          overwrite: true
+      - uses: actions/upload-artifact@cf430e030ddbb5b0abf93d22962f4752f3646cd9 # v7.0.2
+        if: ${{ failure() || cancelled() }}
+        with:
+          name: logs-${{ matrix.job }}
+          path: |
+            .nox/wheelset/logs
+            .nox/wheelset/failed
+          include-hidden-files: true
+          if-no-files-found: ignore
+          retention-days: 14
+          overwrite: true
+
+  merge:
+    name: ${{ matrix.job }}
+    needs: [plan, build, build-backend]
     # It runs after another platform has failed.
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     strategy:

@@ -199,6 +199,16 @@ repair-wheel-command = "touch /repaired && auditwheel repair -w {dest_dir} {whee
 
 
 @in_container
+def test_the_projects_own_commands_can_compile(tmp_path, podman):
+    """They run before wheelset's hook, in an environment that names its wrappers."""
+    command = "$CMAKE_C_COMPILER_LAUNCHER $CC -c kernel.c -o /tmp/a.o && $RUSTC_WRAPPER true"
+    own = f'environment.CC = "/usr/bin/gcc"\nbefore-all = "{command}"\nbefore-build = "{command}"'
+    project = make(tmp_path, own, files={"vendored/Cargo.toml": ""})
+    build(project, "ordinary", podman)
+    assert result(project, "ordinary")["wheels"]
+
+
+@in_container
 def test_what_the_image_cannot_build_is_left_out_or_named(tmp_path, podman):
     config = f"""\
 gpu = ["rocm", "opencl"]

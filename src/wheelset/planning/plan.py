@@ -168,7 +168,7 @@ def make(
     if scope.use == "workflow":
         _require_check(project, plans.values(), evidence)
 
-    steps = [step for plan in plans.values() for step in _steps(project, plan)]
+    steps = [step for plan in plans.values() for step in _steps(plan)]
     steps += [Step(name, "ordinary") for name in ordinary]
     if project.config.sdist:
         # The wheel from the sdist is built last, when the compiler cache can serve it.
@@ -323,7 +323,7 @@ def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
     return offers
 
 
-def _steps(project: Project, platform: PlatformPlan) -> Iterator[Step]:
+def _steps(platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
 
     ordinary = Step(f"build-{name}-{variants.ORDINARY}", "build", (), name, variants.ORDINARY)
@@ -334,7 +334,7 @@ def _steps(project: Project, platform: PlatformPlan) -> Iterator[Step]:
         if variant.only_if_static:
             yield f"build-{name}-{variant.backend}"
         # A comparison with the CPU build tells whether one build of a backend serves every Python.
-        if variant.backend and not (project.python_api or "").startswith("py"):
+        if variant.backend:
             yield f"build-{name}-{variant.level}"
 
     builds = [
@@ -435,7 +435,7 @@ def _platform(
     planned = [make_variant(level) for level in levels]
 
     backends: dict[str, BackendPlan] = {}
-    inherited = project.ordinary_backends(name)
+    inherited = set(project.preset_platform(name).gpu).difference(project.dropped_backends)
     for group in (each for each in catalogue.backends if each in (*config.gpu, *inherited)):
         if reason := _why_no_backend(verifier, group, cross, scope):
             if group in inherited:

@@ -54,12 +54,12 @@ class Project(msgspec.Struct, frozen=True):
     def preset_platform(self, platform: str | None) -> PresetPlatform:
         return self.preset.platforms.get(platform or "", PresetPlatform())
 
-    def ordinary_backends(self, platform: str) -> list[str]:
-        """The backends that the preset says an ordinary build has, less those that are dropped."""
-        switches, defines = self.preset.switches, self.config.defines
-        off = {switches[key] for key in switches.keys() & defines if defines[key] in _CMAKE_OFF}
-        known = self.preset_platform(platform).gpu
-        return [name for name in known if name not in {*off, *self.config.drop_gpu}]
+    @property
+    def dropped_backends(self) -> tuple[str, ...]:
+        """Those that `drop-gpu` names, or whose switch the config's `defines` turn off."""
+        defines, backends = self.config.defines, self.catalogue.backends
+        off = (name for key, name in self.preset.switches.items() if defines.get(key) in _CMAKE_OFF)
+        return (*self.config.drop_gpu, *(name for name in off if name in backends))
 
     def _setting(self, *path: str) -> object:
         """A value below `[tool]`, or None."""

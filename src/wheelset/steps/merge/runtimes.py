@@ -1,5 +1,7 @@
 """The vendor's libraries that a backend really links to, and the wheels that provide them."""
 
+import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 
@@ -9,8 +11,11 @@ from packaging.requirements import Requirement
 from wheelset.formats import manifest
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.plan import BackendPlan
-from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.steps.merge.builds import Build
+
+_REPAIRED = re.compile(r"-[0-9a-f]{8,}(?=\.)")
+"""What the repair tools add to the name of a library that they bundle."""
 
 
 def linked(
@@ -34,6 +39,19 @@ def linked(
                 if wheel
                 else manifest.Runtime()
             )
+    return found
+
+
+def apis(build: Build, catalogue: Catalogue) -> set[str]:
+    """The GPU APIs whose driver or runtime library a build links to or opens."""
+    named = [name for habits in build.habits.values() for name in habits.named]
+    named += (name for binary in build.binaries.values() for name in binary.needed)
+    names = {_REPAIRED.sub("", posixpath.basename(name)).lower() for name in named}
+    found = {each.api for each in catalogue.runtimes.values() if any(map(each.provides, names))}
+    for api, entry in APIS.items():
+        drivers = (path for paths in entry.libraries.values() for path in paths)
+        if any(posixpath.basename(path).lower() in names for path in drivers):
+            found.add(api)
     return found
 
 

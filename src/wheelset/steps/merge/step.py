@@ -1,8 +1,9 @@
 """The merge step for one platform."""
 
+import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +13,11 @@ from wheelset.formats import wheels
 from wheelset.formats.results.build import Built, Merged, WheelFamily
 from wheelset.planning.plan import BackendPlan, Step, Variant
 from wheelset.planning.variants import ORDINARY
-from wheelset.steps.merge import checks, family
-from wheelset.steps.merge.builds import Reader
+from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.steps.merge import checks, family, runtimes
+from wheelset.steps.merge.builds import Build, Reader
 from wheelset.system import files
-from wheelset.system.errors import BuildError
+from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace.context import Context, Unkeyed
 from wheelset.workspace.results import Finished
 from wheelset.workspace.state import Workspace
@@ -26,7 +28,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Inputs:
     settings: family.Settings
+    ordinary: Variant
     variants: dict[str, Variant]
+    drop_gpu: tuple[str, ...]
     check_files: dict[str, str]
     """The hash of each file of the check that ships."""
     size_limit: Unkeyed[int]
@@ -53,7 +57,9 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
     )
     return Inputs(
         settings,
+        platform.ordinary,
         platform.variants,
+        project.dropped_backends,
         check_files={name: files.sha256(path) for name, path in shipped.items()},
         size_limit=Unkeyed(config.size_limit),
     )
@@ -69,7 +75,7 @@ def execute(inputs: Inputs, context: Context) -> Merged:
             built[name] = Built(left_out=reason)
     not_built = {name: each.left_out for name, each in built.items() if each.left_out}
 
-    families = []
+    families: list[WheelFamily] = []
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
         scratch = files.empty_directory(context.scratch / "family")
         reader = Reader(scratch / "builds")
@@ -84,6 +90,8 @@ def execute(inputs: Inputs, context: Context) -> Merged:
                 builds.append(
                     reader.read_over(variant, _wheel(steps[variant.level], abi), path, own)
                 )
+        if not families:
+            _require_same_gpus(inputs, reader.read(inputs.ordinary, _wheel(ordinary, abi)), builds)
         reference = f"{ORDINARY}/{_wheel(ordinary, abi).name}"
         files.copy(_wheel(ordinary, abi), out / reference)
         merged = family.merge(settings, builds, built, scratch, out)
@@ -102,6 +110,18 @@ def execute(inputs: Inputs, context: Context) -> Merged:
             log.info("%s: dropped %s: %s", context.step.name, name, reason)
         _warn_of_size(merged, out, settings.backends, inputs.size_limit.value)
     return Merged(families)
+
+
+def _require_same_gpus(inputs: Inputs, ordinary: Build, builds: Sequence[Build]) -> None:
+    """A preset turns every backend off that `gpu` does not name, even one that a project forces."""
+    catalogue = inputs.settings.catalogue
+    kept = runtimes.apis(builds[0], catalogue) | set(map(api_of, inputs.drop_gpu))
+    kept.update(api_of(build.variant.backend) for build in builds if build.variant.backend)
+    if lost := sorted(runtimes.apis(ordinary, catalogue) - kept):
+        raise UsageError(
+            f"the ordinary wheel has {' and '.join(lost)}, which its users would lose. Add "
+            f"{json.dumps(lost)} to `gpu` or, to release without that, to `drop-gpu`."
+        )
 
 
 def _wheel(build: Finished, abi: str) -> Path:

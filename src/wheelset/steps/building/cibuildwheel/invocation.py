@@ -11,7 +11,7 @@ from pathlib import Path, PurePath, PurePosixPath
 import msgspec
 
 from wheelset.formats import wheels
-from wheelset.shipped.builder import container, prepare
+from wheelset.shipped.builder import container, prepare, rustc
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair, wrappers
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
@@ -74,7 +74,9 @@ class Invocation:
 
         script = str(self._seen("hook") / "builder")
         quoted = f'"{script}"' if system == "windows" else shlex.quote(script)
-        self._own.rewrite("before-build", system, variables, lambda c: own.chainable(c, system))
+        first = "" if system == "windows" else self._without_wrappers()
+        for option in ("before-all", "before-build"):
+            self._own.rewrite(option, system, variables, lambda c: first + own.chainable(c, system))
         own.append(variables, "before-build", system, f"python -IB {quoted}", " && ")
         single = [f"{k}={v}" for k, v in self._settings.items() if isinstance(v, str)]
         own.append(variables, "config-settings", system, shlex.join(single))
@@ -90,6 +92,20 @@ class Invocation:
             for suffix in ("", system):
                 variables.pop(own.variable(option, suffix), None)
         return [*command, config], variables
+
+    def _without_wrappers(self) -> str:
+        """The start of a shell command that uses the real compilers.
+
+        The project's own commands run before our hook. The environment names wrappers that do not
+        exist yet, or that need the deleted Python of the build before.
+        """
+        directory = files.empty_directory(self._shared["hook"] / "plain")
+        for name in (prepare.LAUNCHER, prepare.CUDA_LAUNCHER, rustc.WRAPPER):
+            prepare.script(directory / name, 'exec "$@"')
+        for role in prepare.ROLES:
+            prepare.script(directory / prepare.role_wrapper(role), f'exec $WHEELSET_{role} "$@"')
+        plain, home = (shlex.quote(str(p)) for p in (self._seen("hook") / "plain", self._directory))
+        return f"rm -rf {home}/bin && mkdir -p {home} && cp -R {plain} {home}/bin && "
 
     def _msvc_environment(self, inherited: dict[str, str]) -> dict[str, str]:
         """cibuildwheel passes these on, and the project's `environment` can still change them."""
@@ -142,12 +158,10 @@ class Invocation:
     def _environment(self) -> dict[str, list[str]]:
         """Each variable's value, as the texts between which the project's own value goes."""
         platform = self._platform
-        # Only the build sees what the project sets, but its settings name those variables.
-        theirs = f"{self._own.table} {[v for k, v in os.environ.items() if k.startswith('CIBW_')]}"
         added = options.additions(
             self._recipe, inputs=self._seen("hook"), wrappers=self._directory / "bin"
         )
-        assigned = {name: value for name, value in added.defaults.items() if name not in theirs}
+        assigned = {k: v for k, v in added.defaults.items() if not self._own.mentions(k)}
         assigned |= {
             "GIT_CEILING_DIRECTORIES": str(self._source.parent),
             "CCACHE_DIR": str(self._seen("ccache")),
@@ -156,7 +170,7 @@ class Invocation:
         if self._in_container:
             assigned["CCACHE_UMASK"] = "000"
         first = [self._directory / "bin"]
-        if self._in_container and "CMAKE_CUDA_COMPILER_LAUNCHER" not in theirs:
+        if self._in_container and not self._own.mentions("CMAKE_CUDA_COMPILER_LAUNCHER"):
             assigned["CMAKE_CUDA_COMPILER_LAUNCHER"] = str(first[0] / prepare.CUDA_LAUNCHER)
         if self._toolkit and self._fetched:
             program = (
