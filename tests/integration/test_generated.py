@@ -4,10 +4,12 @@ import shutil
 
 import pytest
 
-from support import generated
+from support import generated, generated_sources
 from support.generated import CLANG, GCC, MINGW, MUSL
 from support.user import needs_linux, needs_x86
+from wheelset.planning import catalogue
 from wheelset.steps.merge import link_order
+from wheelset.system import host
 from wheelset.system.errors import BuildError
 from wheelset.workspace import wine
 
@@ -45,6 +47,20 @@ def shared(tmp_path_factory):
 def test_no_difference(toolchain, seed, tmp_path, shared):
     found = generated.differences(seed, toolchain, tmp_path, shared)
     assert not found, str(found)
+
+
+needs_fma = pytest.mark.skipif(
+    not {"avx2", "fma", "aes"} <= host.cpu_features(catalogue.builtin().features),
+    reason="needs a CPU with AVX2",
+)
+
+
+@needs_fma
+@pytest.mark.parametrize(
+    ("toolchain", "seed"), [*seeds(GCC, [0], range(200)), *seeds(CLANG, [], range(200, 240))]
+)
+def test_no_function_differs_from_the_ordinary_wheels(toolchain, seed, tmp_path):
+    assert generated_sources.differences(seed, toolchain.compiler, tmp_path) == []
 
 
 def test_opening_libraries_one_by_one_is_found(tmp_path, shared, monkeypatch):
