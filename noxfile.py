@@ -130,7 +130,7 @@ def slow(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True, default=False)
 def adoption(session: nox.Session) -> None:
-    """Release ten projects from PyPI with only config added; `-- -k NAME` picks some."""
+    """Release projects from PyPI with only config added; `-- -k NAME` picks some."""
     install(session, "test")
     session.run("pytest", "-m", "adoption", "--verbose", *session.posargs)
 

@@ -1,61 +1,65 @@
-"""Ten projects that we did not write, released with no edit to their source.
+"""Projects that we did not write, released with no edit to their source.
 
 The projects and their caches stay in `.nox/adoption` (or ADOPTION_DIRECTORY), beside `results.md`.
 """
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import sdists, user
+from support import releases, sdists, user
 from support.user import needs_linux, needs_qemu
 from wheelset.formats import release_json, timings
-from wheelset.steps.gate.report import view
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
 
 DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", user.REPOSITORY / ".nox" / "adoption"))
-HARD_CODED = "fht-cpu"
+# These hard-code flags that nothing guards, so the first build stops with the baseline to set.
+BASELINES = {"fht-cpu": "x86-64-v2-avx", "mappy": "x86-64-v2", "cityhash": "x86-64-v2+aes"}
 
 
 @pytest.fixture(scope="module")
 def table():
     rows = []
     yield rows
-    head = "| Project | Config lines | Variants | Wheel | Best speed-up |\n"
-    (DIRECTORY / "results.md").write_text(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
+    head = "| Project | Variants | Wheel | Of the ordinary wheel's size | Speed |\n"
+    with (DIRECTORY / "results.md").open("a") as file:
+        file.write(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
 
 
-@pytest.mark.parametrize("name", [name for name in sdists.VERSIONS if name != HARD_CODED])
+@pytest.mark.parametrize("name", sdists.VERSIONS)
 def test_it_releases_from_config_alone(name, table):
-    lines = len((sdists.ADOPTION / name / "config.toml").read_text().splitlines())
-    assert lines <= 10
+    assert len((sdists.ADOPTION / name / "config.toml").read_text().splitlines()) <= 10
     root = sdists.adopt(name, DIRECTORY)
     user.wheelset("setup", root)
+    if name in BASELINES:
+        message = releases.refusal(root)
+        assert f'baseline = "{BASELINES[name]}"' in message
+        assert not re.search(r"build-linux-x86_64-x86", message)
+        releases.follow(root, message, "baseline")
     user.release(root, timeout=7200)
 
     release = release_json.read(root / "dist")
     (family,) = release.families
-    assert not release.incomplete and not release.refusals and not family.untested_targets
-    # No emulator has these, so it takes a CPU that does.
-    assert all("v4" in level or "vnni" in level for level in family.untested)
+    assert not release.blockers
     passed = {cell.target: cell.variant for cell in family.cells if cell.status == "passed"}
-    if "x86-64-v2-avx" not in family.wheels.left_out:
-        assert passed["qemu:Opteron_G4"] == "x86-64-v2-avx"
-        assert passed["qemu:Haswell"] == "x86-64-v3"
+    shipped = [each.name for each in family.wheels.variants if not each.backend]
+    for target, level in (("qemu:Opteron_G4", "x86-64-v2-avx"), ("qemu:Haswell", "x86-64-v3")):
+        assert level not in shipped or passed[target] == level
+    assert ("ordinary", "passed") in [(cell.variant, cell.status) for cell in family.cells]
 
-    gains = [
-        (gain.value, benchmark, variant)
-        for variant, samples in family.samples.items()
-        for benchmark, gain in timings.speedups(samples, family.samples["x86-64"]).items()
-    ]
+    best = [level for level in shipped if level in family.samples][-1]
+    speed = timings.speedup(family.samples[best], family.samples["ordinary"])
     size = (root / "dist" / family.wheels.core).stat().st_size
+    if name == "mappy":
+        assert size <= 1.5 * family.wheels.ordinary_size
     table.append(
-        f"| {name} {release.version} | {lines} | {len(family.wheels.variants)} | {view.size(size)} "
-        f"| {'{:.2f}x ({}, `{}`)'.format(*max(gains))} |\n"
+        f"| {name} {release.version} | {len(family.wheels.variants)} | {size / 1e6:.1f} MB "
+        f"| {size / family.wheels.ordinary_size:.2f} | {speed.as_ratio()} at `{best}` |\n"
     )
 
 
@@ -65,17 +69,6 @@ def test_tune_keeps_levels_only_where_they_pay(name):
     pays = name in ("argon2-cffi-bindings", "annoy")
     assert verdict.startswith("Variants are worth" if pays else "Variants are not worth")
     assert verdict.endswith('cpu = ["x86-64"]\n') != pays
-
-
-def test_hard_coded_flags_give_way_to_each_level():
-    root = sdists.adopt(HARD_CODED, DIRECTORY)
-    user.release(root)
-    release = release_json.read(root / "dist")
-    assert not release.blockers
-    assert "the project sets -mavx, which was overridden" in release.notes
-    cells = release.families[0].cells
-    passed = {cell.target: cell.variant for cell in cells if cell.status == "passed"}
-    assert (passed["qemu:core2duo"], passed["qemu:Nehalem"]) == ("refused", "x86-64-v2")
 
 
 def test_llamas_cuda_backend_compiles_with_the_fetched_toolkits(tmp_path):

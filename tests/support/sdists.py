@@ -23,10 +23,15 @@ VERSIONS = {
     "pywavelets": "1.9.0",
     "msgpack": "1.2.4",
     "bottleneck": "1.6.1",
+    "annoy": "1.17.3",
+    "hnswlib": "0.8.0",
+    "mappy": "2.31",
+    "cityhash": "0.4.10",
+    "pyabpoa": "1.5.7.1",
 }
 TUNED = {
     "argon2-cffi-bindings": "26.2.0",
-    "annoy": "1.17.3",
+    "annoy": VERSIONS["annoy"],
     "scikit-fmm": "2025.6.23",
     "msgpack": VERSIONS["msgpack"],
 }
