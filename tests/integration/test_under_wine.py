@@ -93,7 +93,7 @@ def test_visual_studios_environment_is_read_from_its_own_script(python, tmp_path
 import json, os
 from wheelset.workspace import msvc
 os.environ["ProgramFiles(x86)"] = {wine.path(programs)!r}
-print(json.dumps([msvc.for_ninja("x86_64"), msvc.runtime_directories("x86_64")]))"""
+print(json.dumps([msvc.with_ninja("x86_64", os.environ), msvc.runtime_directories("x86_64")]))"""
     variables, runtimes = json.loads(python("-c", code))
     assert variables["PATH"].startswith("C:\\compiler\\x64;")
     assert variables["CMAKE_GENERATOR"] == "Ninja"

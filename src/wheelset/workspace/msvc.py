@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -17,12 +18,17 @@ _SCRIPT = (
 )
 
 
-def for_ninja(arch: str) -> dict[str, str]:
-    """The variables with which CMake builds with Ninja and MSVC."""
+def with_ninja(arch: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which CMake builds with Ninja and MSVC, unless it names a generator."""
+    if "CMAKE_GENERATOR" in environment:
+        return dict(environment)
     if not (variables := _vcvars(arch)):
         raise UsageError("a GPU backend for Windows needs Visual Studio's C++ tools; install them")
-    # CMake would take a MinGW compiler, if it met one first.
-    return {**variables, "CMAKE_GENERATOR": "Ninja", "CC": "cl", "CXX": "cl"}
+    added = [each for each in os.get_exec_path(variables) if each not in os.get_exec_path()]
+    path = os.pathsep.join([*added, environment["PATH"]])
+    # Without CC and CXX, CMake would take a MinGW compiler if it met one first.
+    own = {"PATH": path, "CMAKE_GENERATOR": "Ninja"}
+    return {"CC": "cl", "CXX": "cl", **environment, **variables, **own}
 
 
 def runtime_directories(arch: str) -> list[str]:
@@ -33,7 +39,7 @@ def runtime_directories(arch: str) -> list[str]:
 
 @cache
 def _vcvars(arch: str) -> dict[str, str]:
-    """The variables that `vcvarsall.bat` changes. None where there is no Visual Studio."""
+    """The variables that `vcvarsall.bat` changes. Empty where there is no Visual Studio."""
     target, component = _TARGETS[arch]
     programs = Path(os.environ.get("PROGRAMFILES(X86)", ""))
     vswhere = programs / "Microsoft Visual Studio" / "Installer" / "vswhere.exe"

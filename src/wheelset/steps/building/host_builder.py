@@ -27,6 +27,7 @@ from wheelset.steps.building.options import Outcome
 from wheelset.system import files, host, resources
 from wheelset.system.environments import build_variables
 from wheelset.system.errors import UsageError
+from wheelset.workspace import msvc
 from wheelset.workspace.context import Context
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
@@ -94,6 +95,8 @@ def build_environment(
     inherited = build_variables() | {"PATH": os.pathsep.join([*tools.directories, search_path])}
     added = options.additions(recipe, inputs=resources.BUILD_INPUTS, wrappers=directory / "bin")
     environment = added.applied_to(_defaults(work, platform) | inherited | tools.environment)
+    if platform.uses_ninja:
+        environment = msvc.with_ninja(platform.arch, environment)
     if platform.cross:
         environment |= cross_compile.variables(work.own, platform, environment)
     source = recipe.source.root if in_place else Path(recipe.source.root_in(work.source_copy))

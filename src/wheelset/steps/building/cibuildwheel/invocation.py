@@ -65,7 +65,7 @@ class Invocation:
         if not self._recipe.is_ordinary:
             variables["SOURCE_DATE_EPOCH"] = str(wheels.source_date())
         if system == "windows":
-            variables |= self._msvc_environment(variables)
+            variables = self._with_msvc(variables)
         is_baseline = self._variant == self._recipe.baseline
         if not (is_baseline and tests_baseline):
             variables["CIBW_TEST_SKIP"] = "*"
@@ -107,18 +107,12 @@ class Invocation:
         plain, home = (shlex.quote(str(p)) for p in (self._seen("hook") / "plain", self._directory))
         return f"rm -rf {home}/bin && mkdir -p {home} && cp -R {plain} {home}/bin && "
 
-    def _msvc_environment(self, inherited: dict[str, str]) -> dict[str, str]:
+    def _with_msvc(self, variables: dict[str, str]) -> dict[str, str]:
         """cibuildwheel passes these on, and the project's `environment` can still change them."""
-        arch, added = self._platform.arch, {}
-        has_generator = self._own.mentions("CMAKE_GENERATOR") or "CMAKE_GENERATOR" in inherited
-        if self._platform.uses_ninja and not has_generator:
-            added = msvc.for_ninja(arch)
-            if self._fetched:  # conda-forge keeps the import libraries where link.exe does not look
-                added["LIB"] = (
-                    f"{self._fetched / 'lib'};{added.get('LIB', inherited.get('LIB', ''))}"
-                )
-        path = added.get("PATH", inherited["PATH"])
-        return added | {"PATH": ";".join([*msvc.runtime_directories(arch), path])}
+        arch = self._platform.arch
+        if self._platform.uses_ninja and not self._own.mentions("CMAKE_GENERATOR"):
+            variables = msvc.with_ninja(arch, variables)
+        return variables | {"PATH": ";".join([*msvc.runtime_directories(arch), variables["PATH"]])}
 
     def _seen(self, name: str) -> PurePath:
         """Where the build sees one of the shared directories."""
