@@ -85,7 +85,7 @@ def problems(
             f"{_listed(entries)} differs in the {build.variant.name} build, but it runs before a "
             "backend is chosen; move what differs into a module of its own"
         )
-    for opener, libraries in _opened_by_c(build, served, rules).items():
+    for opener, libraries in _opened_by_c(build, names, served, rules).items():
         yield (
             f"{opener} can open libraries by itself, and would get the baseline's "
             f"{_listed(libraries)} beside the code of {build.variant.name}. Link to it, or open it "
@@ -94,34 +94,47 @@ def problems(
         )
 
 
-def _opened_by_c(build: Build, served: Collection[str], rules: Rules) -> dict[str, list[str]]:
-    """The changed libraries that each binary may pass to `dlopen`, which no loader can redirect."""
-    libraries = [
+def _opened_by_c(
+    build: Build, changed: Collection[str], served: Collection[str], rules: Rules
+) -> dict[str, list[str]]:
+    """The changed libraries that each binary may load by `dlopen`, which no loader can redirect."""
+    libraries = {
         name
         for name in served
-        if name in build.binaries
-        and not build.module_name(name)
-        and not matches(name, [*rules.linked_only, *VENDORED])
-    ]
+        if name in build.binaries and not matches(name, [*rules.linked_only, *VENDORED])
+    }
     found = {}
-    if libraries:
-        for opener in build.binaries:
-            habits = build.habits.get(opener)
-            if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
-                continue
-            if build.variant.backend and opener in served:
-                continue  # it lies beside the backend's own libraries
-            own = build.symlinks.get(opener, opener)
-            # One that names no library is handed its paths, and so can open any.
-            reached = [
-                name
-                for name in libraries
-                if build.symlinks.get(name, name) != own
-                and (posixpath.basename(name) in habits.named or not habits.named)
-            ]
-            if reached:
-                found[opener] = reached
+    for opener, loaded in _loaded_with(build, changed, served).items():
+        habits = build.habits.get(opener)
+        if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
+            continue
+        reached: set[str] = set()
+        for target in build.binaries:
+            # A library that nothing links to is a plug-in, whose name may be put together.
+            is_unlinked = build.symlinks.get(target, target) not in build.link_names
+            is_possible = (is_unlinked or not habits.named) and not build.module_name(target)
+            is_itself = build.symlinks.get(target, target) == build.symlinks.get(opener, opener)
+            if not is_itself and (is_possible or posixpath.basename(target) in habits.named):
+                # What the target links to comes with it, unless the chosen copy is loaded already.
+                reached |= {target, *reachable([build], [target], upwards=False) - loaded}
+        if reached & libraries:
+            found[opener] = sorted(reached & libraries)
     return found
+
+
+def _loaded_with(
+    build: Build, changed: Collection[str], served: Collection[str]
+) -> dict[str, set[str]]:
+    """Each binary that runs with a variant's code, and the libraries that are loaded with it."""
+    loaded = {name: reachable([build], [name], upwards=False) for name in build.binaries}
+    if build.variant.backend:  # its own binaries lie beside its libraries, and it has no programs
+        return {name: each for name, each in loaded.items() if name not in served}
+    for name, program in build.programs.items():
+        direct = [each for each in build.binaries if posixpath.basename(each) in program.needed]
+        own = reachable([build], direct, upwards=False)
+        if name in changed or not own.isdisjoint(served):
+            loaded[name] = own
+    return loaded
 
 
 def same_code(build: Build, other: Build, rules: Rules, hooked: Collection[str]) -> bool:

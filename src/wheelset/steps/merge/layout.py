@@ -288,11 +288,15 @@ class _Planner:
 
         Freezers bundle only the modules that they see imported, and the libraries that those need.
         """
-        suffix = entry.file.rpartition("/")[2]
-        directory = f"{self._core.directory}/frozen/_{number}"
-        path = f"{directory}/{entry.module.rpartition('.')[2]}.{suffix.partition('.')[2]}"
-        self.layout.for_freezers[entry.file] = path
-        self.layout.members[None][path] = Copy(self._baseline, entry.file)
+        binary, directory = self._baseline.binaries[entry.file], f"{self._core.directory}/frozen"
+        suffix = posixpath.basename(entry.file).partition(".")[2]
+        path = self.layout.for_freezers[entry.file] = f"{directory}/_{number}.{suffix}"
+        home, name = posixpath.split(stored)
+        self.layout.members[None][path] = (
+            stubs.make(binary.arch, [name], [link_order.from_origin(directory, home)], False)
+            if binary.format == "elf"
+            else Copy(self._baseline, entry.file)
+        )
 
     def _stubs(self, cpu: Build, top: Build, watched: Collection[str]) -> dict[str, str]:
         """A stub for each binary that links to a replaced library, when `top` lies over `cpu`."""
