@@ -289,7 +289,9 @@ def test_a_chip_without_kernels_is_refused_and_no_override_is_set(machine):
 def test_a_backend_that_fails_its_check_gives_way_to_the_next(machine, fault, reason):
     choice = machine.choice(**fault)
     assert choice["chosen"] == "vulkan"
-    assert reason in choice["passed_over"]["cuda"]
+    assert reason in choice["passed_over"]["cuda"] and reason in choice["said"]
+    if "HANG" in fault:
+        assert "waiting for the self-test of cuda on Fake H100, for up to 3 s" in choice["said"]
 
 
 def test_installing_what_the_check_lacked_is_noticed(machine):
@@ -333,6 +335,46 @@ def test_a_missing_better_backend_is_told_once_and_a_worse_one_never(machine):
     hint = 'sample: to use Fake H100 through cuda, run: pip install "sample[cuda]==1.0"\n'
     assert machine.choice()["said"].endswith(hint)
     assert machine.choice()["said"] == ""
+
+
+@pytest.mark.parametrize(
+    ("device", "env", "words"),
+    [
+        ({}, {"WRONG": "cuda"}, "it computes wrong numbers"),
+        ({"driver": 12040}, {}, "not 13.0 or newer. Update the GPU's driver."),
+    ],
+)
+def test_an_installed_backend_that_is_passed_over_is_told_once(machine, device, env, words):
+    machine.own_drivers().add("cuda", **device)
+    said = machine.python("-Werror", "-c", "import sample", **env).stderr.splitlines()[-1]
+    assert said.startswith("sample: cuda is not used: ") and words in said
+    assert said.endswith("python -m sample._wheelset")
+    assert machine.choice(**env)["said"] == ""
+
+
+def test_a_hidden_gpu_is_no_fault(machine):
+    machine.own_drivers().add("cuda")
+    assert "not used" not in machine.choice(CUDA_VISIBLE_DEVICES="")["said"]
+
+
+@pytest.mark.parametrize(
+    ("installer", "marker", "command"),
+    [
+        ("uv", "other", "uv pip install --python"),
+        ("uv", "../uv.lock", "uv add"),
+        ("uv", "uv-receipt.toml", "uv tool install app --with"),
+        ("Poetry 2.5.4", "other", "poetry add"),
+        ("pip", "pipx_metadata.json", "pipx inject --force app"),
+    ],
+)
+def test_the_hint_fits_the_installer(machine, installer, marker, command):
+    shutil.rmtree(machine.site / "_wheelset_sample_cuda")
+    (machine.site / "sample-1.0.dist-info/INSTALLER").write_text(installer)
+    prefix = machine.directory / "app"
+    prefix.mkdir()
+    (prefix / marker).touch()
+    machine.own_drivers().add("cuda")
+    assert f"run: {command} " in machine.choice(f"import sys; sys.prefix = {str(prefix)!r}")["said"]
 
 
 def test_a_backend_in_another_site_directory_is_found(machine):
@@ -518,7 +560,18 @@ def test_a_frozen_app_is_never_run_twice(machine, first_line):
 
 @pytest.mark.slow
 def test_a_one_file_pyinstaller_app_self_tests_its_gpu_once(machine):
+    """The check needs a module that is imported by its name, and a dependency of the backend."""
     (machine.directory / "app.py").write_text("import sample; print(sample.level())")
+    added = {"sample-1.0": "sample/by_name.py", "runtime-1": "runtime.py"}
+    for name, module in added.items():
+        (machine.site / module).write_text("__import__('run' + 'time')")
+        (machine.site / f"{name}.dist-info").mkdir(exist_ok=True)
+        with (machine.site / f"{name}.dist-info/RECORD").open("a") as record:
+            record.write(f"{module},,\n")
+    (machine.site / "runtime-1.dist-info/METADATA").write_text("Name: runtime\nVersion: 1\n")
+    described = machine.site / "sample_cuda-1.0.dist-info/METADATA"
+    described.write_text(f"Requires-Dist: runtime\n{described.read_text()}")
+    machine.env["NEEDS"] = "sample.by_name"
     config = str(machine.directory / "config")
     freeze = ["-m", "PyInstaller", "--onefile", "app.py"]
     machine.python(

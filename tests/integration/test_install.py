@@ -17,6 +17,7 @@ from support import index, offered, projects, user
 from support.drivers import Drivers
 from support.user import run
 from wheelset.formats import metadata, release_json
+from wheelset.system import files
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -160,7 +161,8 @@ def test_without_builds_auto_picks_nothing_and_the_import_names_the_cure(fresh, 
     machine = fresh(installer, "H100")
     machine.pip("install", *static, "--only-binary", ":all:", "sample[auto]")
     assert machine.installed == AUTO
-    assert 'pip install "sample[cuda]==1.0"' in machine.compute()[1]
+    command = f'uv pip install --python "{machine.python}"' if installer == "uv" else "pip install"
+    assert f'run: {command} "sample[cuda]==1.0"' in machine.compute()[1]
     assert machine.compute() == (False, "")
     machine.pip("install", *static, "--only-binary", ":all:", "sample[cuda]==1.0")
     assert machine.compute() == (True, "")
@@ -224,6 +226,23 @@ def test_a_download_for_another_machine_installs_there_offline(fresh, dist, publ
     there.pip("install", "--no-index", "--find-links", here.directory / "out", "sample[auto,cuda]")
     assert there.installed == {*AUTO, "sample-cuda"}
     assert there.compute() == (True, "")
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize(("made_on", "used_on"), [("none", "H100"), slow("H100", "H100")])
+def test_a_wheelhouse_and_its_hashes_install_on_a_gpu(fresh, dist, installer, made_on, used_on):
+    here = fresh("pip", made_on)
+    house, hashed = here.directory / "house", here.directory / "hashed.txt"
+    here.pip("download", "--no-index", "--find-links", dist, "--dest", house, "sample[auto]")
+    with hashed.open("w") as file:
+        for path in house.iterdir():
+            name, version = path.name.removesuffix(".tar.gz").split("-")[:2]
+            print(f"{name}=={version} --hash=sha256:{files.sha256(path)}", file=file)
+    for arguments in ([house, "sample[auto]"], [dist, "--require-hashes", "-r", hashed]):
+        there = fresh(installer, used_on)
+        there.pip("install", "--no-index", "--find-links", *arguments)
+        on_gpu, said = there.compute()
+        assert on_gpu == (made_on == "H100") != ("sample[cuda]" in said)
 
 
 def lock(machine, source, wanted, *options):

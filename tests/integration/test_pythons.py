@@ -41,31 +41,27 @@ def from_conda_forge(version, directory):
     if not shutil.which("micromamba"):
         pytest.skip(f"needs python{version} on PATH or in pyenv, or micromamba")
     package = "python-freethreading" if version.endswith("t") else "python"
+    wanted = f"{package}={version.rstrip('t')}"
+    if version == "newest":
+        wanted = "python>=3.15.0a0"  # the solver takes the highest, pre-releases included
     channel = ["--override-channels", "--channel=conda-forge"]
-    run(
-        "micromamba",
-        "create",
-        "--yes",
-        "-p",
-        directory,
-        *channel,
-        f"{package}={version.rstrip('t')}",
-    )
+    run("micromamba", "create", "--yes", "-p", directory, *channel, wanted)
     return directory / "bin" / "python"
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14t"])
+@pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14t", "newest"])
 def test_the_loader(version, tmp_path):
     found = installed(version) or from_conda_forge(version, tmp_path / "python")
     # A version manager's shim is a script, which QEMU cannot run.
     python = run(found, "-c", "import sys; print(sys.executable)").stdout.strip()
-    assert run(python, "-c", _NAME).stdout.strip() == version
+    found = run(python, "-c", _NAME).stdout.strip()
+    assert version in (found, "newest")
     env = {"TEST_PYTHON": str(python)}
-    if version.endswith("t"):
+    if found.endswith("t"):
         (tmp_path / "without_gil.h").write_text(_WITHOUT_GIL)
         env["CC"] = shlex.join(["cc", "-include", str(tmp_path / "without_gil.h")])
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tests'}"]
     tests = REPOSITORY / "tests" / "integration" / "test_loader.py"
     result = run(*command, tests, env=env, cwd=REPOSITORY)
-    print(version, result.stdout.splitlines()[-1])
+    print(found, result.stdout.splitlines()[-1])
     assert " passed" in result.stdout

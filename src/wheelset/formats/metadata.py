@@ -82,7 +82,8 @@ def _with_loader_licence(content: bytes) -> bytes:
     fields, _ = parse_email(content)
     for header, key in (("License-Expression", "license_expression"), ("License", "license")):
         with suppress(InvalidLicenseExpression):
-            declared = canonicalize_license_expression(str(fields.get(key, "")))
+            one_line = str(fields.get(key, "")).replace("\n", ",")  # several are no expression
+            declared = canonicalize_license_expression(one_line)
             terms = [f"({declared})"] if " OR " in declared else declared.split(" AND ")
             line = f"{header}: {' AND '.join(dict.fromkeys([*terms, 'MIT']))}"
             content = extended(content, [line], without=f"{header}:")

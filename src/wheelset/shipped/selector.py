@@ -8,8 +8,10 @@ SPDX-License-Identifier: MIT
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -42,8 +44,40 @@ def _pick() -> str:
         return forced if forced in names else "none"
 
     wanted = [backend for backend in backends if backend["install"] == "auto"]
+    wanted = [backend for backend in wanted if _is_obtainable(backend["distribution"])]
     reports = probe.machine(sorted({api_table.api_of(backend["name"]) for backend in wanted}))
     usable, reasons = rules.rank(wanted, reports)
     for name, reason in reasons.items():
         print(f"passed over {name}: {reason}", file=sys.stderr)
     return next(iter(usable), "none")
+
+
+def _is_obtainable(distribution: str) -> bool:
+    """False if the installer is limited to hashed requirements or directories that lack it.
+
+    Those may come from a machine without a GPU, and asking for more would fail the whole install.
+    """
+    installer = Path(f"/proc/{os.getppid()}")  # only Linux shows another process's arguments
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-r", "--requirement", "--requirements", action="append", default=[])
+    parser.add_argument("-f", "--find-links", action="append", default=[])
+    parser.add_argument("--no-index", action="store_true", default="PIP_NO_INDEX" in os.environ)
+    try:
+        words = os.fsdecode((installer / "cmdline").read_bytes()).split("\0")
+        paths = parser.parse_known_args(words)[0].requirement
+        for path in paths + (words[words.index("sync") + 1 :] if "sync" in words else []):
+            if (installer / "cwd" / path).is_file():
+                text = (installer / "cwd" / path).read_text(errors="replace")
+                words += re.sub("#.*", "", text).split()
+        options = parser.parse_known_args(words)[0]
+        if any(word.startswith("--hash") for word in words):
+            offered = words
+        elif options.no_index:
+            links = options.find_links + os.environ.get("PIP_FIND_LINKS", "").split()
+            offered = [name for link in links for name in os.listdir(installer / "cwd" / link)]
+        else:
+            return True
+    except (OSError, argparse.ArgumentError):
+        return True
+    pattern = re.compile(distribution.replace("-", "[-_.]") + r"(==|-[\d.]+[^-]*-.*-.*-)", re.I)
+    return any(map(pattern.match, offered))

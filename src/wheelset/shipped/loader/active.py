@@ -9,10 +9,8 @@ from .overlay import Overlay, original_of, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from typing import Any
-
     from .gpu.selection import Candidate, Selection
+    from .types import Any
 
 SITE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 PREFIX = __name__.rpartition(MANIFEST["folder"])[0]  # not empty in a vendored installation
@@ -45,7 +43,7 @@ def lay(files: Overlay, backend: "Candidate | None") -> Overlay:
     return files
 
 
-def _create_module(create: "Any", loader: object, spec: "ModuleSpec") -> "Any":
+def _create_module(create: "Any", loader: object, spec: "Any") -> "Any":
     """Load the chosen copy of an extension module, whichever finder or caller made its spec."""
     usual = spec.origin
     original = usual and original_of(usual, SITE, MANIFEST["extensions"])
@@ -99,8 +97,11 @@ def _choose(requested: str) -> None:
     if "error" in found and "linking" in MANIFEST["parts"]:
         found["features"] = linking.features_in_use(MANIFEST, SITE)
     cpu_choice.update(cpu.choose(MANIFEST, found, requested))
-    if refused := cpu.refused(MANIFEST["levels"][cpu_choice["chosen"]], MANIFEST["features"]):
-        found["features"] = [name for name in found["features"] if name not in refused]
+    if "amx" in MANIFEST["parts"]:
+        from .amx import refused
+
+        denied = refused(MANIFEST["levels"][cpu_choice["chosen"]], MANIFEST["features"])
+        found["features"] = [name for name in found["features"] if name not in denied]
         cpu_choice.update(cpu.choose(MANIFEST, found, requested))
     if "error" in found and not found["features"] and MANIFEST["variants"][1:]:
         _warn(found["error"], "Set WHEELSET_CPU=off to accept that")

@@ -6,9 +6,7 @@ from . import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from .types import Rules
+    from .types import Any, Rules
 
 
 def detect(rules: "Rules") -> "dict[str, object]":

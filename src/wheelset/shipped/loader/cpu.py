@@ -5,9 +5,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from .types import Manifest, Rules
+    from .types import Any, Manifest, Rules
 
 TOO_OLD = "needs a CPU of level"
 
@@ -89,14 +87,3 @@ def probe(rules: "Rules") -> "dict[str, Any]":
     except Exception as error:  # the baseline needs no probe
         cpu = {"features": [], "error": f"the CPU could not be probed: {error}"}
     return {"format": 1, "os": system(), "arch": architecture(), "cpu": cpu}
-
-
-def refused(features: "list[str]", rules: "Rules") -> "list[str]":
-    """Request AMX permission with arch_prctl(ARCH_REQ_XCOMP_PERM). Returns the features denied."""
-    tiles = [name for name in features if rules[name].get("state", 0) & 0x60000]
-    if not tiles or system() != "linux":
-        return []
-    from .native import call
-
-    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
-    return tiles if call("syscall", arch_prctl, request_permission, tile_data) else []

@@ -98,7 +98,7 @@ class LinkedOverlay(Overlay):
         if is_loaded(self.files[original]) or not os.path.isfile(baseline):
             return None
         if name and is_loaded(name):
-            return f"another copy of {original} was loaded first", "Import the package earlier"
+            return f"another copy of {original} was loaded first", "Import the package before that"
         search_path = os.environ.get("LD_LIBRARY_PATH", "") if sys.platform == "linux" else ""
         for path in (os.path.join(d, name) for d in search_path.split(":") if d and name):
             # musl searches there before any RPATH, so even the baseline or a copy of it counts.

@@ -7,10 +7,7 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from .types import Layer
+    from .types import Any, Callable, Layer
 
 
 class Overlay:
@@ -78,7 +75,7 @@ class Overlay:
         from .native import is_loaded
 
         if is_loaded(self.baseline(original)):
-            return f"another copy of {original} was loaded first", "Import the package earlier"
+            return f"another copy of {original} was loaded first", "Import the package before that"
         return None
 
 

@@ -1,6 +1,8 @@
 """The manifest as the loader reads it. A test keeps these equal to formats/manifest.py."""
 
-from typing import Any, TypedDict
+from collections.abc import Callable as Callable
+from typing import Any as Any
+from typing import TypedDict
 
 Table = dict[str, Any]
 Registers = dict[str, int]

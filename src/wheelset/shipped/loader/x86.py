@@ -7,9 +7,7 @@ from . import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .types import Registers, Rules
+    from .types import Callable, Registers, Rules
 
 _CODE = os.path.join(os.path.dirname(__file__), "cpuid.bin")
 _CODE_CHECKSUM = (66, 5889)

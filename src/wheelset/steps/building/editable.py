@@ -204,6 +204,7 @@ def _loader(
         levels=levels,
         aliases=aliases,
         common=manifest.Layer(),
+        parts=["amx"],
         variants=[manifest.Variant(level, level, manifest.Layer())],
     )
     loader = files.listing(resources.LOADER).items()

@@ -76,7 +76,7 @@ def _repack(wheel: Path, target: Path, described: bytes, needed: str, scratch: P
         f"{info}/variant.json": described,
     }
     target.parent.mkdir(exist_ok=True)
-    wheels.pack(target, {**paths, **changed}, reuse=[wheel])
+    wheels.pack(target, {**paths, **changed})
 
 
 def _properties(requires: Requirements) -> list[tuple[str, str]]:

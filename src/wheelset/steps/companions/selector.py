@@ -46,6 +46,7 @@ def write(
         machine: [
             {
                 "name": each.name,
+                "distribution": each.distribution,
                 "group": each.group,
                 "install": each.install,
                 "requires": each.requires,
@@ -63,7 +64,7 @@ def write(
         f"{_PACKAGE}/selector.py": (resources.SHIPPED / "selector.py").read_bytes(),
     }
     for name, path in files.listing(resources.LOADER).items():
-        if name.endswith(".py"):
+        if name.endswith((".py", "LICENSE")):
             members[f"{_PACKAGE}/loader/{name}"] = path.read_bytes()
 
     # Each possible answer is made here, so the user's machine has only to copy one.

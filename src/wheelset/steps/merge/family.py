@@ -282,7 +282,7 @@ class _Family:
             backends=backends,
             offered=[self._core.companion(name).name for name in self._settings.offers],
             extensions=loader_files.extensions(self._layout),
-            parts=loader_files.parts(self._layout, self._baseline, bool(backends)),
+            parts=loader_files.parts(self._layout, [self._builds[n] for n in layers], catalogue),
             check=f"{self._core.directory}/project/{checks.NAME}" if has_check else None,
             tolerance=dict(self._settings.tolerance),
         )

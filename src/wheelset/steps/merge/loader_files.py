@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from packaging.metadata import parse_email
 
 from wheelset.formats.manifest import Manifest
+from wheelset.planning.catalogue import Catalogue
+from wheelset.shipped.loader import amx
 from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.steps.merge import delvewheel, freezing, hooks
 from wheelset.steps.merge.builds import Build
@@ -14,7 +16,7 @@ from wheelset.steps.merge.hooks import Entry
 from wheelset.steps.merge.layout import Layout
 from wheelset.system import files, resources
 
-_OPTIONAL = ("linking", "finder", "for_ctypes", "for_cffi")
+_OPTIONAL = ("amx", "linking", "finder", "for_ctypes", "for_cffi")
 _OPENS_BY_CTYPES = re.compile(rb"\b(CDLL|PyDLL|LoadLibrary|load_library)\(")
 _USES_CFFI = re.compile(rb"\b(cffi|_cffi_backend)\b")
 
@@ -26,8 +28,11 @@ def extensions(layout: Layout) -> dict[str, str]:
     return found | {stored: name for name, stored in layout.common.files.items()}
 
 
-def parts(layout: Layout, baseline: Build, has_backends: bool) -> list[str]:
-    """The optional modules of the loader that this wheel needs."""
+def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list[str]:
+    """The optional modules of the loader that a wheel needs. The first build is the baseline."""
+    baseline, has_backends = builds[0], any(build.variant.backend for build in builds)
+    rules = catalogue.features[catalogue.levels[baseline.variant.level].arch]
+    used = {name for build in builds for name in catalogue.level_features(build.variant.level)}
     layers = [layout.common, *layout.layers.values()]
     modules = {name for layer in layers for name in layer.modules.values()}
     has_libraries = any(layer.needs.keys() - modules for layer in layers)
@@ -35,26 +40,32 @@ def parts(layout: Layout, baseline: Build, has_backends: bool) -> list[str]:
     sources = [path.read_bytes() for name, path in baseline.paths.items() if name.endswith(".py")]
     requirements = " ".join(parse_email(baseline.metadata)[0].get("requires_dist", ())).encode()
     wanted = {
+        "amx": any(rules[name].state & amx.STATE for name in used),
         "finder": any(name.endswith(".py") or name not in baseline.paths for name in modules),
         "for_ctypes": has_libraries or any(map(_OPENS_BY_CTYPES.search, sources)),
         "for_cffi": any(b".dlopen(" in source for source in sources)
         and any(map(_USES_CFFI.search, [requirements, *sources])),
     }
-    is_linked = any(needed for layer in layers for needed in layer.needs.values())
+    # A moved ELF file finds its unchanged libraries by its own search path.
+    is_linked = any(
+        needed and baseline.binaries[name].format != "elf"
+        for name, needed in layout.common.needs.items()
+    )
     wanted["linking"] = has_backends or is_linked or wanted["for_ctypes"] or wanted["for_cffi"]
     return [part for part in _OPTIONAL if wanted[part]]
 
 
 def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:
     """The loader with its manifest, and PyInstaller's hook."""
-    is_mac = any(tag.platform.startswith("macosx") for tag in baseline.tags)
+    platform = next(iter(baseline.tags)).platform
     apis = {api_of(backend.name) for backend in described.backends}
     unused = [
         *(f"{part}.py" for part in _OPTIONAL if part not in described.parts),
         *(f"gpu/apis/{api}" for api in APIS if api not in apis),
         *([] if apis else ["gpu/", "compare.py"]),
         *([] if apis or described.offered else ["api/devices.py"]),
-        *(["cpuid.bin", "arm.py"] if is_mac else ["macos.py"]),
+        *(["cpuid.bin", "arm.py"] if platform.startswith("macosx") else ["macos.py"]),
+        *([] if platform.startswith("win") else ["windows.py"]),
         *(["arm.py"] if described.arch == "x86_64" else ["x86.py", "cpuid.bin"]),
         "LICENSE",  # it goes into `.dist-info`
     ]

@@ -1,14 +1,15 @@
 """What a package may ask about the choice. It imports this as `PACKAGE._wheelset`."""
 
 from .. import active
-from ..manifest import MANIFEST
 
 __all__ = ["backends", "cpu", "explain", "gpu"]
 
-if MANIFEST["offered"] or MANIFEST["backends"]:
+try:
     from .devices import Backend, Device
 
     __all__ += ["Backend", "Device"]
+except ModuleNotFoundError:  # the release has no backends
+    pass
 
 
 def cpu() -> str:
