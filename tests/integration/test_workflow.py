@@ -202,7 +202,7 @@ ci = {{ builder = "host", platforms = ["{host.platform()}"] }}
     job("merge-linux-x86_64")
     assert sorted(os.listdir(work / "outgoing")) == ["audit-linux-x86_64", "merge-linux-x86_64"]
     assert "the result of verify-linux-x86_64 is missing" in job("gate", code=1)
-    assert "| x86-64-v2 (ran nowhere) |" in summary.read_text()
+    assert "| not run |" in summary.read_text()
     job("verify-linux-x86_64")
     job("gate")
     assert "the tag is py3-v1.1, but the wheels have version 1.0" in job("gate", 1, "py3-v1.1")

@@ -65,7 +65,7 @@ def test_a_variant_that_ran_nowhere_is_marked_unless_the_config_names_it(release
     assert not released.failures
     assert [line.split()[0] for line in released.untested] == ["cuda"]
     for form in (report.text, report.markdown, report.html):
-        assert "cuda (ran nowhere)" in form(released)
+        assert "not run" in form(released)
     assert not replace(released, allow_untested=["cuda"]).untested
 
 

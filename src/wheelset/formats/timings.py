@@ -4,10 +4,11 @@
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean, median
 
+from wheelset.formats.results.verify import ORDINARY
 from wheelset.planning.catalogue import Catalogue
 
 Samples = Mapping[str, Sequence[float]]
@@ -15,7 +16,11 @@ Samples = Mapping[str, Sequence[float]]
 
 NOISE = 1.05
 """Two builds of the same code differ by up to this much, every time, through code alignment."""
+SLOWEST = 0.95
+"""A level that runs below this share of the ordinary wheel's speed is reported as slower."""
+TOO_NOISY = "too noisy to tell"
 _CONFIDENCE = 0.95
+_WIDEST_SPREAD = 1.1
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class Estimate:
         ):
             dropped += 1
         return cls(median(ordered), ordered[dropped], ordered[-1 - dropped])
+
+    def is_too_noisy_for(self, threshold: float) -> bool:
+        """Whether a wide interval leaves it open on which side of `threshold` the value lies."""
+        return self.low < threshold <= self.high and self.high > _WIDEST_SPREAD * self.low
 
     def as_ratio(self) -> str:
         spread = f" ({self.low:.2f} to {self.high:.2f})" if self.low != self.high else ""
@@ -91,6 +100,10 @@ class Comparison:
         return self.gain.value >= self.wanted and (self.gain.low > 1 or self.wanted <= 1)
 
     @property
+    def is_too_noisy(self) -> bool:
+        return not self.pays and self.gain.is_too_noisy_for(self.wanted)
+
+    @property
     def is_settled(self) -> bool:
         """Whether more rounds are unlikely to change the answer."""
         return not self.gain.low < self.wanted <= self.gain.high
@@ -115,3 +128,26 @@ def compare(
         if level not in found or found[level].pays:
             kept.append(level)
     return found
+
+
+def is_settled(samples: Mapping[str, Samples], catalogue: Catalogue, wanted: float | None) -> bool:
+    """Whether more rounds are unlikely to change which levels pay, or which are slower."""
+    ordinary = samples.get(ORDINARY, {})
+    gains = (speedup(samples[name], ordinary) for name in samples if name in catalogue.levels)
+    is_open = any(gain and gain.is_too_noisy_for(SLOWEST) for gain in gains)
+    comparisons = compare(samples, catalogue, wanted).values()
+    return not is_open and all(each.is_settled for each in comparisons)
+
+
+def losses(ours: Mapping[str, Samples], ordinary: Samples) -> Iterator[str]:
+    """A sentence for each level that ran slower than the ordinary wheel, in all or in part."""
+    for level, samples in ours.items():
+        whole = speedup(samples, ordinary)
+        if whole and whole.value < SLOWEST:
+            is_open = whole.is_too_noisy_for(SLOWEST)
+            verb, doubt = ("may be", f", which is {TOO_NOISY}") if is_open else ("is", "")
+            yield f"{level} {verb} slower than the ordinary wheel: {whole.as_ratio()}{doubt}."
+            continue
+        for name, each in speedups(samples, ordinary).items():
+            if each.high < SLOWEST:
+                yield f"{level} is slower than the ordinary wheel on {name}: {each.as_ratio()}."

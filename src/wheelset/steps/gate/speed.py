@@ -12,7 +12,10 @@ def slow_levels(family: FamilyRecord, catalogue: Catalogue, wanted: float | None
     samples = family.samples
     for level, found in timings.compare(samples, catalogue, wanted).items():
         subject, gain = f"{family.platform}: {level}", found.gain.as_ratio()
-        if wanted and not found.pays:
+        if found.is_too_noisy:
+            remedy = "; `min-speedup` needs a quieter machine" if wanted else ""
+            yield f"{subject} runs at {gain} of {found.below}, which is {timings.TOO_NOISY}{remedy}"
+        elif wanted and not found.pays:
             yield (
                 f"{subject} runs at {gain} of {found.below}, but `min-speedup` is {wanted:g}; "
                 "take it out of `cpu`"

@@ -12,22 +12,27 @@ from wheelset.steps.gate.report import view
 
 
 def text(release: Release) -> str:
+    """The verdict stands last as well as first, since a terminal shows the end."""
     families = view.families(release)
-    lines = view.summary(families)
+    lines = [view.verdict(release)]
+    for platform, answers in view.summary(release, families).items():
+        lines += ["", platform, *(f"  {question}: {each}" for question, each in answers.items())]
     for family in families:
-        rows = [["variant", "size", "speed", *view.STATUSES]]
-        for row in family.rows:
-            targets = (" ".join(row.targets(status)) or "-" for status in view.STATUSES)
-            rows.append([row.name, row.size, row.speed or "-", *targets])
-        lines += ["", family.title, *table(rows), "", *family.remarks]
-    return "\n".join([*lines, *release.notes, view.verdict(release)])
+        variants = [["variant", "adds", f"speed against {family.reference}", "evidence"]]
+        variants += [[r.name, r.size or "-", r.speed or "-", r.evidence] for r in family.rows]
+        cells = [["target", "", "variant", "result"]]
+        cells += [[c.target, c.title, c.variant, c.status] for c in family.cells]
+        lines += ["", family.title, *table(variants), "", *table(cells), *family.remarks]
+        if family.exemptions:
+            lines.append(f"exempt from the audit: {'; '.join(family.exemptions)}")
+    return "\n".join([*lines, "", *release.notes, view.verdict(release)])
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Aligned columns. The widest are wrapped, between words, until the table fits the terminal."""
     columns = list(zip(*rows, strict=True))
-    widths = [max(map(len, column)) for column in columns]
-    narrowest = [max(map(len, " ".join(column).split())) for column in columns]
+    widths = [max(1, *map(len, column)) for column in columns]
+    narrowest = [max(map(len, " ".join(column).split()), default=1) for column in columns]
     room = shutil.get_terminal_size((120, 0)).columns - 2 * (len(widths) - 1)
     for _ in range(sum(widths) - room):
         if wide := [i for i, width in enumerate(widths) if width > narrowest[i]]:
@@ -65,7 +70,8 @@ def _render(template: str, release: Release, is_html: bool) -> str:
     return environment.get_template(template).render(
         release=release,
         verdict=view.verdict(release),
-        summary=view.summary(families),
+        failures=view.failures(release),
+        summary=view.summary(release, families),
         families=families,
         statuses=view.STATUSES,
     )
