@@ -5,6 +5,7 @@ import sys
 import tomllib
 
 import pytest
+import yaml
 
 from support import user
 from wheelset.system import files
@@ -68,7 +69,6 @@ def test_init_reads_the_project_only_appends_and_does_so_once(tmp_path, saved):
         "test": 'pytest "{project}/checks"',
         "test-requires": ["pytest", "numpy>=2"],
     }
-    assert b"\nimport wb\n" in after["check.py"]
     assert {"noxfile.py", ".github/workflows/release.yml"} <= after.keys()
 
     assert "Nothing to do" in user.wheelset("init", tmp_path).stdout
@@ -82,7 +82,7 @@ def test_the_projects_own_sessions_check_and_workflow_are_kept(tmp_path):
         ".github/workflows/release.yml": "on: push\n",
     }
     result = user.wheelset("init", make(tmp_path, **own))
-    assert "is not wheelset's" in result.stderr
+    assert result.stdout.startswith("wrote ") and not result.stderr
     after = contents(tmp_path)
     assert all(after[name].startswith(text.encode()) for name, text in own.items())
     assert b'check = "wheelset_check.py"' in after["pyproject.toml"]
@@ -100,9 +100,7 @@ def test_the_projects_own_sessions_check_and_workflow_are_kept(tmp_path):
             env={"WHEELSET_PLATFORMS": "linux-x86_64"},
         ).stdout
     )
-    (tmp_path / ".github/workflows/release.yml").unlink()
-    user.wheelset("ci", tmp_path)
-    workflow = (tmp_path / ".github/workflows/release.yml").read_text()
+    workflow = (tmp_path / ".github/workflows/wheelset.yml").read_text()
     assert "--session wheelset-job" in workflow
     assert "--session job" not in workflow
 
@@ -111,7 +109,7 @@ SETUP_ONLY = """\
 import numpy
 from setuptools import Extension, setup
 
-setup(name="quick-thing", ext_modules=[Extension("qt", ["qt.c"])], tests_require=["scipy"])
+setup(name="quick-thing", ext_modules=[Extension("qt", ["qt.c"])])
 """
 
 
@@ -122,9 +120,7 @@ def test_a_project_with_only_a_setup_script_is_adopted_and_ships_no_check(tmp_pa
     after = contents(tmp_path / "my project")
     written = tomllib.loads(after["pyproject.toml"].decode())
     assert written["build-system"]["requires"] == ["setuptools", "numpy"]
-    assert written["tool"]["wheelset"]["check"] == ".wheelset/check.py"
-    assert written["tool"]["wheelset"]["test-requires"] == ["scipy", "pytest"]
-    assert b"\nimport qt\n" in after[".wheelset/check.py"]
+    assert written["tool"]["wheelset"] == {"check": ".wheelset/check.py"}
 
     command = printed.splitlines()[-1].replace(" release ", " plan ")
     assert (
@@ -145,34 +141,66 @@ def test_requirements_files_are_followed(tmp_path):
     assert table["test-requires"] == ["six", "pytest", "mock>=1,<9", "numpy>=2"]
 
 
-@pytest.mark.parametrize("module", ["scipy", "helper"])
-def test_tests_that_cannot_be_imported_are_left_as_a_comment(tmp_path, module):
-    own = PYPROJECT.partition("[tool.cibuildwheel]")[0]
-    test = f"import os, wb, numpy, {module}\npytestmark = pytest.mark.asyncio"
-    text, table = adopted(
-        tmp_path,
-        **{
-            "pyproject.toml": own,
-            "tests/test_a.py": test,
-            "tox.ini": "[pytest]\naddopts = --cov=wb",
-        },
-    )
-    if module == "scipy":
-        assert table["test-requires"] == [
-            "numpy>=2",
-            "pytest",
-            "scipy",
-            "pytest-cov",
-            "pytest-asyncio",
-        ]
-    else:
-        assert "test" not in table
-        assert '# The tests import helper, which nothing provides.\n# test = "pytest' in text
+WHEELS = """\
+on:
+  push: {tags: ["v*"]}
+jobs:
+  wheels:
+    strategy:
+      matrix: {os: [ubuntu-latest, macos-14], target: [x86_64, s390x]}
+    runs-on: ${{ matrix.os }}
+    steps:
+      - %s
+      - run: pip install pytest cibuildwheel
+      - run: pytest --pyargs wb
+      - %s
+"""
+UPLOAD = "uses: pypa/gh-action-pypi-publish@release/v1"
+PLAIN = PYPROJECT.partition("[tool.cibuildwheel]")[0]
+
+
+@pytest.mark.parametrize(
+    ("step", "change"),
+    [
+        ("uses: pypa/cibuildwheel@v3", "line 9:\n  - uses: pypa/cibuildwheel@v3\n  + uses: "),
+        (
+            "run: pipx run cibuildwheel==3.0",
+            "line 9:\n  - pipx run cibuildwheel==3.0\n  + wheelset ",
+        ),
+        ("run: |\n          ls\n          python -m cibuildwheel .", "line 11:\n  - python -m cib"),
+    ],
+)
+def test_a_workflow_that_runs_cibuildwheel_gets_one_line_and_no_rival(tmp_path, step, change):
+    make(tmp_path, **{".github/workflows/wheels.yml": WHEELS % (step, UPLOAD)})
+    printed = user.wheelset("init", cwd=tmp_path).stdout
+    assert "wheels.yml builds with cibuildwheel" in printed and change in printed
+    assert [n for n in contents(tmp_path) if ".github" in n] == [".github/workflows/wheels.yml"]
+
+
+@pytest.mark.parametrize("upload", [UPLOAD, "run: python -m twine upload dist/*"])
+def test_another_publisher_keeps_its_tags_and_what_is_dropped_is_named(tmp_path, upload):
+    old = WHEELS % ("uses: PyO3/maturin-action@v1", upload)
+    own = {".github/workflows/wheels.yml": old, ".github/workflows/bad.yaml": "a: [b"}
+    result = user.wheelset("init", make(tmp_path, **own, **{"pyproject.toml": PLAIN}))
+    assert "bad.yaml is passed over" in result.stderr
+    for said in ("wheels.yml publishes already", "nothing for s390x", "`pytest --pyargs wb`"):
+        assert said in result.stdout
+    new = yaml.safe_load((tmp_path / ".github/workflows/release.yml").read_text())
+    assert new[True]["push"]["tags"] == ["wheelset-v*"]  # YAML reads `on` as a boolean
+    planned = user.wheelset("plan", "--workflow", tmp_path).stdout
+    assert "macos-aarch64" in planned and "windows" not in planned
+
+
+def test_a_configured_project_gets_no_second_publisher_either(tmp_path):
+    own = {".github/workflows/wheels.yml": WHEELS % ("run: make", UPLOAD)}
+    make(tmp_path, **own, **{"pyproject.toml": f"{PLAIN}[tool.wheelset]\n"})
+    assert "wheels.yml publishes already" in user.wheelset("init", tmp_path).stdout
+    assert not (tmp_path / ".github/workflows/release.yml").exists()
 
 
 def test_settings_that_cibuildwheel_refuses_cost_only_the_workflow(tmp_path):
     make(tmp_path, **{"pyproject.toml": f'{PYPROJECT}\nenable = ["long-gone"]'})
-    assert "long-gone" in user.wheelset("init", tmp_path).stderr
+    assert "long-gone" in user.wheelset("init", tmp_path).stdout
     assert {"check.py", "noxfile.py"} <= contents(tmp_path).keys()
 
 

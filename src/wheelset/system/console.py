@@ -11,7 +11,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,6 +44,7 @@ class _StatusLine:
 
 
 _status = _StatusLine()
+_expected: list[str] = []
 
 
 def _say(message: str) -> None:
@@ -60,6 +61,22 @@ def start() -> None:
     _root.propagate = False
     _root.addHandler(_printer)
     logging.getLogger("build").setLevel(logging.WARNING)  # nox would print its chatter
+
+
+def expect(titles: Sequence[str]) -> None:
+    """Name the steps to come, so that each can show its place among them."""
+    _expected[:] = titles
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Show only warnings."""
+    level = _printer.level
+    _printer.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        _printer.setLevel(level)
 
 
 @contextmanager
@@ -81,7 +98,10 @@ def step(title: str, log: Path) -> Iterator[None]:
             with _folded(title):
                 yield
         elif sys.stderr.isatty():
-            with _beside_a_clock(title):
+            place = (
+                f"[{_expected.index(title) + 1}/{len(_expected)}] " if title in _expected else ""
+            )
+            with _beside_a_clock(place + title):
                 yield
         else:
             _root.info("%s ...", title)

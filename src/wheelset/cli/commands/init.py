@@ -1,6 +1,7 @@
 """`wheelset init`."""
 
 import argparse
+import os
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,8 @@ from wheelset.cli.commands import add_project
 
 EXAMPLES = """\
 It writes a [tool.wheelset] table, a starter check, the noxfile lines, the release workflow and
-.gitignore lines, and leaves alone whichever of these the project has.
+.gitignore lines, and leaves alone whichever of these the project has. Where a workflow runs
+cibuildwheel already, it shows the line to change there and writes no other.
 
 examples:
   wheelset init
@@ -28,16 +30,18 @@ def run(arguments: argparse.Namespace) -> None:
     from wheelset.system import console
 
     console.start()
-    changed = init.adopt(arguments.project)
-    for path in changed:
-        print(f"wrote {path}")
-    if changed:
+    adoption = init.adopt(arguments.project)
+    for path in adoption.written:
+        print(f"wrote {os.path.relpath(path)}")
+    for note in adoption.notes:
+        print(f"\n{note}")
+    if adoption.written:
         check = project.load(arguments.project).config.check
-        step = f"make {arguments.project / check} compute something, and " if check else ""
-        print(f"Next, {step}run:")
+        step = f"make {arguments.project / check} call your code, and " if check else ""
+        print(f"\nNext, {step}run:")
         for command in ("setup", "release"):
             print(f"  {_spelt(command, arguments.project)}")
-    else:
+    elif not adoption.notes:
         print("Nothing to do: the project is set up.")
 
 

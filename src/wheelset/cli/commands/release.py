@@ -45,4 +45,5 @@ def run(arguments: argparse.Namespace) -> None:
 
         gate.join(gate.Inputs.of(prepared), arguments.join)
     else:
+        console.expect(arguments.step or list(prepared.plan.steps))
         release.run(prepared, arguments.step)

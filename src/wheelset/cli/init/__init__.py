@@ -2,56 +2,43 @@
 
 import ast
 import codecs
-import logging
-import textwrap
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import tomlkit
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelset.ci import noxfile as noxfiles
 from wheelset.ci.github import generate
-from wheelset.cli.init.setup_script import SetupScript
-from wheelset.cli.init.survey import Survey, survey
+from wheelset.cli.init import config, workflows
+from wheelset.cli.init.workflows import Workflow
 from wheelset.pipeline import release
 from wheelset.planning import build_backends
+from wheelset.planning import project as projects
 from wheelset.planning.project import Project
-from wheelset.steps.building import preflight
-from wheelset.system import files
+from wheelset.steps.building import preflight, rust
+from wheelset.system import console, files
 from wheelset.system.errors import UsageError
 from wheelset.workspace import git
+from wheelset.workspace.recipe import Buildable
 from wheelset.workspace.state import Workspace
 
-log = logging.getLogger(__name__)
-
 _CHECK = '''\
-"""What wheelset runs on every variant and target, and compares with the baseline."""
+"""What wheelset runs on every variant and target, and compares with the ordinary wheel."""
 
-import {name}
-
-
-def check():
-    """Return {{name: [numbers]}} from the native code. Raising is failure.
-
-    So far this proves only that the package loads. Call its main functions here, on fixed inputs
-    with awkward sizes (0, 1, 5, 97).
-    """
-    return {{"loaded": [float(bool({name}.__name__))]}}
-'''
-
-
-_PROGRAM_CHECK = '''\
-"""What wheelset runs on every variant and target, and compares with the baseline."""
-
-import subprocess
+# import yourpackage
 
 
 def check():
-    """Return {{name: [numbers]}} from the program. Raising is failure.
+    """Call the native code on fixed inputs of awkward sizes, and return {name: [numbers]}."""
+    # return {"total": [yourpackage.total(size) for size in (0, 1, 5, 97)]}
+    return {}
 
-    So far this proves only that the program starts. Run it on fixed inputs with awkward sizes.
-    """
-    return {{"exit code": [subprocess.run([{name!a}, "--help"], capture_output=True).returncode]}}
+
+# The report and `wheelset tune` time these functions.
+# def benchmark():
+#     return {"total": lambda: yourpackage.total(1_000_000)}
 '''
 
 # Everyone who runs the project's other sessions would need wheelset otherwise.
@@ -65,61 +52,118 @@ else:
 """
 
 
-def adopt(root: Path) -> list[Path]:
-    """Add what the project lacks. Returns the files that changed."""
+@dataclass(frozen=True)
+class Adoption:
+    written: list[Path]
+    notes: list[str]
+    """What the maintainer must know or do, mostly about the workflows."""
+
+
+def adopt(root: Path) -> Adoption:
+    """Add what the project lacks."""
     pyproject = root / "pyproject.toml"
     is_new = not pyproject.exists() and (root / "setup.py").is_file()
     if is_new:
         files.write(pyproject, b"")
     try:
         workspace = release.prepare(root)
-        added = dict(_additions(workspace))
+        own = workflows.read(noxfiles.at(workspace.project.root, workspace.project.root).root)
+        changes = [note for each in own for note in _cibuildwheel_changes(each)]
+        needs_workflow = not changes and not any(each.runs_wheelset for each in own)
+        replaced = [each for each in own if each.publishes or each.builds_wheels]
+        added = dict(
+            _additions(workspace, own if needs_workflow else [], replaced * needs_workflow)
+        )
     finally:
         if is_new:
             pyproject.unlink()
     for path, text in added.items():
         _append(path, text)
+    notes = [*changes, *_project_notes(workspace.project)] if added else []
+    if not needs_workflow:
+        return Adoption(list(added), notes)
     where = noxfiles.find(workspace.project.root)
-    if where.workflow.exists():
-        if not generate.is_ours(where):
-            log.warning("%s is not wheelset's: move it, then run `wheelset ci`", where.workflow)
-        return list(added)
     try:
-        generate.write(where)
+        _require_no_second_publisher(projects.load(root), replaced)
+        with console.quiet():  # `wheelset plan --workflow` shows what this logs
+            generate.write(where)
     except UsageError as error:  # a release on this machine needs no workflow
-        log.warning("there is no workflow yet: %s\nPut that right, then run `wheelset ci`.", error)
-        return list(added)
-    return [*added, where.workflow]
+        notes.append(f"There is no workflow yet: {error}\nPut that right, then run `wheelset ci`.")
+        return Adoption(list(added), notes)
+    copies = sorted(where.workflow.parents[1].glob("wheelset*"))
+    return Adoption([*added, where.workflow, *copies], [*_differences(root, replaced), *notes])
 
 
-def _additions(workspace: Workspace) -> Iterator[tuple[Path, str]]:
+def _additions(
+    workspace: Workspace, existing: Sequence[Workflow], replaced: Sequence[Workflow]
+) -> Iterator[tuple[Path, str]]:
     """Each file that is to be made or lengthened, with the text to add."""
     preflight.require_native_code(workspace)
     project = workspace.project
     if "wheelset" not in project.pyproject.get("tool", {}):
-        found, check = survey(workspace), _check_file(project)
+        check = _check_file(project)
         if not check.exists():
-            template = _CHECK if found.import_name else _PROGRAM_CHECK
-            yield check, template.format(name=found.import_name or found.distribution)
-        table = _table(found, check.relative_to(project.root).as_posix())
-        yield project.root / "pyproject.toml", _build_system(project) + table
+            yield check, _CHECK
+        is_taken = any(each.path.name == project.config.ci.file for each in existing)
+        name = check.relative_to(project.root).as_posix()
+        table = config.table(workspace, name, replaced, "wheelset.yml" if is_taken else None)
+        yield project.root / "pyproject.toml", config.build_system(project) + table
     if not noxfiles.is_registered(project.root):
         yield project.root / "noxfile.py", _noxfile_lines(project.root / "noxfile.py")
     if lines := _unignored(workspace):
         yield workspace.home / ".gitignore", "".join(f"/{name}/\n" for name in lines)
 
 
-def _build_system(project: Project) -> str:
-    """The table that says what `setup.py` imports, for a project that has none."""
-    needed = SetupScript(project.root).build_requirements()
-    if "build-system" in project.pyproject or not needed:
-        return ""
-    # This backend, pip's default, lets the script import the modules beside it.
-    table = {
-        "requires": ["setuptools", *needed],
-        "build-backend": "setuptools.build_meta:__legacy__",
-    }
-    return f"[build-system]\n{tomlkit.dumps(table)}\n"
+def _cibuildwheel_changes(workflow: Workflow) -> Iterator[str]:
+    for line, old, new in workflow.cibuildwheel_changes():
+        hint = (
+            "OWNER/wheelset is the repository that you got wheelset from."
+            if new.startswith("uses")
+            else "The job must install wheelset, which brings cibuildwheel."
+        )
+        yield (
+            f"{os.path.relpath(workflow.path)} builds with cibuildwheel, so you need no new "
+            f"workflow. Change its line {line}:\n  - {old}\n  + {new}\n{hint}"
+        )
+
+
+def _require_no_second_publisher(project: Project, replaced: Sequence[Workflow]) -> None:
+    publishers = [each.path.name for each in replaced if each.publishes]
+    if publishers and project.config.ci.tags != (config.TRIAL_TAGS,):
+        raise UsageError(f"{publishers[0]} publishes already, and each tag would start both")
+
+
+def _differences(root: Path, replaced: Sequence[Workflow]) -> Iterator[str]:
+    """What the generated workflow builds, and what it drops of those that it stands in for."""
+    workspace = release.prepare_workflow(root)
+    project, made = workspace.project, workspace.plan
+    systems = dict.fromkeys(project.catalogue.platforms[name].os for name in made.platforms)
+    yield f"The workflow builds for {', '.join(systems)}: see `wheelset plan --workflow`."
+    if rust.is_required(Buildable.of(project)):
+        yield "Its jobs install Rust where a runner or container has none."
+    for old in replaced:
+        if old.publishes:
+            yield (
+                f"{old.path.name} publishes already, so the new workflow ignores your usual tags. "
+                "To switch, delete its publishing job and the `tags` line in pyproject.toml, and "
+                "run `wheelset ci`."
+            )
+        if dropped := old.platforms_beyond(made.identifiers):
+            yield (
+                f"Unlike {old.path.name}, it builds nothing for {', '.join(dropped)}. "
+                "`enable` and `archs` in [tool.cibuildwheel] bring those back."
+            )
+        if old.test_command and not project.config.test:
+            yield f"Unlike {old.path.name}, it does not run `{old.test_command}`: set `test`."
+
+
+def _project_notes(project: Project) -> Iterator[str]:
+    try:
+        allowed = SpecifierSet(str(project.pyproject.get("project", {}).get("requires-python", "")))
+    except InvalidSpecifier:  # the build backend reports that
+        return
+    if allowed and "3.8.20" in allowed:
+        yield f"The wheels will need Python 3.9 or later, although `requires-python` is {allowed}."
 
 
 def _unignored(workspace: Workspace) -> list[str]:
@@ -172,15 +216,3 @@ def _defines_check(path: Path) -> bool:
     except (SyntaxError, ValueError):
         return False
     return any(isinstance(node, ast.FunctionDef) and node.name == "check" for node in body)
-
-
-def _table(found: Survey, check: str) -> str:
-    def lines(settings: dict[str, object]) -> str:
-        return tomlkit.dumps({key: value for key, value in settings.items() if value})
-
-    tests = lines({"test": found.tests.command, "test-requires": list(found.tests.requires)})
-    if obstacle := found.tests.obstacle:
-        log.info("%s They are left as a comment in pyproject.toml.", obstacle)
-        tests = textwrap.indent(f"{obstacle}\n{tests}", "# ")
-    preset = "ggml" if found.has_ggml else None
-    return f"[tool.wheelset]\n{lines({'preset': preset, 'check': check})}{tests}"
