@@ -1,6 +1,7 @@
 """`wheelset tune`. The sample waits where it is to be slow, so no result depends on the machine."""
 
 import codecs
+import json
 import tomllib
 
 import pytest
@@ -56,6 +57,7 @@ def test_it_keeps_what_pays_and_what_it_cannot_time(tmp_path):
             project, "--write", env={"PIP_INDEX_URL": url, "PIP_EXTRA_INDEX_URL": ""}
         ).stdout
     assert said.startswith("Variants are worth shipping: x86-64-v2-avx runs at ")
+    assert " of the ordinary wheel.\n" in said
     assert "Kept because this machine cannot time them: rare." in said
     assert f"Against {old.name}: " in said and "of its speed" in said
     kept = b'["x86-64", "x86-64-v2-avx", "rare", "armv8.2-sve"]'
@@ -72,6 +74,58 @@ def test_it_falls_back_on_the_tests_and_says_when_nothing_pays(tmp_path):
     assert said.endswith('`--write` would set: cpu = ["x86-64"]\n')
     config = tomllib.loads((project / "pyproject.toml").read_text())["tool"]["wheelset"]
     assert config["cpu"] == ["x86-64-v2"]
+
+
+def test_a_level_that_the_workflow_would_not_ship_does_not_displace_one_that_it_would(tmp_path):
+    """The workflow's only target is its runner, which need not have ADX."""
+    config = 'targets = ["native"]\nci.builder = "host"\ncpu = ["v2", "avx"]'
+    check = BENCHMARK.replace('0.08, "x86-64-v2-avx": 0.02', "0.04").replace("), 0.04)", "), 0.01)")
+    project = projects.make(tmp_path, config=config, files={"check.py": check})
+    user.wheelset("ci", project)
+    tried = ["--cpu=v2", "--cpu=v3+adx", "--no-compare"]
+    found = json.loads(tune(project, *tried, "--write", "--json").stdout)
+    assert found["cpu"] == ["x86-64", "x86-64-v2"]
+    assert "allow-untested" in found["levels"]["x86-64-v3+adx"]["reason"]
+    assert found["levels"]["x86-64-v3+adx"]["against_ordinary"]["value"] > 2
+    user.wheelset("ci", "--check", project)
+
+
+@pytest.mark.slow
+def test_it_names_the_feature_that_closes_the_gap_to_a_native_build(tmp_path):
+    plant = """\
+#include <unistd.h>
+#ifdef __AES__
+    __asm__ volatile("aesenc %%xmm1, %%xmm1" ::: "xmm1");
+#else
+    usleep(30000);
+#endif
+#ifdef __PCLMUL__
+    __asm__ volatile("pclmulqdq $0, %%xmm1, %%xmm1" ::: "xmm1");
+#endif
+    usleep(20000);
+    return 0;""".replace("#include <unistd.h>", "int usleep(unsigned);")
+    check = f"{projects.CHECK}\ndef benchmark():\n    return {{'a': lambda: sample.total(1)}}\n"
+    project = projects.make(
+        tmp_path,
+        config='targets = ["native"]\ncpu = ["v3"]',
+        plant=plant,
+        commands=[projects.STYLES["extension"][0][0].replace("-shared", "-shared -march=native")],
+        files={"check.py": check},
+    )
+    said = tune(project, "--no-compare").stdout
+    assert "+aes closes the gap." in said
+    assert "x86-64 is slower than the ordinary wheel: 0.4" in said
+    assert '+aes"' in said.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_a_wheel_whose_check_gives_other_results_is_named(tmp_path):
+    old = projects.make(tmp_path / "old", config='cpu = ["x86-64"]', plant="sum = 1e7;")
+    config = 'cpu = ["x86-64-v2-avx"]'
+    project = projects.make(tmp_path / "new", config=config, files={"check.py": BENCHMARK})
+    said = tune(project, "--against", user.core_wheel(user.merge(old))).stdout
+    assert "check() gives other results than the published wheel: 'total'" in said
+    assert "other results than the ordinary" not in said
 
 
 def test_a_strangers_wheel_of_the_same_name_is_not_run(tmp_path):
@@ -105,8 +159,9 @@ def test_min_speedup_and_the_report_use_the_same_rounds(tmp_path):
     config = 'targets = ["native"]\ncpu = ["x86-64-v2-avx"]\nmin-speedup = {}'
     project = projects.make(tmp_path, config=config.format(1.2), files={"check.py": BENCHMARK})
     said = user.release(project).stdout
-    assert said.startswith("linux-x86_64: x86-64-v2-avx runs at ")
-    assert "times the baseline's own wheel. The builds took " in said
+    assert said.startswith("sample 1.0 passed the gate and can be published.")
+    assert "Speed: x86-64-v2-avx runs at " in said and "of the ordinary wheel's speed" in said
+    assert "times the ordinary wheel" in said and "gives the ordinary wheel's results" in said
     (family,) = release_json.read(project / "dist").families
     assert len(family.samples["x86-64"]["nap"]) >= 7
 

@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import sys
 from pathlib import Path
 
 from wheelset.cli.commands import add_builder, add_project
@@ -10,6 +12,7 @@ from wheelset.system.errors import UsageError
 EXAMPLES = """\
 It times the check file's benchmark() or, without one, the project's tests. A level is kept if it
 beats the best kept level below it by more than the noise, or by `min-speedup` if that is set.
+The gain is measured against the ordinary wheel.
 
 examples:
   wheelset tune
@@ -20,7 +23,10 @@ examples:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_project(parser)
-    parser.add_argument("--write", action="store_true", help="set `cpu` in pyproject.toml")
+    parser.add_argument(
+        "--write", action="store_true", help="set `cpu` in pyproject.toml, and update the workflow"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument(
         "--cpu",
         action="append",
@@ -40,22 +46,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from wheelset.ci import noxfile
+    from wheelset.ci.github import generate
+    from wheelset.cli.init import workflows
     from wheelset.pipeline import tune
-    from wheelset.pipeline.tune import result
+    from wheelset.pipeline.tune import config, output
     from wheelset.steps.verify.wheel_set import Wheel
-    from wheelset.system import console
+    from wheelset.system import console, files
 
     if arguments.rounds is not None and arguments.rounds < 3:
         raise UsageError("--rounds must be at least 3, or no spread can be seen")
     # A bad file is refused before the builds.
     against = Wheel.read(arguments.against).path if arguments.against else not arguments.no_compare
     console.start()
-    tuning = tune.run(
-        arguments.project, arguments.cpu, arguments.builder, against, arguments.rounds
+    root = arguments.project.resolve()
+    paths = noxfile.at(root, root)
+    request = tune.Request(
+        root=root,
+        builder=arguments.builder,
+        against=against,
+        rounds=arguments.rounds,
+        for_workflow=any(each.runs_wheelset for each in workflows.read(paths.root)),
     )
-    levels = result.cpu(tuning)
-    print(result.text(tuning), end="\n\n")
+    tuning = tune.run(request, arguments.cpu)
+    levels = config.cpu(tuning.project, tuning.kept)
     if arguments.write:
-        result.write(tuning.project, levels)
-    lead = "Wrote to pyproject.toml" if arguments.write else "`--write` would set"
-    print(f"{lead}: cpu = {json.dumps(levels)}")
+        config.write(tuning.project, levels)
+    if arguments.json:
+        print(files.to_json(output.data(tuning, levels)).decode(), end="")
+    else:
+        lead = "Wrote to pyproject.toml" if arguments.write else "`--write` would set"
+        print(f"{output.text(tuning)}\n\n{lead}: cpu = {json.dumps(levels)}")
+    if arguments.write and generate.is_ours(paths):
+        with console.quiet():
+            generate.write(noxfile.find(root))
+        print(f"{os.path.relpath(paths.workflow)} is up to date.", file=sys.stderr)

@@ -3,25 +3,27 @@
 import logging
 import symtable
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import decode_source
 from pathlib import Path
 
 from msgspec import structs
 
-from wheelset.formats import timings
 from wheelset.formats.results.build import Built, Merged, WheelFamily
+from wheelset.formats.results.verify import ORDINARY
 from wheelset.pipeline import release
-from wheelset.pipeline.tune import published
+from wheelset.pipeline.tune import gap, published
 from wheelset.pipeline.tune.contender import Contender
-from wheelset.pipeline.tune.result import PUBLISHED, Published, Tuning
+from wheelset.pipeline.tune.result import PUBLISHED, Tuning
 from wheelset.planning import levels as cpu_levels
+from wheelset.planning import plan
 from wheelset.planning import project as projects
 from wheelset.planning.config import Builder
 from wheelset.planning.plan import Kind, Scope
 from wheelset.planning.project import Project
+from wheelset.planning.runners import COORDINATOR
 from wheelset.steps.verify import standalone, timing
 from wheelset.steps.verify import step as verify_step
 from wheelset.steps.verify.options import Options
@@ -39,46 +41,73 @@ _NOTHING = (
 )
 
 
-def run(
-    root: Path,
-    cpu: Sequence[str],
-    builder: Builder | None,
-    against: Path | bool,
-    rounds: int | None,
-) -> Tuning:
-    """`against` is a wheel to compare with, or whether to fetch the index's."""
-    project = projects.load(root, {"gpu": (), "sdist": False, **({"cpu": cpu} if cpu else {})})
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    root: Path
+    builder: Builder | None
+    against: Path | bool
+    """A wheel to compare with, or whether to fetch the index's."""
+    rounds: int | None
+    for_workflow: bool
+    """Whether a workflow makes the release, and not this machine."""
+
+
+def run(request: Request, cpu: Sequence[str]) -> Tuning:
+    """Try the levels in `cpu` or the config, and more if none matches the ordinary wheel."""
+    tuning, workspace, ordinary = _measure(request, cpu)
+    if ordinary and all(tuning.is_slow(name) for name in tuning.levels if tuning.gain(name)):
+        scratch = files.empty_directory(workspace.work.scratch(_STEP))
+        used = gap.features_used(tuning.project, tuning.best, ordinary, scratch)
+        candidates = gap.candidates(tuning.project, tuning.best, used)
+        if proposed := [name for name in candidates if name not in tuning.levels]:
+            log.info("the ordinary wheel is faster, and uses %s too", ", ".join(used))
+            tuning, workspace, _ = _measure(request, [*tuning.levels, *proposed])
+        tuning = replace(tuning, tried_features=used, proposed=proposed)
+    files.remove(workspace.work.scratch(_STEP))
+    return replace(tuning, size_after=_size_with(workspace, tuning))
+
+
+def _measure(request: Request, cpu: Sequence[str]) -> tuple[Tuning, Workspace, Path | None]:
+    """Build and time some levels. The path is the ordinary wheel, if it could be timed."""
+    overrides = {"gpu": (), "sdist": False, **({"cpu": tuple(cpu)} if cpu else {})}
+    project = projects.load(request.root, overrides)
     by_tests = not _has_benchmark(project)
     if by_tests and not project.config.test:
         raise UsageError(_NOTHING)
-    workspace = _workspace(project, release.chosen_builder(project, builder))
+    workspace = _workspace(project, release.chosen_builder(project, request.builder))
     (platform,) = workspace.plan.platforms.values()
     wanted = cpu_levels.wanted(project, platform.arch)
     if len(wanted) == 1:
         raise UsageError(f"`cpu` has only {wanted[0]}; name others to try, as in `--cpu default`")
     release.preflight(workspace)
     family, core = _merged(workspace, ("build", "merge"))
+    ordinary = core.parent / family.ordinary
 
     with workspace.work.locked(_STEP), console.step(_STEP, workspace.work.log(_STEP)):
         scratch = files.empty_directory(workspace.work.scratch(_STEP))
         options = _options(workspace, scratch, core)
         if not (by_tests or options.check):
             raise UsageError(_NOTHING)
-        contender = partial(
-            Contender, options, workspace.work.own / "environments", scratch, by_tests
-        )
+        environments = workspace.work.own / "environments"
+        contender = partial(Contender, options, environments, scratch, by_tests)
         ours = contender(_STEP, core)
         lacking = ours.lacking()
-        timers: dict[str, timing.Timer] = {
-            name: partial(ours.time, name) for name in ours.levels if name not in lacking
+        runnable = [name for name in ours.levels if name not in lacking]
+        found = {
+            ORDINARY: ordinary,
+            PUBLISHED: published.find(request.against, core, scratch / PUBLISHED),
         }
-        found = published.find(against, core, scratch / PUBLISHED)
-        theirs = contender(PUBLISHED, found) if isinstance(found, Path) else None
-        if theirs:
-            timers[PUBLISHED] = theirs.try_to_time
-        plan = timing.Rounds(rounds, rounds, 0) if rounds else timing.TO_DECIDE
+        others = {name: contender(name, p) for name, p in found.items() if isinstance(p, Path)}
+        timers: dict[str, timing.Timer] = {name: partial(ours.time, name) for name in runnable}
+        timers |= {name: each.try_to_time for name, each in others.items()}
+        fixed = request.rounds
+        rounds = timing.Rounds(fixed, fixed, 0) if fixed else timing.TO_DECIDE
         log.info("timing %s", ", ".join(timers))
-        samples = timing.measure(timers, plan, project.catalogue, project.config.min_speedup)
+        samples = timing.measure(timers, rounds, project.catalogue, project.config.min_speedup)
+        peers = {
+            name: others[name].as_peer_of(ours, runnable[-1]) if name in others else str(each)
+            for name, each in found.items()
+        }
 
     unbuilt = {
         step.variant: reason
@@ -87,19 +116,33 @@ def run(
     }
     tuning = Tuning(
         project=project,
-        levels=[name for name in wanted if name in ours.levels or name != wanted[0]],
+        levels=wanted,
         family=family,
         by_tests=by_tests,
         samples=samples,
-        comparisons=timings.compare(samples, project.catalogue, project.config.min_speedup),
         untimed=platform.left_out | unbuilt | lacking,
+        unshippable=dict(_unshippable(project, wanted))
+        if request.for_workflow
+        else platform.left_out,
+        peers=peers,
         size_before=core.stat().st_size,
-        published=Published(found.name, found.stat().st_size, theirs.failure)
-        if theirs and isinstance(found, Path)
-        else str(found),
     )
-    files.remove(scratch)
-    return replace(tuning, size_after=_size_with(workspace, tuning))
+    return tuning, workspace, ordinary if ORDINARY in samples else None
+
+
+def _unshippable(project: Project, levels: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each level that the workflow's plan would have on no platform, with the plan's reason."""
+    catalogue, ci = project.catalogue, structs.replace(project.config.ci, gpu_runners={})
+    arch = catalogue.levels[levels[0]].arch
+    planned = ci.platforms or (catalogue.platforms if ci.builder != "host" else [COORDINATOR])
+    names = [name for name in planned if catalogue.platforms[name].arch == arch]
+    scope = Scope(use="workflow", has_sde=ci.accept_sde_licence)
+    for level in levels[1:] if names else ():
+        config = structs.replace(project.config, cpu=(level,), ci=ci, require_hardware=())
+        alone = structs.replace(project, config=config, named_levels=())
+        made = plan.make(alone, COORDINATOR, names, ci.builder, scope)
+        if not any(level in platform.variants for platform in made.platforms.values()):
+            yield level, f"in the workflow, {made.platforms[names[0]].left_out[level]}"
 
 
 def _has_benchmark(project: Project) -> bool:
@@ -116,7 +159,8 @@ def _has_benchmark(project: Project) -> bool:
 def _workspace(project: Project, builder: Builder) -> Workspace:
     here = host.platform()
     pythons = ("{}.{}".format(*sys.version_info),) if builder == "cibuildwheel" else ()
-    workspace = release.planned(project, None, here, [here], builder, Scope(pythons=pythons))
+    scope = structs.replace(release.as_here(project), pythons=pythons)
+    workspace = release.planned(project, None, here, [here], builder, scope)
     if not workspace.plan.platforms:
         raise UsageError(f"the project builds no variants for this Python on {here}")
     return workspace
@@ -125,6 +169,7 @@ def _workspace(project: Project, builder: Builder) -> Workspace:
 def _merged(workspace: Workspace, kinds: Sequence[Kind]) -> tuple[WheelFamily, Path]:
     """Run a release's own steps, so that it finds them up to date. The path is the core wheel."""
     steps = [s.name for s in workspace.plan.steps.values() if s.kind in kinds]
+    console.expect(steps)
     release.run(workspace, steps)
     families = workspace.results.result(steps[-1], Merged).families
     if not families:

@@ -1,9 +1,13 @@
 """A wheel that is installed to be timed."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from wheelset.pipeline.tune.result import Peer
 from wheelset.planning.catalogue.targets import Target
+from wheelset.shipped.loader import compare
 from wheelset.steps.verify import crashes, runtimes
 from wheelset.steps.verify.cases import Case
 from wheelset.steps.verify.install import Installation
@@ -14,6 +18,7 @@ from wheelset.steps.verify.wheel_set import WheelSet
 from wheelset.system.errors import GateError, WheelsetError
 
 _NATIVE = "native"
+_MOST_DIFFERENCES = 3
 
 
 class Contender:
@@ -29,7 +34,7 @@ class Contender:
         self._options, self._by_tests, self._wheels = options, by_tests, WheelSet.read(wheel)
         self._environment, self._scratch = environments / name, scratch / f"runs-{name}"
         self.levels = self._wheels.cpu_variants
-        self.failure: str | None = None
+        self._failure: str | None = None
 
     @cached_property
     def _launcher(self) -> Launcher:
@@ -67,10 +72,31 @@ class Contender:
             raise GateError("benchmark() returned nothing to time")
         return run.answer["timings"]
 
+    def results(self, level: str | None) -> Mapping[str, Sequence[Any]]:
+        """What check() returns, if there is one."""
+        if not self._options.check:
+            return {}
+        case = Case(_NATIVE, Target(), level=level)
+        run = self._launcher.child(case, "check")
+        if not run.succeeded:
+            reason = crashes.explain(self._launcher, case, run, "check").reason
+            raise GateError(f"check() failed: {reason}")
+        return run.answer["results"]
+
     def try_to_time(self) -> dict[str, float] | None:
-        """For an older release, which may lack what the benchmark calls."""
+        """For a peer, which may lack what the benchmark calls, or need another CPU."""
         try:
             return self.time(None)
         except WheelsetError as error:
-            self.failure = str(error).partition("\n")[0]
+            self._failure = str(error).partition("\n")[0]
             return None
+
+    def as_peer_of(self, ours: "Contender", level: str) -> Peer:
+        """This wheel, with its check() compared with that of one of our levels."""
+        expected, differences = ours.results(level), []
+        try:
+            differences = compare.differences(self.results(None), expected, self._options.tolerance)
+        except WheelsetError as error:
+            self._failure = self._failure or str(error).partition("\n")[0]
+        path = self._wheels.core.path
+        return Peer(path.name, path.stat().st_size, self._failure, differences[:_MOST_DIFFERENCES])
