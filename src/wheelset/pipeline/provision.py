@@ -8,7 +8,7 @@ import sys
 from collections.abc import Collection, Iterable
 from glob import glob
 
-from wheelset.pipeline import pythons
+from wheelset.pipeline import pythons, windows_drivers
 from wheelset.planning import identifiers
 from wheelset.planning.catalogue.tools import Stage, Tool
 from wheelset.planning.plan import PlatformPlan
@@ -60,6 +60,8 @@ def install(
         if platform.builder == "host" and "build" in stages:
             for variant in platform.variants.values():
                 _install_toolkit(Recipe.of(workspace, platform, variant))
+        if "verify" in stages and not platform.cross:
+            windows_drivers.install(set(map(api_of, platform.backends)))
         if platform.cross:
             _install_python(platform.name, cross.target(platform.name))
             if platform.os == "windows" and _can_run_wine() and not wine.is_ready():
