@@ -92,8 +92,7 @@ def test_baseline_sources_compile_once(tmp_path, monkeypatch, path, globs, is_sh
     released(root := tmp_path / "p", commands, config, {path: bind})
     script = """if True:
         import ctypes, sample
-        mapped = next(line for line in open("/proc/self/maps") if "_core.abi3.so" in line)
-        print(sample.level(), ctypes.CDLL(mapped.split()[-1]).wide())"""
+        print(sample.level(), ctypes.CDLL(sample._core.__spec__.origin).wide())"""
     assert on("Haswell", root, script).stdout == f"x86-64-v3 {-7 if is_shared else 7}\n"
     assert ("cache_hit" in log.read_text().rpartition(path)[2].partition("#")[0]) == is_shared
 

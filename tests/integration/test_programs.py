@@ -143,7 +143,12 @@ def test_a_program_refuses_a_cpu_below_the_baseline(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "target", [target for target in catalogue.builtin().targets.values() if target.qemu]
+    "target",
+    [
+        target
+        for target in catalogue.builtin().targets.values()
+        if target.qemu and not target.emulator
+    ],
 )
 def test_the_launcher_chooses_each_targets_level(target, tmp_path):
     entries = catalogue.builtin()

@@ -28,6 +28,10 @@ log = logging.getLogger(__name__)
 Distribution = Literal["wheel", "sdist"]
 
 _ERROR = re.compile(r"\berror\b[^:=]{0,12}:|CMake Error|ERROR:|undefined reference")
+_NO_COMPILER = re.compile(
+    r"Unknown compiler\(s\)|No CMAKE_\w+_COMPILER could be found"
+    r"|(gfortran|cargo|rustc): (command )?not found"
+)
 
 
 class BuildBackend:
@@ -134,7 +138,13 @@ class BuildBackend:
         self.output = result.output
         if result.returncode:
             real = result.output.replace(str(self.source), str(self._project.root))
-            raise BuildError(f"the build failed:\n{excerpt(real)}{self._hint(real)}")
+            failure = f"the build failed:\n{excerpt(real)}"
+            if _NO_COMPILER.search(real):
+                raise UsageError(
+                    f"{failure}\nThe build needs a compiler that is not on PATH; "
+                    "`wheelset setup` installs Fortran and Rust."
+                )
+            raise BuildError(failure + self._hint(real))
 
     def _hint(self, output: str) -> str:
         project = self._project
