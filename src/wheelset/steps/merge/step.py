@@ -14,7 +14,7 @@ from wheelset.formats.results.build import Built, Merged, WheelFamily
 from wheelset.planning.plan import BackendPlan, Step, Variant
 from wheelset.planning.variants import ORDINARY
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.merge import checks, family, runtimes
+from wheelset.steps.merge import checks, delvewheel, family, runtimes
 from wheelset.steps.merge.builds import Build, Reader
 from wheelset.system import files
 from wheelset.system.errors import BuildError, UsageError
@@ -79,28 +79,18 @@ def execute(inputs: Inputs, context: Context) -> Merged:
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
         scratch = files.empty_directory(context.scratch / "family")
         reader = Reader(scratch / "builds")
-        builds = []
-        for name in (name for name, each in built.items() if each.left_out is None):
-            variant, own = inputs.variants[name], built[name].backend_files
-            if own is None:
-                path = _wheel(steps[name], abi)
-                builds.append(reader.read(variant, path))
-            else:
-                path = steps[name].path / built[name].wheels[0]
-                builds.append(
-                    reader.read_over(variant, _wheel(steps[variant.level], abi), path, own)
-                )
-        if not families:
-            _require_same_gpus(inputs, reader.read(inputs.ordinary, _wheel(ordinary, abi)), builds)
-        reference = f"{ORDINARY}/{_wheel(ordinary, abi).name}"
-        files.copy(_wheel(ordinary, abi), out / reference)
+        wanted = (inputs.variants[name] for name, each in built.items() if each.left_out is None)
+        builds = [_read(reader, variant, steps, abi) for variant in wanted]
+        reference = reader.read(inputs.ordinary, _wheel(ordinary, abi))
+        _require_same_gpus(inputs, reference, builds)
+        stored = _store(reference, out / ORDINARY)
         merged = family.merge(settings, builds, built, scratch, out)
         families.append(
             replace(
                 merged,
                 left_out=not_built | merged.left_out,
-                ordinary=reference,
-                ordinary_size=(out / reference).stat().st_size,
+                ordinary=f"{ORDINARY}/{stored.name}",
+                ordinary_size=reference.wheel.stat().st_size,
                 build_seconds={
                     b.variant.name: steps[b.variant.name].record.seconds for b in builds
                 },
@@ -110,6 +100,28 @@ def execute(inputs: Inputs, context: Context) -> Merged:
             log.info("%s: dropped %s: %s", context.step.name, name, reason)
         _warn_of_size(merged, out, settings.backends, inputs.size_limit.value)
     return Merged(families)
+
+
+def _read(reader: Reader, variant: Variant, steps: Mapping[str, Finished], abi: str) -> Build:
+    own, built = steps[variant.name], steps[variant.name].result(Built)
+    if built.backend_files is None:
+        return reader.read(variant, _wheel(own, abi))
+    cpu = _wheel(steps[variant.level], abi)
+    return reader.read_over(variant, cpu, own.path / built.wheels[0], built.backend_files)
+
+
+def _store(ordinary: Build, directory: Path) -> Path:
+    """The ordinary wheel for `verify`, with what delvewheel did to it mended as in the variants."""
+    target = directory / ordinary.wheel.name
+    files.copy(ordinary.wheel, target)
+    if f"{ordinary.dist_info}/DELVEWHEEL" in ordinary.paths:
+        sources = {
+            name: delvewheel.preloading(path.read_bytes(), ordinary.binaries, ordinary.links)
+            for name, path in ordinary.paths.items()
+            if name.endswith(".py")
+        }
+        wheels.pack(target, {**ordinary.paths, **sources})
+    return target
 
 
 def _require_same_gpus(inputs: Inputs, ordinary: Build, builds: Sequence[Build]) -> None:
