@@ -4,8 +4,8 @@
 
 Prints one JSON row per comparison: medians of fresh processes, taken in turns, each timed from
 inside. It needs only the standard library, so it runs on a GPU machine without wheelset's tools.
-The first import is that of the installed `wheelset-kernels`. OLD is a directory in which its 0.1.0
-wheels are installed, to compare with.
+The first import is that of the installed `wheelset-kernels`. OLD is a directory in which its wheels
+from another version of wheelset are installed, to compare with.
 """
 
 import compileall
@@ -40,7 +40,7 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
     directory = f"_wheelset_{name}"
     shutil.copytree(REPOSITORY / "src/wheelset/shipped/loader", site / directory)
     features = tomllib.loads((REPOSITORY / "variants/features.toml").read_text())["features"]
-    tables = ("files", "modules", "needs", "links", "stubs", "names", "runtimes", "programs")
+    tables = ("files", "modules", "needs", "links", "stubs", "names", "runtimes", "dlls")
     layer = {**{name: {} for name in tables}, "musl": False, "data": []}
     variants = [{"name": "baseline", "level": "baseline", "layer": layer}]
     backends = []
@@ -48,7 +48,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         own = f"{directory}_{api}"
         (site / own).mkdir()
         (site / own / "stamp").touch()
-        backends.append({"name": api, "folder": own, "stamp": f"{own}/stamp", "variants": variants})
+        backend = {"name": api, "group": api, "folder": own, "stamp": f"{own}/stamp"}
+        backends.append({**backend, "variants": variants, "mixes": True, "runtimes": {}})
     manifest = {
         "name": name,
         "version": "1",
@@ -61,7 +62,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "common": layer,
         "variants": variants,
         "backends": backends,
-        "openers": [],
+        "extensions": {},
+        "parts": ["linking"] if apis else [],
         "check": None,
         "tolerance": {},
     }
@@ -79,13 +81,13 @@ def first_import(runs: int, old: str) -> None:
         ours, *theirs = milliseconds_inside(sys.executable, codes, runs, setup)
         work = "First import of the reference package, self-test included"
         for before in theirs:
-            row(work, "wheelset 0.1.0", ours, before, "ms", 2)
+            row(work, "the wheels in OLD", ours, before, "ms")
 
         earlier = [sys.executable, "-c", code]
         setup += f"; __import__('subprocess').run({earlier!r}); time.sleep(0.3)"
         setup += "; os.environ['CUDA_VISIBLE_DEVICES'] = '0'"
         (again,) = milliseconds_inside(sys.executable, [code], min(runs, 3), setup)
-        row("The same, then another `CUDA_VISIBLE_DEVICES`", "the first", again, ours, "ms", 2)
+        row("The same, then another `CUDA_VISIBLE_DEVICES`", "the first", again, ours, "ms")
 
 
 def main(runs: int = 11, old: str = "") -> None:
@@ -113,10 +115,10 @@ def main(runs: int = 11, old: str = "") -> None:
         cached, cpu_only = medians([CACHED, CPU_ONLY], 3 * runs)
         first, *theirs = medians([FIRST_PROBE, *(PEERS[peer] for peer in peers)], runs)
 
-    row(f"What a cached GPU choice adds{note}", "the limit", cached - cpu_only, 3, "ms", 1)
+    row(f"What a cached GPU choice adds{note}", "the CPU choice", cached - cpu_only, cpu_only, "ms")
     for peer, time in zip(peers, theirs, strict=True):
-        row(f"Import with a cached GPU choice{note}", peer, cached, time, "ms", 50)
-        row("First probe of all GPU APIs", peer, first, time, "ms", 2 if peer == "cupy" else None)
+        row(f"Import with a cached GPU choice{note}", peer, cached, time, "ms")
+        row("First probe of all GPU APIs", peer, first, time, "ms")
     if usable and importlib.util.find_spec("wheelset_kernels"):
         first_import(runs, old)
 

@@ -21,9 +21,7 @@ def imports(scratch: Path) -> None:
     for style in ("extension", "ctypes-linked"):
         directory = projects.make(scratch / style, style, config="")
         merged = user.core_wheel(user.merge(directory))
-        ordinary = min(
-            directory.glob(".nox/wheelset/steps/build-*/*.whl"), key=lambda p: len(str(p))
-        )
+        (ordinary,) = directory.glob(".nox/wheelset/steps/build-*-ordinary/*.whl")
         python = user.install(scratch / f"{style}-env", *PEERS)
         for name, wheel in (("merged", merged), ("ordinary", ordinary)):
             user.pip(python, "install", "--target", directory / name, wheel)
@@ -32,15 +30,13 @@ def imports(scratch: Path) -> None:
                 f"sys.path.append({str(directory / n)!r}); import sample"
                 for n in ("merged", "ordinary")
             ),
-            "import ctypes",
             *PEERS.values(),
         ]
-        ours, plain, ctypes, *theirs = milliseconds_inside(python, codes, RUNS)
+        ours, plain, *theirs = milliseconds_inside(python, codes, RUNS)
         work = f"What the CPU choice adds to an import ({style})"
         detail = f"the whole import takes {ours:.2f} ms, and an ordinary wheel's {plain:.2f} ms"
         for peer, time in zip(PEERS, theirs, strict=True):
-            row(work, peer, ours - plain, time, "ms", 10, detail)
-        row(work, "`import ctypes` plus 2 ms", ours - plain, ctypes + 2, "ms", 1)
+            row(work, peer, ours - plain, time, "ms", 4, detail)
 
 
 def commands(scratch: Path) -> None:

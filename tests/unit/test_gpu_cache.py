@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelset.shipped.loader.gpu import cache, drivers
+from wheelset.shipped.loader.gpu import cache, drivers, files
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -95,7 +95,7 @@ def test_a_driver_is_found_through_the_linkers_cache(tmp_path, monkeypatch):
     (tmp_path / "ld.so.cache").write_bytes(header + f"{library}\0/gone/libcuda.so.1\0".encode())
     monkeypatch.setattr(drivers, "LINKER_CACHE", str(tmp_path / "ld.so.cache"))
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    assert drivers.find(["cuda"])["cuda"]["files"] == [drivers.fingerprint(str(library))]
+    assert drivers.find(["cuda"])["cuda"]["files"] == [files.fingerprint(str(library))]
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import compress, count, islice
 from operator import ne, sub
+from typing import Any, Union
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
-    from typing import Any, Union
-
-    # A string holds the Python literal of what JSON cannot carry: text, bytes or a huge integer.
-    Value = Union[bool, int, float, str]
+# A string holds the Python literal of what JSON cannot carry: text, bytes or a huge integer.
+Value = Union[bool, int, float, str]
 
 DEFAULT_TOLERANCE = 1e-7
 MAX_VALUES = 5_000_000

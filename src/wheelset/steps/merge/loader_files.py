@@ -62,6 +62,8 @@ def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:
     unused = [
         *(f"{part}.py" for part in _OPTIONAL if part not in described.parts),
         *(f"gpu/apis/{api}" for api in APIS if api not in apis),
+        *([] if any(APIS[api].has_icds for api in apis) else ["gpu/icd.py"]),
+        *([] if any(backend.runtimes for backend in described.backends) else ["gpu/runtimes.py"]),
         *([] if apis else ["gpu/", "compare.py"]),
         *([] if apis or described.offered else ["api/devices.py"]),
         *(["cpuid.bin", "arm.py"] if platform.startswith("macosx") else ["macos.py"]),

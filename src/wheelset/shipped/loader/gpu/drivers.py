@@ -10,13 +10,14 @@ import sys
 
 from ..cpu import architecture, system
 from .api_table import APIS
+from .files import fingerprint, listing, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from typing import Any
 
-_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+    from ..types import Table
+
 LINKER_CACHE = "/etc/ld.so.cache"
 
 # One list serves all APIs, as a vendor's variables reach each API that it implements.
@@ -27,7 +28,7 @@ _VARIABLES = (
 )
 
 
-def find(apis: Iterable[str]) -> dict[str, dict[str, Any]]:
+def find(apis: Iterable[str]) -> dict[str, Table]:
     """For each API, the `library` to open and the `files` that identify it, or an `error`."""
     search = Search()
     return {api: _driver(api, search) for api in apis}
@@ -47,7 +48,9 @@ def selects_devices(variable: str) -> bool:
 def hardware() -> object:
     """A value that changes when the GPUs may have: with a restart, or with the devices in reach."""
     if sys.platform == "win32":
-        return _display_adapters()
+        from ..windows import display_adapters
+
+        return display_adapters()
     nodes = [
         f"/dev/{name}" for name in listing("/dev") if name.startswith(("nvidia", "kfd", "dxg"))
     ]
@@ -76,39 +79,13 @@ def library_path() -> str:
     return os.fsdecode(values[-1]) if values else ""
 
 
-def fingerprint(path: str) -> tuple[str, int, int] | None:
-    """What tells one version of a file from the next; None if there is no such file."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    # A one-file app is unpacked anew at each start.
-    unpacked = path.startswith(getattr(sys, "_MEIPASS", ()))
-    return path, status.st_size, 0 if unpacked else status.st_mtime_ns
-
-
-def read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""
-
-
-def listing(directory: str) -> list[str]:
-    try:
-        return sorted(os.listdir(directory))
-    except OSError:
-        return []
-
-
 def expanded(roots: Iterable[str]) -> list[str]:
     """Paths, in which `$NAME` stands for a variable that may not be set."""
     values = (os.environ.get(root[1:], "") if root[:1] == "$" else root for root in roots)
     return [value for value in values if value]
 
 
-def _driver(name: str, search: Search) -> dict[str, Any]:
+def _driver(name: str, search: Search) -> Table:
     api = APIS[name]
     libraries = api.libraries.get(system() if system() in ("macos", "windows") else "linux")
     if not libraries:
@@ -130,11 +107,13 @@ def _driver(name: str, search: Search) -> dict[str, Any]:
     if api.nodes and not (trusted or any(map(os.path.exists, api.nodes))):
         return {"error": f"no driver is installed (there is no {api.nodes[0]})"}
     if api.has_icds:
-        vendors = {"vulkan": _vulkan_drivers, "opencl": _opencl_drivers}[name]()
+        from . import icd
+
+        vendors = icd.vulkan() if name == "vulkan" else icd.opencl()
         if not (trusted or vendors):
             return {"error": f"no driver is installed ({library} has no ICD file to load)"}
         for vendor in vendors:
-            files += [fingerprint(vendor), *search.locate(_vendor_library(vendor))]
+            files += [fingerprint(vendor), *search.locate(icd.library(vendor))]
     return {"library": library, "files": files}
 
 
@@ -181,65 +160,3 @@ def _default_directories() -> list[str]:
     musl = os.fsdecode(read(f"/etc/ld-musl-{machine}.path")).replace(":", "\n").split()
     usual = [f"/usr/lib/{machine}-linux-gnu", "/usr/lib64", "/usr/lib", "/lib", "/usr/local/lib"]
     return [*musl, *usual, os.path.join(sys.base_prefix, "lib")]
-
-
-def _paths(variable: str, default: str = "") -> list[str]:
-    return [path for path in (os.environ.get(variable) or default).split(os.pathsep) if path]
-
-
-def _icd_files(places: Iterable[str], suffix: str) -> list[str]:
-    found = []
-    for place in places:
-        if place.endswith(suffix) and os.path.isfile(place):
-            found.append(place)
-        found += [f"{place}/{name}" for name in listing(place) if name.endswith(suffix)]
-    return found
-
-
-def _vulkan_drivers() -> list[str]:
-    home = os.path.expanduser("~")
-    roots = [
-        *_paths("XDG_CONFIG_HOME", f"{home}/.config"),
-        *_paths("XDG_CONFIG_DIRS", "/etc/xdg"),
-        *("/etc", "/usr/local/etc"),
-        *_paths("XDG_DATA_HOME", f"{home}/.local/share"),
-        *_paths("XDG_DATA_DIRS", "/usr/local/share:/usr/share"),
-    ]
-    usual = [*_paths("VK_ADD_DRIVER_FILES"), *(f"{root}/vulkan/icd.d" for root in roots)]
-    return _icd_files(_paths("VK_DRIVER_FILES") or _paths("VK_ICD_FILENAMES") or usual, ".json")
-
-
-def _opencl_drivers() -> list[str]:
-    """By the rules of both loaders in use: Khronos's, and ocl-icd, which also takes bare names."""
-    usual = _paths("OPENCL_VENDOR_PATH") or ["/etc/OpenCL/vendors"]
-    places = _paths("OCL_ICD_VENDORS") or [*usual, f"{sys.base_prefix}/etc/OpenCL/vendors"]
-    named = [os.path.join(usual[0], place) for place in places if place.endswith(".icd")]
-    libraries = [place for place in places if ".so" in os.path.basename(place)]
-    return [*_icd_files([*places, *named], ".icd"), *libraries, *_paths("OCL_ICD_FILENAMES")]
-
-
-def _vendor_library(vendor: str) -> str:
-    """The library that an ICD file names. An update may change it and leave the file alone."""
-    if vendor.endswith(".icd"):
-        return os.fsdecode(read(vendor).partition(b"\0")[0]).strip()
-    if not vendor.endswith(".json"):
-        return vendor
-    _, _, rest = read(vendor).partition(b'"library_path"')
-    name = os.fsdecode(rest.partition(b'"')[2].partition(b'"')[0].partition(b"\0")[0])
-    return os.path.abspath(os.path.join(os.path.dirname(vendor), name)) if "/" in name else name
-
-
-if sys.platform == "win32":
-
-    def _display_adapters() -> list[object]:
-        import winreg
-
-        found: list[object] = [os.environ.get("COMPUTERNAME")]
-        for index in range(16):
-            try:
-                with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"{_ADAPTERS}\{index:04}") as key:
-                    for name in ("MatchingDeviceId", "DriverVersion"):
-                        found.append(winreg.QueryValueEx(key, name)[0])
-            except OSError:
-                continue
-        return found

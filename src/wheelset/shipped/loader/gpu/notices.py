@@ -9,9 +9,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..types import Manifest
 
+_SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # By a phrase of the reason. The first that matches wins.
 _REMEDIES = {
-    "run: ": "",
+    "which was not found": "",
     "has no Python": "",
     "timed out": "Raise WHEELSET_TIMEOUT if the machine is merely slow.",
     "will be retried": "Free the GPU, and start again in a minute.",
@@ -27,10 +28,11 @@ def passed_over(package: str, name: str, reason: str) -> str:
     details = f"For details, run: python -m {package}._wheelset"
     if getattr(sys, "frozen", False):
         details = "For details, set WHEELSET_DEBUG=1."
-    return " ".join(filter(None, [f"{name} is not used: {reason}.", remedy, details]))
+    stop = "" if reason.endswith('"') else "."  # none after a command to paste
+    return " ".join(filter(None, [f"{name} is not used: {reason}{stop}", remedy, details]))
 
 
-def install_command(manifest: Manifest, site: str, *requirements: str) -> str:
+def install_command(manifest: Manifest, *requirements: str) -> str:
     """The command that adds requirements with the tool that installed this package."""
     listed, app = " ".join(f'"{each}"' for each in requirements), os.path.basename(sys.prefix)
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
@@ -39,7 +41,7 @@ def install_command(manifest: Manifest, site: str, *requirements: str) -> str:
         return f"uv tool install {app} " + " ".join(f'--with "{each}"' for each in requirements)
     info = f"{manifest['folder'].partition('_wheelset_')[2]}-{manifest['version']}.dist-info"
     try:
-        with open(os.path.join(site, info, "INSTALLER"), encoding="utf-8") as file:
+        with open(os.path.join(_SITE, info, "INSTALLER"), encoding="utf-8") as file:
             installer = file.read().strip().lower().partition(" ")[0]
     except (OSError, ValueError):
         installer = "pip"

@@ -9,11 +9,11 @@ import os
 import sys
 
 from ..native import is_loaded, open_library
-from . import drivers
+from . import drivers, notices
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..types import Backend
+    from ..types import Backend, Manifest
 
 _DIRECTORIES = ("bin/x86_64", "bin/x64", "bin") if sys.platform == "win32" else ("lib", "lib64")
 
@@ -29,13 +29,16 @@ def locate(backend: Backend, name: str, site: str) -> str | None:
     return _first(drivers.expanded(backend["roots"]), name)
 
 
-def missing(backend: Backend, site: str) -> tuple[str, list[str]] | None:
-    """The libraries that are not found, and the requirements that would bring them."""
+def missing(manifest: Manifest, backend: Backend, site: str) -> str | None:
+    """Why the backend cannot be loaded, with the remedy."""
     names = [name for name in backend["runtimes"] if not locate(backend, name, site)]
+    if not names:
+        return None
     wheels = dict.fromkeys(backend["runtimes"][name]["requirement"] for name in names)
-    return (
-        (", ".join(names), [each.partition(";")[0] for each in wheels if each]) if names else None
-    )
+    listed = [each.partition(";")[0] for each in wheels if each]
+    command = notices.install_command(manifest, *listed)
+    remedy = f"run: {command}" if listed else "install the vendor's toolkit"
+    return f"it needs {', '.join(names)}, which was not found; {remedy}"
 
 
 def load(backend: Backend, name: str, site: str) -> None:

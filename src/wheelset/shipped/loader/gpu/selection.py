@@ -6,9 +6,10 @@ import os
 import sys
 
 from ..cpu import unmet
-from . import CHECK_SECONDS, PROBE_SECONDS, drivers, notices, rules, runtimes, time_limit
+from . import CHECK_SECONDS, PROBE_SECONDS, drivers, notices, rules, time_limit
 from .api_table import api_of
 from .cache import DAY, Cache
+from .files import fingerprint
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ class Candidate:
     def load_runtimes(self, original: str) -> None:
         """Load the vendor's libraries that one of the backend's binaries links to."""
         for name in self.layer["runtimes"].get(original, ()):
+            from . import runtimes
+
             runtimes.load(self.backend, name, self.site)
 
 
@@ -117,15 +120,16 @@ class Selection:
         candidate.site, problem = self._find(candidate.backend)
         if problem:
             self._reasons[candidate.name] = f"{problem}; run: {self._command(candidate)}"
-        elif missing := runtimes.missing(candidate.backend, candidate.site):
-            command = notices.install_command(self._manifest, self._site, *missing[1])
-            remedy = f"run: {command}" if missing[1] else "install the vendor's toolkit"
-            self._reasons[candidate.name] = f"it needs {missing[0]}, which was not found; {remedy}"
+        elif candidate.backend["runtimes"]:
+            from . import runtimes
+
+            if lack := runtimes.missing(self._manifest, candidate.backend, candidate.site):
+                self._reasons[candidate.name] = lack
         return candidate.name not in self._reasons
 
     def _command(self, candidate: Candidate) -> str:
         wanted = f"{self._manifest['name']}[{candidate.group}]=={self._manifest['version']}"
-        return notices.install_command(self._manifest, self._site, wanted)
+        return notices.install_command(self._manifest, wanted)
 
     def _passes(self, candidate: Candidate) -> bool:
         name = candidate.name
@@ -150,7 +154,7 @@ class Selection:
         steering = [pair for pair in drivers.variables() if not drivers.selects_devices(pair[0])]
         models = sorted({ascii({**each, "index": 0}) for each in self._reports[api]["devices"]})
         stored = list(candidate.layer["files"].values())[:_FILES_WATCHED]
-        files = [drivers.fingerprint(os.path.join(candidate.site, path)) for path in stored]
+        files = [fingerprint(os.path.join(candidate.site, path)) for path in stored]
         release = self._manifest["build"], candidate.variant, files
         return self._cache.fetch(
             {name: (release, steering, driver, models, drivers.software(sites))},

@@ -1,17 +1,12 @@
 """What a child does for `self_test`: use the package as a user would, on one backend."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import re
 import sys
+from typing import Any
 
 from ..compare import validate
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll|pyd)$", re.IGNORECASE)
 

@@ -4,15 +4,10 @@ In each, `devices(library)` lists devices in the API's own order, with the keys 
 `vocabulary()` names the features (None if devices name their own) and limits that it can report.
 """
 
-from __future__ import annotations
-
 import sys
+from typing import Any
 
 from .library import DriverError, Library
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 def probe_of(api: str) -> Any:

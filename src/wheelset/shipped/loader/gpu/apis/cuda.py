@@ -1,13 +1,9 @@
 """CUDA, through the driver API of cuda.h. The driver applies CUDA_VISIBLE_DEVICES itself."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Any
 
 from .library import Buffer, Library
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _ERRORS = {
     2: "out of memory",

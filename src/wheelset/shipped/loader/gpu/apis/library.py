@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import struct
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
+from collections.abc import Mapping
+from typing import Any
 
 MAX_ITEMS = 4096
 """More devices, extensions or queues than this means that the driver's count is garbage."""

@@ -1,15 +1,10 @@
 """Metal, through the Objective-C runtime that its framework links to."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_uint64
+from typing import Any
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
-
-    from .library import Library
+from .library import Library
 
 FEATURES = {
     **{f"MTLGPUFamilyApple{number}": 1000 + number for number in range(1, 11)},

@@ -1,13 +1,9 @@
 """OpenCL, through cl.h. Queries go by the device's version, as its platform may claim more."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Any
 
 from .library import Buffer, Library
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _ERRORS = {-5: "out of resources", -6: "out of memory", -1001: "no device"}
 

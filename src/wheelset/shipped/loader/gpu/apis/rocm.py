@@ -1,13 +1,9 @@
 """ROCm, through the HIP runtime of hip_runtime_api.h."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Any
 
 from .library import Buffer, Library
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _ERRORS = {
     2: "out of memory",

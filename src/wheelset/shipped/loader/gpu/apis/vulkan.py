@@ -1,14 +1,10 @@
 """Vulkan, through the loader of vulkan_core.h. No logical device is created."""
 
-from __future__ import annotations
+from collections.abc import Iterator
+from typing import Any
 
 from .library import Buffer, Library
 from .vulkan_features import CHAINED, CORE, SUBGROUP_OPERATIONS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _ERRORS = {-1: "out of memory", -2: "out of memory", -3: "no device", -9: "no device"}
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "cpu"}
