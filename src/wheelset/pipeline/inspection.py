@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -57,7 +58,9 @@ def execute(inputs: Inputs, context: Context) -> Inspected:
     wheels = [ordinary.path / name for name in built.wheels]
     problems = _metadata(wheels, inputs.is_pypi)
     for wheel in wheels[:1]:
-        problems += _audit(inputs, wheel, built)
+        # Some runners have no decoder for their own code. The audit step then runs on another.
+        if find_spec("iced_x86" if inputs.platform.arch == "x86_64" else "capstone"):
+            problems += _audit(inputs, wheel, built)
         # A repair can hide DLLs from a Windows package, which only the merge puts right.
         if not problems and inputs.platform.os != "windows":
             platform, options = inputs.platform.name, inputs.options.value

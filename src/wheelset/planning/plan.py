@@ -296,6 +296,8 @@ def _why_ordinary(
         return f"this machine ({host}) cannot test the variants"
     if scope.use == "job" and len(plan.variants) == 1:
         return "only the baseline would be built"
+    if scope.use == "job" and host == "windows-aarch64":
+        return "the audit's decoder has no wheel for this machine"
     return None
 
 
