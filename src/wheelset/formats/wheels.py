@@ -1,7 +1,6 @@
 """Reading wheels safely, and writing them and sdists reproducibly."""
 
 import base64
-import copy
 import csv
 import gzip
 import hashlib
@@ -12,15 +11,11 @@ import stat
 import tarfile
 import time
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO
 
-from zlib_ng import zlib_ng
-
-from wheelset.formats import deflate
 from wheelset.system.errors import BadWheelError
 
 MAX_UNPACKED_BYTES = 16 << 30
@@ -32,12 +27,8 @@ VENDORED = ("*.libs/*", "*.dylibs/*")
 
 _FIRST_ZIP_DAY = 315_532_800
 _CHUNK = 1 << 20
-_LARGE = 2 * deflate.BLOCK
 
 Content = Path | bytes
-_Identity = tuple[str, int, int]
-"""A member's hash by RECORD, which may be stale, and its CRC and size, which cannot be."""
-_Deflated = tuple[Path, zipfile.ZipInfo]
 
 
 @contextmanager
@@ -52,7 +43,7 @@ def open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
         if error.filename != str(path):
             raise
         raise BadWheelError(f"cannot read {path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, deflate.Error, EOFError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise BadWheelError(f"{path} is truncated, damaged or not a wheel: {error}") from None
 
 
@@ -145,32 +136,17 @@ def write_sdist(path: Path) -> Iterator[tarfile.TarFile]:
         yield archive
 
 
-def pack(path: Path, contents: Mapping[str, Content], reuse: Iterable[Path] = ()) -> None:
-    """Write a wheel and its RECORD. Files are streamed, and equal inputs give equal bytes.
-
-    A large file that one of the wheels in `reuse` has too is copied without being compressed again.
-    """
+def pack(path: Path, contents: Mapping[str, Content]) -> None:
+    """Write a wheel and its RECORD. Files are streamed, and equal inputs give equal bytes."""
     info = next(n.partition("/")[0] for n in contents if n.partition("/")[0].endswith(".dist-info"))
     record_name = f"{info}/RECORD"
     stale = {record_name, f"{record_name}.jws", f"{record_name}.p7s"}
     names = sorted(contents.keys() - stale, key=lambda name: (name.startswith(f"{info}/"), name))
-    known = {key: found for wheel in reuse for key, found in _deflated(wheel)}
     with zipfile.ZipFile(path, "w") as archive:
-        rows = [_add(archive, name, contents[name], known) for name in names]
+        rows = [_add(archive, name, contents[name]) for name in names]
         record = io.StringIO()
         csv.writer(record, lineterminator="\n").writerows([*rows, (record_name, "", "")])
-        _add(archive, record_name, record.getvalue().encode(), known)
-
-
-def recompress(source: Path, target: Path, original: Path) -> None:
-    """Copy a wheel that a tool has made from `original`, and has left uncompressed."""
-    known = dict(_deflated(original))
-    with open_wheel(source) as stored, zipfile.ZipFile(target, "w") as archive:
-        hashes = recorded(stored)
-        for each in stored.infolist():
-            member = copy.copy(each)
-            with stored.open(each) as content:
-                _write(archive, member, content, hashes.get(each.filename, ""), known)
+        _add(archive, record_name, record.getvalue().encode())
 
 
 def recorded(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -180,48 +156,20 @@ def recorded(archive: zipfile.ZipFile) -> dict[str, str]:
     return {row[0]: row[1] for row in csv.reader(text.splitlines()) if row[1:]}
 
 
-def _deflated(path: Path) -> Iterator[tuple[_Identity, _Deflated]]:
-    with open_wheel(path) as archive:
-        large = [
-            member
-            for member in archive.infolist()
-            if member.compress_type == zipfile.ZIP_DEFLATED
-            and member.file_size > max(_LARGE, member.compress_size)
-        ]
-        hashes = recorded(archive) if large else {}
-    for member in large:
-        if digest := hashes.get(member.filename):
-            yield (digest, member.CRC, member.file_size), (path, member)
-
-
-def _add(
-    archive: zipfile.ZipFile, name: str, content: Content, known: Mapping[_Identity, _Deflated]
-) -> tuple[str, str, int]:
+def _add(archive: zipfile.ZipFile, name: str, content: Content) -> tuple[str, str, int]:
+    """Write one member, and return its row of RECORD."""
     member = zipfile.ZipInfo(name, time.gmtime(source_date())[:6])
-    member.create_system = 3
+    member.create_system, member.compress_type = 3, zipfile.ZIP_DEFLATED
     executable = isinstance(content, Path) and content.stat().st_mode & stat.S_IXUSR
     member.external_attr = (stat.S_IFREG | (0o755 if executable else 0o644)) << 16
-    member.CRC, digest = 0, hashlib.sha256()
-    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source:
-        while block := source.read(deflate.BLOCK):
-            member.CRC = zlib_ng.crc32(block, member.CRC)
+    # zipfile goes by this size to decide on ZIP64.
+    member.file_size = content.stat().st_size if isinstance(content, Path) else len(content)
+    digest = hashlib.sha256()
+    with (
+        content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as source,
+        archive.open(member, "w") as out,
+    ):
+        while block := source.read(_CHUNK):
             digest.update(block)
-        member.file_size = source.tell()
-        source.seek(0)
-        _write(archive, member, source, record_hash(digest.digest()), known)
+            out.write(block)
     return name, record_hash(digest.digest()), member.file_size
-
-
-def _write(
-    archive: zipfile.ZipFile,
-    member: zipfile.ZipInfo,
-    source: IO[bytes],
-    digest: str,
-    known: Mapping[_Identity, _Deflated],
-) -> None:
-    if twin := known.get((digest, member.CRC, member.file_size)):
-        deflate.copy(archive, member, *twin)
-    elif member.file_size > _LARGE:
-        deflate.write(archive, member, iter(partial(source.read, deflate.BLOCK), b""))
-    else:
-        archive.writestr(member, source.read(), zipfile.ZIP_DEFLATED, deflate.LEVEL)
