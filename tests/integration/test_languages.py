@@ -36,8 +36,15 @@ from pathlib import Path
 from wheelset.pipeline import provision, release
 provision._install_privately = lambda name, tool: None
 provision.install_languages(release.prepare(Path(sys.argv[1])))"""
-    user.run(sys.executable, "-c", script, project, env={"PATH": str(tools)})
+    env = {"PATH": str(tools), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    user.run(sys.executable, "-c", script, project, env=env)
     assert ("gfortran" in (tools / "calls").read_text()) == bool(commands)
+
+
+def test_a_build_that_lacks_a_compiler_names_setup(tmp_path):
+    project = projects.make(tmp_path, commands=["PATH=/absent gfortran -c a.f90"])
+    result = user.release(project, code=None)  # it quotes the sample backend's traceback
+    assert result.returncode == 2 and "`wheelset setup` installs" in result.stderr
 
 
 @pytest.mark.parametrize(

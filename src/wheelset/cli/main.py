@@ -66,10 +66,10 @@ def make_parser(loaded: Sequence[str] = tuple(COMMANDS)) -> argparse.ArgumentPar
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name must not fail where the locale lacks it
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack a character
         sys.stdout.reconfigure(errors="backslashreplace")
-    words = sys.argv[1:] if argv is None else list(argv)
-    arguments = make_parser(words[:1]).parse_args(words)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = make_parser(argv[:1]).parse_args(argv)
     try:
         arguments.run(arguments)
         sys.stdout.flush()

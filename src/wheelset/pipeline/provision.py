@@ -42,15 +42,7 @@ def install(
     The sdist is made outside any container, and Meson and maturin need their compilers for it.
     """
     made, platforms = workspace.plan, workspace.plan.platforms.values()
-    wanted = {}
-    for stage in stages:
-        uses = {use for platform in platforms for use in _uses(platform, stage)}
-        if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
-            uses.add("emulation")
-        for name, tool in workspace.project.catalogue.tools.items():
-            if stage in tool.steps and uses.intersection(tool.used_by):
-                wanted[name] = tool
-    install_tools(wanted)
+    install_tools({name: t for stage in stages for name, t in _tools(workspace, stage).items()})
     systems = [identifiers.system(each.tag) for each in made.ordinary.values()]
     is_contained = all(map(_is_in_container, platforms)) and {*systems} <= {"linux"}
     if makes_sdist or ("build" in stages and not is_contained):
@@ -64,9 +56,9 @@ def install(
             windows_drivers.install(set(map(api_of, platform.backends)))
         if platform.cross:
             _install_python(platform.name, cross.target(platform.name))
-            if platform.os == "windows" and _can_run_wine() and not wine.is_ready():
-                log.info("setup: making a Wine prefix in %s", wine.prefix())
-                wine.create_prefix()
+        if platform.cross and platform.os == "windows" and _can_run_wine() and not wine.is_ready():
+            log.info("setup: making a Wine prefix in %s", wine.prefix())
+            wine.create_prefix()
     pythons.fetch_named(workspace)
 
 
@@ -85,6 +77,15 @@ def for_publishing() -> None:
         on_demand.uv()
     except BuildError as error:
         log.warning("setup: %s", error)
+
+
+def _tools(workspace: Workspace, stage: Stage) -> dict[str, Tool]:
+    """The catalogue's tools that one stage of the plan uses."""
+    made, tools = workspace.plan, workspace.project.catalogue.tools
+    uses = {use for platform in made.platforms.values() for use in _uses(platform, stage)}
+    if any(identifiers.is_emulated(each.tag) for each in made.ordinary.values()):
+        uses.add("emulation")
+    return {name: t for name, t in tools.items() if stage in t.steps and uses & {*t.used_by}}
 
 
 def _uses(platform: PlatformPlan, stage: Stage) -> set[str]:

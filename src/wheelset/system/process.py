@@ -1,4 +1,4 @@
-"""The one door to subprocesses. Each command and its output go to the step's log."""
+"""Running subprocesses. Each command and its output go to the step's log."""
 
 import contextlib
 import logging
@@ -54,7 +54,7 @@ def run(
     log.debug("$ %s", line)
     try:
         child = subprocess.Popen(
-            [os.fspath(word) for word in command],
+            [os.fspath(argument) for argument in command],
             cwd=cwd,
             env=env,
             stdin=stdin or subprocess.DEVNULL,
@@ -106,8 +106,8 @@ def kill_all() -> None:
 def shell_line(command: Command, cwd: Path | None, env: Mapping[str, str] | None) -> str:
     """The command as it could be pasted into a shell."""
     changed = {key: value for key, value in (env or {}).items() if os.environ.get(key) != value}
-    words = [f"{key}={shlex.quote(value)}" for key, value in changed.items()]
-    line = " ".join([*words, shlex.join(map(str, command))])
+    assignments = [f"{key}={shlex.quote(value)}" for key, value in changed.items()]
+    line = " ".join([*assignments, shlex.join(map(str, command))])
     return f"cd {shlex.quote(str(cwd))} && {line}" if cwd else line
 
 

@@ -75,7 +75,8 @@ class BuildBackend:
                 self._install_requirements(kind, settings)
                 return Path(self._builder.build(kind, out, settings))
             except build.BuildBackendException as error:
-                raise BuildError(str(error.exception)) from None
+                failure = UsageError if isinstance(error.exception, UsageError) else BuildError
+                raise failure(str(error.exception)) from None
             finally:
                 for warning in raised:
                     log.debug("warning: %s", warning.message)

@@ -7,7 +7,7 @@ from wheelset.planning.catalogue.tools import Tool
 from wheelset.steps.building import backend, options, rust
 from wheelset.system import files, host
 from wheelset.system.environments import clean_variables
-from wheelset.system.errors import BuildError
+from wheelset.system.errors import WheelsetError
 from wheelset.workspace.recipe import Buildable
 from wheelset.workspace.state import Workspace
 
@@ -58,7 +58,7 @@ def _builds(workspace: Workspace, without: list[str]) -> bool:
             env = clean_variables() | {"PATH": builder.search_path, **config.environment}
             settings = options.settings(project, config, str(builder.build_directory))
             builder.build("wheel", files.empty_directory(scratch), env, settings)
-    except BuildError as error:
+    except WheelsetError as error:
         log.debug("%s", error)
         return False
     passed.touch()

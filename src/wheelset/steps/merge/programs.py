@@ -26,7 +26,7 @@ class Programs:
     def __init__(self, baseline: Build, catalogue: Catalogue, rules: Rules) -> None:
         self._baseline, self._catalogue = baseline, catalogue
         self._arch = catalogue.levels[baseline.variant.level].arch
-        # One for another system, or that is not executable, is only data here.
+        # A program for another system, or without the executable bit, is treated as data.
         self._names = [
             name
             for name, binary in sorted(baseline.programs.items())
@@ -75,7 +75,7 @@ class Programs:
         }
 
     def _has_launcher(self, name: str) -> bool:
-        """Below a higher baseline, a program that never differs must still say what it needs."""
+        """With a raised baseline, every program needs a launcher to refuse older CPUs."""
         copies = {chosen[name] for chosen in self._chosen.values()}
         return len(copies) > 1 or bool(self._catalogue.level_features(self._baseline.variant.level))
 
@@ -106,7 +106,8 @@ def _links(build: Build, program: str) -> dict[str, str]:
 def _copy(build: Build, program: str, stored: Mapping[str, str], target: Path) -> Path:
     """Write a level's copy of a program, which loads the `stored` copies of its libraries.
 
-    It names each itself, so that they are loaded by the time that a library asks for one.
+    The program lists every such library in DT_NEEDED, so that no other library loads the
+    baseline's copy first.
     """
     files.write(target, build.paths[program].read_bytes())
     target.chmod(0o755)
