@@ -10,7 +10,16 @@ from wheelset.formats.manifest import Backend, Layer, Manifest, Variant
 from wheelset.formats.results.verify import Cell, describe_failures
 from wheelset.planning import catalogue
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.steps.verify import cases, copies, hiding, judge, runtimes, syscalls, targets
+from wheelset.steps.verify import (
+    cases,
+    copies,
+    hiding,
+    judge,
+    launches,
+    runtimes,
+    syscalls,
+    targets,
+)
 from wheelset.steps.verify.cases import Outcome, Probe, Verdict
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runs import Run
@@ -346,3 +355,38 @@ def test_build_directories_come_back_even_after_a_killed_run(tmp_path):
     with hiding.moved_away([source, tmp_path / "absent"], stash):
         assert not source.exists()
     assert (source / "kept").exists() and not stash.exists()
+
+
+def test_rocm_launches_are_read_from_hips_log_if_it_wrote_one(tmp_path):
+    """The lines are those of HIP_ERROR_PRINT in HIP's hip_internal.hpp."""
+    log = launches.env("rocm", tmp_path, None, "")["AMD_LOG_LEVEL_FILE"]
+    assert launches.read(tmp_path) is None
+    with open(f"{log}_77", "w", buffering=1) as file:
+        for call, status, count in [
+            ("hipMalloc", "hipSuccess", 0),
+            ("hipLaunchHostFunc", "hipSuccess", 0),
+            ("hipLaunchKernel", "hipErrorInvalidDeviceFunction", 0),
+            ("hipLaunchKernel", "hipSuccess", 1),
+            ("hipExtModuleLaunchKernel", "hipSuccess", 2),
+        ]:
+            file.write(f":3:hip_module.cpp :680 : 12 us: [pid:77] {call}: Returned {status} : \n")
+            assert launches.read(tmp_path) == count
+
+
+def test_a_virtual_macs_gpu_is_no_hardware():
+    names = ("Apple M2", "Apple Paravirtual device")
+    on_metal = [cases.Case("metal", TARGETS["metal"], device=name) for name in names]
+    assert [case.hardware for case in on_metal] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("system", "suited"),
+    [
+        ("linux", {"qemu:Haswell", "sde:spr", "lavapipe:8", "pocl", "metal"}),
+        ("windows", {"sde:spr", "lavapipe:8", "pocl", "metal"}),
+        ("macos", {"metal"}),
+    ],
+)
+def test_each_system_gets_the_targets_that_can_run_there(system, suited):
+    names, backends = ("qemu:Haswell", "sde:spr", "lavapipe:8", "pocl", "metal"), TARGETS
+    assert {n for n in names if catalogue.builtin().suits(n, "x86_64", system, backends)} == suited

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from wheelset.shipped.loader import cpu
-from wheelset.steps.verify.runtimes import Unavailable
+from wheelset.steps.verify.runtimes import COMPILERS, Unavailable
 from wheelset.system import files, host, process, resources
 
 NEEDS = {
@@ -30,7 +30,7 @@ def library(source: str, name: str, system: str) -> Path:
     path = host.tools_directory() / "verify" / files.digest([source, host.platform()])[:16] / name
     if path.exists():
         return path
-    compilers = ["cc", "gcc", "clang"] if system == cpu.system() else ["x86_64-w64-mingw32-gcc"]
+    compilers = COMPILERS if system == cpu.system() else ("x86_64-w64-mingw32-gcc",)
     compiler = next(filter(None, map(host.which, compilers)), None)
     if compiler is None:
         raise Unavailable(f"that needs a C compiler, and {compilers[0]} is not on PATH")

@@ -16,6 +16,9 @@ from wheelset.system import files, host
 from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.environments import Environment, clean_variables, find_python, other_python
 
+COMPILERS = ("cc", "gcc", "clang")
+"""Any of these can build the launch counter."""
+
 
 class Unavailable(Exception):
     """This machine cannot run something. The message becomes an untested cell's reason."""
@@ -137,6 +140,7 @@ def qemu(arch: str) -> str:
 def survey() -> object:
     """What decides which wheels and targets this machine can run, found without a process."""
     names = [
+        *COMPILERS,
         *(f"qemu-{arch}{kind}" for arch in ARCHITECTURES for kind in ("", "-static")),
         *(f"python3.{minor}{kind}" for minor in range(9, 20) for kind in ("", "t")),
     ]

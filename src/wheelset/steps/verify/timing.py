@@ -39,8 +39,7 @@ def measure(
                 del samples[name]
             for benchmark, each in (seconds or {}).items():
                 samples[name].setdefault(benchmark, []).append(each)
-        comparisons = timings.compare(samples, catalogue, wanted).values()
-        is_settled = rounds.is_adaptive and all(each.is_settled for each in comparisons)
+        is_settled = rounds.is_adaptive and timings.is_settled(samples, catalogue, wanted)
         if done >= rounds.least and (is_settled or time.monotonic() > deadline):
             break
     return samples
