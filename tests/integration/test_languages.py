@@ -42,9 +42,13 @@ provision.install_languages(release.prepare(Path(sys.argv[1])))"""
 
 
 def test_a_build_that_lacks_a_compiler_names_setup(tmp_path):
-    project = projects.make(tmp_path, commands=["PATH=/absent gfortran -c a.f90"])
-    result = user.release(project, code=None)  # it quotes the sample backend's traceback
-    assert result.returncode == 2 and "`wheelset setup` installs" in result.stderr
+    backend = """\
+import os
+def build_wheel(*arguments, **options):
+    os._exit(os.system("PATH=/absent gfortran -c a.f90") >> 8)
+"""
+    project = projects.make(tmp_path, config="sdist = false", files={"backend.py": backend})
+    assert "`wheelset setup` installs" in user.release(project, code=2).stderr
 
 
 @pytest.mark.parametrize(

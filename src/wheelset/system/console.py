@@ -126,7 +126,8 @@ def _beside_a_clock(title: str) -> Iterator[None]:
     started, done = time.monotonic(), threading.Event()
 
     def note(message: str) -> None:
-        _status.latest = message[:200].partition("\n")[0]
+        if not message.startswith("$ "):  # a command's start is only directories and variables
+            _status.latest = message[:200].partition("\n")[0]
 
     def tick() -> None:
         while not done.wait(0.1):
