@@ -22,6 +22,7 @@
 #   "pip>=25",
 #   "platformdirs>=4",
 #   "pyelftools>=0.32",
+#   "pyproject-hooks",
 #   "pyyaml>=6",
 #   "shtab>=1.7",
 #   "tomlkit>=0.13",

@@ -21,7 +21,7 @@ def builds(message):
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
-        ("pyproject.toml", "cp39-abi3", "py3-none", "tag"),
+        ("pyproject.toml", "_core.abi3.so", "_core.cpython-311-x86_64-linux-gnu.so", "abi3"),
         ("src/sample/__init__.py", "from", "import absent_dependency\nfrom", "absent_dependency"),
         ("backend.py", "text/plain\\n", "text/plain\\nClassifier: Made :: Up\\n", "Made :: Up"),
     ],

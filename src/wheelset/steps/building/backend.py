@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 import build
+import pyproject_hooks
 
 from wheelset.steps.building import reads
 from wheelset.steps.building.options import Settings
@@ -85,6 +86,7 @@ class BuildBackend:
         """What the hooks read from outside, if that is known, and what they read of the source."""
         work, copy = self._work, Path(self._original.root_in(self._work.source_copy))
         own = [work.shared, work.requirements, self._variables.get("CCACHE_DIR", work.shared)]
+        own.append(Path(pyproject_hooks.__file__).parent)  # it calls the backend for us
         paths = reads.paths(self._trace)
         inside = (Path(p).relative_to(copy) for p in paths or () if p.startswith(f"{copy}/"))
         return paths and reads.outside(paths, own), {self._original.root / each for each in inside}
