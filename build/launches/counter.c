@@ -100,6 +100,14 @@ EXPORT int32_t clInitLayer(uint32_t count, Function *next, uint32_t *own_count, 
     return 0;
 }
 
+/* Newer ICD loaders, such as the one in pyopencl's wheel, refuse a layer without these two. */
+EXPORT int32_t clInitLayerWithProperties(uint32_t count, Function *next, uint32_t *own_count,
+                                         Function **own, const void *properties) {
+    return clInitLayer(count, next, own_count, own);
+}
+
+EXPORT int32_t clDeinitLayer(void) { return 0; }
+
 /* Vulkan: dispatches and draws are counted as they are recorded, and written at the next submit. */
 
 typedef Function (*GetAddress)(void *object, const char *name);

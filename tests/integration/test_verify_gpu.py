@@ -71,6 +71,20 @@ def test_a_check_that_computes_on_the_cpu_fails_and_is_told_how_to_change(dist, 
         assert "kernel was launched" in cell["reason"] and "_wheelset.gpu()" in cell["reason"]
 
 
+def test_launches_are_counted_through_the_icd_loader_that_pyopencl_brings(dist, software, tmp_path):
+    pytest.importorskip("pyopencl")
+    launch = """
+    if sample.level() == "gpu":
+        import pyopencl as cl
+        queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
+        kernel = cl.Program(queue.context, "kernel void k() {}").build().k
+        kernel(queue, (1,), None), kernel(queue, (1,), None), queue.finish()"""
+    check = projects.CHECK.replace("NAME_", "sample").replace("check():", f"check():{launch}")
+    (tmp_path / "check.py").write_text(check)
+    arguments = ["--target=pocl", "--use-installed", "--check", tmp_path / "check.py"]
+    assert verify(dist, *arguments, code=0)["pocl"]["launches"] == 2
+
+
 def test_cuda_passes_only_with_a_counted_launch(dist, tmp_path):
     drivers = Drivers(tmp_path).add("cuda")
     env = drivers.env | {"CUDA_HOME": str(tmp_path)}
