@@ -91,7 +91,10 @@ def test_vendored_runtime_libraries_pass(tmp_path, platform):
         found = run(*COMPILERS[platform], f"-print-file-name={name}").stdout.strip()
         shutil.copy(found, tmp_path / name)
     audit = standalone.audit(wheel_of(platform, library, *(tmp_path / name for name in names)))
-    assert (audit.binaries, audit.failures) == (5, [])
+    assert audit.binaries == 5
+    # Some releases of libatomic test the CPU for AVX, and not the operating system.
+    found = {(f.file, f.feature, f.undecided) for f in audit.findings if not f.exempt}
+    assert found <= {("p/libatomic.so.1", "avx", True)}
 
 
 @pytest.mark.parametrize("flags", [[], ["-s"], ["-s", "-fno-asynchronous-unwind-tables"]])

@@ -179,7 +179,7 @@ def test_rust(tmp_path, options):
 SHARED = """
 __attribute__((noinline)) inline float scale(float x) { return x * 3 + 1; }
 """
-FAST = SHARED + "float fast(float x) { return scale(x) * x; }"
+FAST = SHARED + '[[gnu::visibility("hidden")]] float fast(float x) { return scale(x) * x; }'
 MAIN = """
 float fast(float);
 static float slow(float x) { return scale(x); }
@@ -219,24 +219,27 @@ def test_a_leak_is_shown_with_its_route_and_the_kernel_apart(tmp_path):
     assert "in fast needs avx2" in passed
     assert "reached with no CPU test from export compute > slow > planted" in failed
     printed = wheelset("audit", build(tmp_path, "gcc", "-O2", "branch", "weaker"), code=1).stdout
-    assert "its CPU test also lets x86-64-v2-avx through, from export other > planted" in printed
+    assert "avx but not avx2, from export other > planted" in printed
+
+
+HEAP = """
+struct context { long size; int has; };
+API void prepare(struct context *c) { c->has = HAS() != 0; }
+API int apply(struct context *c, int n) { return c->has ? fast(n) : slow(n); }
+"""
 
 
 @pytest.mark.parametrize("strip", [[], ["-s"]])
-def test_what_cannot_be_decided_fails_with_an_exemption_that_works(tmp_path, strip):
-    names = [f"hidden{number}" for number in range(12)]
-    source = SOURCE + "".join(
-        f"__attribute__((used)) static int {name}(int n) {{ PLANTED(); return n + {number}; }}\n"
-        for number, name in enumerate(names)
-    )
-    wheel = wheel_of(X86, compile_for(X86, tmp_path, source, "-DFORM_branch", *strip))
+def test_what_cannot_be_decided_says_so_with_an_exemption_that_works(tmp_path, strip):
+    flags = ["-DFORM_branch", "-DLEAK_none", *strip]
+    wheel = wheel_of(X86, compile_for(X86, tmp_path, SOURCE + HEAP, *flags))
     printed = wheelset("audit", wheel, code=1).stdout
-    assert "cannot tell whether a CPU test comes first" in printed
+    assert "undecided: cannot tell whether a CPU test comes first, from export apply" in printed
+    assert standalone.audit(wheel).verdict == "undecided"
     table = tomllib.loads(printed[printed.index("[[tool") :])["tool"]["wheelset"]["exempt"]
-    exemptions = msgspec.convert(table, list[Exemption])
-    assert len(exemptions[0].symbols) == 12
-    assert strip or sorted(exemptions[0].symbols) == sorted(names)
-    assert not failing(wheel, None, exemptions)
+    (exemption,) = msgspec.convert(table, list[Exemption])
+    assert exemption.symbols == (() if strip else ("fast",))
+    assert standalone.audit(wheel, None, [exemption]).verdict == "pass"
 
 
 def test_a_kernel_is_an_entry_point_once_another_binary_imports_it(tmp_path):

@@ -37,6 +37,7 @@ def judge(tmp_path, monkeypatch):
             data=[],
         )
         linkage = Linkage(segments=code.sections, end=1 << 24, exports={"f": BASE})
+        linkage.writable = [range(0x9000, 0xA000)]
         linkage.exports |= {f"f{entry}": BASE + entry for entry in entries}
         monkeypatch.setattr(binaries, "linkage", lambda *_: linkage)
         with Scanner() as scanner:
@@ -134,7 +135,7 @@ def test_a_table_that_the_function_before_points_at_passes(judge):
     rest = (ARM_RET, SDOT, 0xF9400400, ARM_RET)
     own = {"arch": "aarch64", "symbols": [(0, 8, "f")]}
     assert not judge(words(0x10000049, *rest), **own)  # adr x9, +8
-    assert failed(judge(words(0xD503201F, *rest), **own)) == {"dotprod"}
+    assert [f.feature for f in judge(words(0xD503201F, *rest), **own)] == ["dotprod"]
 
 
 def test_every_mac_has_more_than_the_baseline(judge):
@@ -145,7 +146,8 @@ def test_every_mac_has_more_than_the_baseline(judge):
 def test_a_symbol_exemption_covers_that_function_alone(judge):
     exemptions = [Exemption(file="a.*", symbols=("*_avx",), reason="dispatch")]
     code = AVX + RET + "90" * 27 + SHLX + RET
-    guarded, other = judge(code, symbols=[(0, 5, "sum_avx")], exemptions=exemptions)
+    guarded, other = judge(code, (0, 32), symbols=[(0, 5, "sum_avx")], exemptions=exemptions)
+    guarded, other = sorted((guarded, other), key=lambda finding: finding.feature)
     assert (guarded.symbol, guarded.exempt) == ("sum_avx", "dispatch")
     assert (other.feature, other.exempt) == ("bmi2", None)
 
@@ -158,9 +160,9 @@ def msvc_image(start_up_levels, second_caller):
         end = at + len(opcode) // 2 + 4 + len(rest)
         return bytes.fromhex(opcode) + struct.pack("<i", target - end) + rest
 
-    start_up = bytes.fromhex("0fa2 0f01d0")
+    # Leaf 1; return unless ECX has AVX and XCR0 has its state.
+    start_up = bytes.fromhex("b801000000 0fa2 0fbae11c 7201c3 0f01d0 a804 7501c3")
     for level in start_up_levels:
-        start_up += bytes.fromhex("a801 740a")  # test al, 1; je over the store
         start_up += relative("c705", len(start_up), flag, struct.pack("<I", level))
     tester = relative("833d", 64, flag, b"\3") + b"\x7c\x05" + relative("e8", 73, 96)
     other = relative("e8", 128, 96) if second_caller else b""
@@ -170,7 +172,7 @@ def msvc_image(start_up_levels, second_caller):
 
 @pytest.mark.parametrize(
     ("levels", "second_caller", "expected"),
-    [((1, 2, 3), False, set()), ((1, 2, 3), True, {"avx"}), ((), False, {"avx"})],
+    [((3,), False, set()), ((3,), True, {"avx"}), ((), False, {"avx"})],
     ids=[
         "behind the runtime's flag",
         "also called without it",

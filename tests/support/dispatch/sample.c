@@ -21,8 +21,9 @@ static inline unsigned ecx(unsigned leaf) { unsigned a, b, c, d; __cpuid_count(l
 #define HAS() (__builtin_cpu_init(), __builtin_cpu_supports("avx2"))
 #define HAS_LESS() __builtin_cpu_supports("avx")
 #else
-#define HAS() (__get_cpuid_max(0, 0) >= 7 && ebx(7) & 1 << 5)
-#define HAS_LESS() (ecx(1) & 1 << 28)
+static inline unsigned xcr0(void) { unsigned a, d; __asm__ volatile("xgetbv" : "=a"(a), "=d"(d) : "c"(0)); return a; }
+#define HAS_LESS() ((ecx(1) & 3 << 27) == 3 << 27 && (xcr0() & 6) == 6)
+#define HAS() (HAS_LESS() && __get_cpuid_max(0, 0) >= 7 && ebx(7) & 1 << 5)
 #endif
 #elif defined __APPLE__
 #define KERNEL() __asm__ volatile(".inst 0x4e82a420" ::: "v0")
@@ -110,9 +111,9 @@ API int compute(int n) { const struct methods *volatile m = pick(); return m->ru
 
 #elif defined FORM_context
 struct context { long size[9]; int has; };
-APART API void prepare(struct context *c) { c->has = HAS() != 0; }
+APART static void prepare(struct context *c) { c->has = HAS() != 0; }
 APART static int inner(int n, int has) { return has ? fast(n) : slow(n); }
-APART API int apply(struct context *c, int n) { return inner(n, c->has) + 1; }
+APART static int apply(struct context *c, int n) { return inner(n, c->has) + 1; }
 API int compute(int n) { struct context c; prepare(&c); return apply(&c, n); }
 
 #elif defined FORM_output
@@ -132,7 +133,7 @@ API int compute(int n) __attribute__((ifunc("resolve")));
 
 #elif defined FORM_clones
 static int numbers[64];
-__attribute__((target_clones("avx2", "default"))) int cloned(int n) {
+__attribute__((target_clones("avx2", "default"))) static int cloned(int n) {
     for (int i = 0; i < 64; i++) numbers[i] += n * i;
     return slow(n) + numbers[n & 63];
 }

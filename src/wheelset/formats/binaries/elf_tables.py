@@ -13,7 +13,7 @@ from wheelset.formats.binaries.model import Interface, Linkage, Section
 
 _LOCAL, _WEAK = 0, 2
 _OBJECT, _TLS, _IFUNC = 1, 6, 10
-_PF_X, _VER_FLG_WEAK = 1, 2
+_PF_X, _PF_W, _VER_FLG_WEAK = 1, 2, 2
 _DF_STATIC_TLS, _R_AARCH64_TLS_TPREL = 0x10, 1030
 _PAGE_SIZES = (1 << 16, 1 << 14, 1 << 12)
 # The relocation types of x86-64, then of Arm64.
@@ -120,6 +120,7 @@ def linkage(path: Path, arch: str) -> Linkage:
         found = Linkage(
             segments=[Section(s.p_vaddr, s.p_offset, s.p_filesz) for s in loads],
             end=max(s.p_vaddr + s.p_memsz for s in loads),
+            writable=[range(s.p_vaddr, s.p_vaddr + s.p_memsz) for s in loads if s.p_flags & _PF_W],
             exports={s.name: s.address for s in own},
             objects=[(s.address, s.address + s.size) for s in own if s.kind == _OBJECT],
             initialisers={*tags.get("DT_INIT", ()), *tags.get("DT_FINI", ())},
@@ -130,6 +131,12 @@ def linkage(path: Path, arch: str) -> Linkage:
         )
         if image.segments("PT_INTERP") or not image.tags.get("DT_NEEDED"):
             found.initialisers.add(image.elf["e_entry"])
+        for relro in image.segments("PT_GNU_RELRO"):
+            fixed = range(relro.p_vaddr, relro.p_vaddr + relro.p_memsz)
+            found.writable = [
+                range(fixed.stop, span.stop) if span.start in fixed else span
+                for span in found.writable
+            ]
         found.pointers.update(_packed_relocations(image))
         if not found.relocatable:
             found.pointers.update(_absolute_words(image, found))

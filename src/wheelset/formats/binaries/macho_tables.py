@@ -9,6 +9,7 @@ from wheelset.formats.binaries import macho, macho_edit
 from wheelset.formats.binaries.model import Interface, Linkage, Section
 
 _EXTERNAL, _PRIVATE_EXTERNAL, _WEAK_REFERENCE = 0x01, 0x10, 0x40
+_VM_PROT_WRITE = 2
 _DYNAMIC_LOOKUP = (0, 0xFE)
 """The library ordinals that name no library."""
 _TYPE = lief.MachO.Section.TYPE
@@ -57,6 +58,11 @@ def linkage(path: Path, arch: str) -> Linkage:
             for s in segments
         ],
         end=max(s.virtual_address + s.virtual_size for s in segments),
+        writable=[
+            range(s.virtual_address, s.virtual_address + s.virtual_size)
+            for s in segments
+            if s.init_protection & _VM_PROT_WRITE and s.name != "__DATA_CONST"
+        ],
         exports={_name(s): s.value for s in _external(image) if s.numberof_sections},
         initialisers={image.entrypoint} if image.has_entrypoint else set(),
     )

@@ -99,6 +99,9 @@ class Linkage:
     """For each function in the unwind tables, where it ends."""
     continuations: set[int] = field(default_factory=set)
     """The entries of the unwind tables that are later parts of the function before them."""
+    writable: list[range] = field(default_factory=list)
+    unwind_table: range = range(0)
+    """Where a PE file lists its functions."""
     relocatable: bool = True
     """False if code may hold absolute addresses, which no table lists."""
 

@@ -40,6 +40,11 @@ def linkage(path: Path, arch: str) -> Linkage:
     found = Linkage(
         segments=[Section(s.virtual_address, s.offset, s.sizeof_raw_data) for s in image.sections],
         end=image.optional_header.sizeof_image,
+        writable=[
+            range(s.virtual_address, s.virtual_address + s.virtual_size)
+            for s in image.sections
+            if s.has_characteristic(lief.PE.Section.CHARACTERISTICS.MEM_WRITE)
+        ],
         exports=_exports(image),
         initialisers={image.optional_header.addressof_entrypoint},
         got={e.iat_address: str(e.name) for library in image.imports for e in library.entries},
@@ -54,6 +59,8 @@ def linkage(path: Path, arch: str) -> Linkage:
     if tls:
         found.initialisers.update(callback - base for callback in tls.callbacks)
     directory = image.data_directory(lief.PE.DataDirectory.TYPES.EXCEPTION_TABLE)
+    if directory:
+        found.unwind_table = range(directory.rva, directory.rva + directory.size)
     if arch == "x86_64" and directory:
         table, ends = bytes(directory.content), set(found.ends.values())
         for start, unwind in struct.iter_unpack("<I4xI", table[: len(table) // 12 * 12]):

@@ -1,5 +1,6 @@
 """Decoding Arm64: bit patterns find the extensions, and capstone is asked only when needed."""
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 from wheelset.formats.decoders.isa import Flow, Sets, Step
 
 _KEY_SHIFT = 21
+_NAMES_DATA = re.compile(rb"[\x10\x18\x1c\x58\x5c\x98\x9c]")
 _NOP = 0xD503201F
 
 
@@ -123,11 +125,11 @@ def is_outline_atomic(code: bytes, offset: int) -> bool:
     )
 
 
-def reads_past_end(code: bytes) -> bool:
-    """Whether an `adr` or a literal load in this code points at the byte after it."""
-    words = words_of(code)
-    return any(
-        (word & 0xFF000000 == 0x10000000 or word & 0x3B000000 == 0x18000000)
-        and word >> 5 & 0x7FFFF == distance
-        for distance, word in enumerate(reversed(words), 1)
-    )
+def data_offsets(code: bytes) -> set[int]:
+    """The words that a literal load or an `adr` in this code points at, from its start."""
+    words, found = words_of(code), set[int]()
+    for match in _NAMES_DATA.finditer(code[3::4]):
+        word = words[match.start()]
+        target = 4 * match.start() + signed_offset(word, 5, 19)
+        found.update(range(target, target + (8 if word >> 24 in (0x58, 0x5C) else 4), 4))
+    return found

@@ -49,7 +49,8 @@ def instruction_at(path: Path, file_offset: int) -> Instruction | None:
 def feature_names(sets: Iterable[str], features: Mapping[str, Feature]) -> dict[str, str]:
     """The feature that permits each instruction set. One outside the catalogue keeps its name."""
     known = {name: feature for feature, entry in features.items() for name in entry.decoder}
-    return {name: known.get(name, name.removeprefix("FEAT_").lower()) for name in sets}
+    names = (name for name in sets if name != isa.QUERY)
+    return {name: known.get(name, name.removeprefix("FEAT_").lower()) for name in names}
 
 
 def symbol_at(code: Code, address: int) -> str | None:

@@ -23,6 +23,9 @@ class Flow(Enum):
     """Nowhere: no program holds these bytes as an instruction."""
 
 
+QUERY = "CPUID"
+"""The set of the instructions that ask the CPU about itself. Every CPU may run them."""
+
 Sets = tuple[str, ...]
 """The instruction sets beyond the baseline that one instruction belongs to."""
 

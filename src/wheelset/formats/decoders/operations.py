@@ -2,44 +2,56 @@
 
 import importlib
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol, cast
+
+import numpy as np
+from numpy.typing import NDArray
 
 from wheelset.formats.decoders.isa import Flow, Sets
 
-SP, FLAGS, TEMPORARY = "sp", "flags", "temporary"
+SP, FLAGS, TEMPORARY, SCRATCH = "sp", "flags", "temporary", "scratch"
 
 
 class Memory(NamedTuple):
     base: str | None
-    scaled: str | None
-    """The index register."""
     offset: int
     size: int
+    scaled: str | None = None
+    """The index register."""
+    scale: int = 1
 
 
 Operand = str | int | Memory | None
 """A register, a constant, a place in memory, or a value that is not modelled."""
 
 Kind = Literal[
-    "copy", "page", "literal", "address", "add", "and", "or", "shift", "not", "compare", "mix",
-    "select", "condition", "chain", "cpuid", "query",
+    "copy", "add", "sub", "mul", "and", "or", "xor", "shl", "shr", "sar", "ror", "extend", "insert",
+    "mix", "address", "page", "compare", "result", "chain", "select", "cpuid", "xcr0", "query",
 ]  # fmt: skip
+
+Condition = Literal["eq", "ne", "lo", "hs", "ls", "hi", "lt", "ge", "le", "gt", "mi", "pl"]
+"""Arm's names. `lo`, `hs`, `ls` and `hi` are unsigned; `mi` and `pl` test the sign."""
 
 
 class Op(NamedTuple):
-    """`out = kind(a, b)`. FLAGS holds the value that was last compared with zero.
+    """`out = kind(a, b)`, computed in `bits` bits and extended with zeros.
 
-    `page` is Arm's `adrp`, and `literal` its load of a constant at the address `a`. `shift` goes
-    right, and `mix` is any other arithmetic. `select` gives `a` if the instruction's condition
-    holds and else `b`; `condition` gives 1 or 0. `cpuid` gives register number `b` of leaf `a`, and
-    `query` any other answer from the CPU about itself. `chain` is Arm's `ccmp`: a `select`
-    between a comparison and the flags that stand in for it.
+    extend    `a`, sign-extended from `b` bits
+    insert    `out`, with `bits` bits of `a` put in at position `b`
+    mix       any arithmetic that is not modelled
+    address   the address of the memory operand `a`; `page` is Arm's `adrp`
+    compare   the flags of `a - b`; `result` has only the zero and sign flags of `a`
+    chain     Arm's `ccmp`: the flags `a` if the instruction's condition holds, else NZCV = `b`
+    select    `a` if the instruction's condition holds, else `b`
+    cpuid     register number `b` of leaf `a`; `xcr0` is `xgetbv`, and `query` any other question
     """
 
     kind: Kind
     out: str | Memory
     a: Operand = None
     b: Operand = None
+    bits: int = 64
 
 
 class Instruction(NamedTuple):
@@ -51,9 +63,8 @@ class Instruction(NamedTuple):
     sets: Sets
     ops: tuple[Op, ...]
     via: Operand = None
-    """What a conditional branch tests, or where an indirect call or jump finds its target."""
-    nonzero: bool | None = None
-    """Whether its condition is "not zero" or "zero"; None for any other."""
+    """Where an indirect call or jump finds its target, or the flags that a branch tests."""
+    condition: Condition | None = None
 
 
 class Convention(NamedTuple):
@@ -62,31 +73,44 @@ class Convention(NamedTuple):
     arguments: tuple[str, ...]
     results: tuple[str, ...]
     saved: frozenset[str]
+    frame_pointer: str
     return_address: int
     """How many bytes a call pushes."""
 
 
-Use = Literal["call", "jump", "address", "access"]
-Reference = tuple[int, int, Use]
-"""An address inside an instruction, the address that it names, and what it does with it."""
+class Use(IntEnum):
+    """What an instruction does with an address that it names."""
+
+    CALL = 0
+    JUMP = 1
+    ADDRESS = 2
+    LOAD = 3
+    WIDE_LOAD = 4
+    """Into a vector register, which holds two pointers."""
+    STORE = 5
+    SHORT_JUMP = 6
+    DOUBTFUL = 7
+    """On Arm, an `add` to a register whose page seems to have been overwritten."""
+
+
+Numbers = NDArray[np.int64]
+References = tuple[Numbers, Numbers, Numbers]
+"""For each reference: an address inside the instruction, the address that it names, and its use."""
 
 
 class Lifter(Protocol):
     """What the `*_operations` module of each architecture provides."""
-
-    QUERY: bytes
-    """A regular expression that finds every instruction which asks the CPU about itself."""
 
     def convention(self, windows: bool) -> Convention: ...
 
     def lift(self, code: bytes, base: int, start: int) -> Iterator[Instruction]:
         """Decode from `start` to the end of `code`, which is loaded at `base`."""
 
-    def references(self, code: bytes, base: int) -> Iterator[Reference]:
-        """Quickly: what one function refers to outside itself. Some may be misread bytes."""
+    def references(self, code: bytes, base: int, functions: Numbers) -> Iterator[References]:
+        """All that the code may refer to, without decoding it. Some are misread bytes.
 
-    def short_jumps(self, code: bytes, base: int, target: int) -> Iterator[int]:
-        """Where `code` may jump to `target` in a form that `references` leaves out."""
+        `functions` has the sorted addresses at which functions start.
+        """
 
     def stub_slot(self, code: bytes, base: int) -> int | None:
         """The pointer that a PLT entry or import thunk jumps through, if `code` starts with one."""

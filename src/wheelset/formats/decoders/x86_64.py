@@ -8,20 +8,19 @@ from itertools import islice
 import iced_x86 as iced
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic
 
-from wheelset.formats.decoders.isa import Flow, Sets, Step
+from wheelset.formats.decoders.isa import QUERY, Flow, Sets, Step
 
 _SET_NAMES = {value: name for name, value in vars(iced.CpuidFeature).items() if name.isupper()}
 
 _BASELINE_SETS = """
-    INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CLFSH CMOV CPUID CX8 FPU FPU287 FPU387 FXSR
+    INTEL8086 INTEL186 INTEL286 INTEL386 INTEL486 X64 CLFSH CMOV CX8 FPU FPU287 FPU387 FXSR
     MMX MULTIBYTENOP PAUSE SSE SSE2 SYSCALL TSC
 """
 # Older CPUs take these for no-ops. The unwinder uses a shadow stack only if `rdssp` finds one.
 _HINT_SETS = "CET_IBT CET_SS CLDEMOTE MPX PREFETCHITI PREFETCHW"
 _HARMLESS_SETS = {*_BASELINE_SETS.split(), *_HINT_SETS.split()}
 # Compilers emit `tzcnt` for the baseline where its older reading, `bsf`, gives the same answer.
-# `xgetbv` is how code asks what it may use.
-_HARMLESS = {Mnemonic.TZCNT, Mnemonic.XGETBV}
+_HARMLESS = {Mnemonic.TZCNT}
 
 _JUNK_NAMES = """
     INVALID IN OUT INSB INSW INSD OUTSB OUTSW OUTSD INT INT1 IRET IRETD IRETQ RETF ENTER XLATB
@@ -59,6 +58,8 @@ def classify(code: int) -> tuple[Flow, Sets]:
     names = [_SET_NAMES[feature] for feature in instruction.cpuid_features()]
     if mnemonic in (Mnemonic.LAHF, Mnemonic.SAHF):
         names = ["SAHF"]
+    if mnemonic == Mnemonic.XGETBV:
+        names = [QUERY]
     sets = () if mnemonic in _HARMLESS else tuple(n for n in names if n not in _HARMLESS_SETS)
     if not sets:
         _ordinary.add(code)

@@ -3,26 +3,30 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 import iced_x86 as iced
-from iced_x86 import Decoder, OpAccess, OpKind, Register
+import numpy as np
+from iced_x86 import ConditionCode, Decoder, OpAccess, OpKind, Register
 
-from wheelset.formats.decoders.isa import Flow
+from wheelset.formats.decoders.isa import Flow, Sets
 from wheelset.formats.decoders.operations import (
     FLAGS,
+    SCRATCH,
     SP,
     TEMPORARY,
+    Condition,
     Convention,
     Instruction,
     Kind,
     Memory,
+    Numbers,
     Op,
     Operand,
-    Reference,
+    References,
+    Use,
 )
 from wheelset.formats.decoders.x86_64 import classify
-
-QUERY = rb"\x0f\xa2"
 
 _NAMES = {value: name.lower() for name, value in vars(Register).items() if name.isupper()}
 _REGISTERS: dict[int, str | None] = {
@@ -32,58 +36,62 @@ _HIGH_BYTES = {Register.AH, Register.BH, Register.CH, Register.DH}
 _MNEMONICS = {value: name.lower() for name, value in vars(iced.Mnemonic).items() if name.isupper()}
 _READS = (OpAccess.READ, OpAccess.COND_READ, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
-_BINARY: dict[str, Kind] = {"and": "and", "or": "or", "shr": "shift", "sar": "shift"}
-_COPIES = re.compile(r"v?mov(?:[sz]x|sxd|[dq]|[au]p[sd]|dq[au]\d*)?")
-_NONZERO = {iced.ConditionCode.NE: True, iced.ConditionCode.E: False}
-_AFTER_BT = {iced.ConditionCode.B: True, iced.ConditionCode.AE: False}
+_CONDITIONS: dict[int, Condition] = {
+    ConditionCode.E: "eq",
+    ConditionCode.NE: "ne",
+    ConditionCode.S: "mi",
+    ConditionCode.B: "lo",
+    ConditionCode.AE: "hs",
+    ConditionCode.NS: "pl",
+    ConditionCode.BE: "ls",
+    ConditionCode.A: "hi",
+    ConditionCode.L: "lt",
+    ConditionCode.GE: "ge",
+    ConditionCode.LE: "le",
+    ConditionCode.G: "gt",
+}
 _TRAPS = {iced.Mnemonic.INT3, iced.Mnemonic.UD1, iced.Mnemonic.UD2}
-_size_of = cache(iced.MemorySizeExt.size)
-
-# A 32-bit distance within 128 MiB, after the opcode of a call or jump, or a RIP-relative ModRM.
-_DISTANCE = re.compile(
-    rb"[\xe8\xe9\x05\x0d\x15\x1d\x25\x2d\x35\x3d\x0f](?:(?<=\x0f)[\x80-\x8f]|(?<!\x0f))"
-    rb"(?=...[\x00-\x07\xf8-\xff])",
-    re.DOTALL,
-)
-_IMMEDIATE_BYTES = {0x80: 1, 0x83: 1, 0xBA: 1, 0xC6: 1, 0xF6: 1, 0x81: 4, 0xC7: 4, 0xF7: 4}
+_VECTOR_MOVE = re.compile(r"v?mov(?:[dq]|[au]p[sd]|dq[au])")
 _STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?[\xf2\x48]?\xff\x25(....)", re.DOTALL)
+_size_of = cache(iced.MemorySizeExt.size)
+_size_of_register = cache(iced.RegisterExt.size)
 
-Translation = Callable[[iced.Instruction], tuple[Op, ...]]
+Ops = tuple[Op, ...]
+Out = str | Memory
+_translated: dict[bytes, tuple[Sets, Ops, None, Condition | None]] = {}
 
 
 def convention(windows: bool) -> Convention:
-    saved = {SP, "rbx", "rbp", "r12", "r13", "r14", "r15"}
+    saved = frozenset({SP, "rbx", "rbp", "r12", "r13", "r14", "r15"})
     if windows:
-        return Convention(
-            ("rcx", "rdx", "r8", "r9"), ("rax",), frozenset({*saved, "rsi", "rdi"}), 8
-        )
-    return Convention(("rdi", "rsi", "rdx", "rcx", "r8", "r9"), ("rax", "rdx"), frozenset(saved), 8)
+        return Convention(("rcx", "rdx", "r8", "r9"), ("rax",), saved | {"rsi", "rdi"}, "rbp", 8)
+    return Convention(("rdi", "rsi", "rdx", "rcx", "r8", "r9"), ("rax", "rdx"), saved, "rbp", 8)
 
 
 def lift(code: bytes, base: int, start: int) -> Iterator[Instruction]:
     decoder = Decoder(64, code, ip=start)
     decoder.position = start - base
-    conditions = _NONZERO
     for each in decoder:
-        flow, sets = classify(kind := each.code)
-        if flow is Flow.NEXT:
-            if kind not in _translations:
-                _translations[kind] = _translation(each)
-            ops, nonzero = _translations[kind](each), conditions.get(each.condition_code)
-            if each.rflags_modified:
-                conditions = _AFTER_BT if each.mnemonic == iced.Mnemonic.BT else _NONZERO
-            yield Instruction(each.ip, each.next_ip, flow, None, sets, ops, None, nonzero)
+        end = each.next_ip
+        if known := _translated.get(encoding := code[start - base : end - base]):
+            yield Instruction(start, end, Flow.NEXT, None, *known)
+            start = end
             continue
-        if each.mnemonic in _TRAPS:
-            flow = Flow.JUNK
-        target = each.near_branch_target or None
-        via: Operand = None
-        if flow is Flow.BRANCH:
-            via = FLAGS
-        elif target is None and flow in (Flow.CALL, Flow.SWITCH) and each.op_count:
-            via = _operand(each, 0)
-        nonzero = conditions.get(each.condition_code)
-        yield Instruction(each.ip, each.next_ip, flow, target, sets, (), via, nonzero)
+        flow, sets = classify(each.code)
+        condition = _CONDITIONS.get(each.condition_code)
+        if flow is Flow.NEXT:
+            ops, carries = _translate(each)
+            known = sets, ops, None, "lo" if carries else condition
+            if not each.is_ip_rel_memory_operand:
+                _translated[encoding] = known
+            yield Instruction(start, end, flow, None, *known)
+        else:
+            flow = Flow.JUNK if each.mnemonic in _TRAPS else flow
+            target = each.near_branch_target or None
+            indirect = target is None and flow in (Flow.CALL, Flow.SWITCH) and each.op_count
+            via = _operand(each, 0) if indirect else FLAGS
+            yield Instruction(start, end, flow, target, sets, (), via, condition)
+        start = end
 
 
 def _signed(value: int) -> int:
@@ -99,133 +107,321 @@ def _operand(each: iced.Instruction, number: int) -> Operand:
         if each.segment_prefix in (Register.FS, Register.GS):
             base = "thread"
         offset, size = _signed(each.memory_displacement), _size_of(each.memory_size)
-        return Memory(base, _REGISTERS[each.memory_index], offset, size)
+        return Memory(base, offset, size, _REGISTERS[each.memory_index], each.memory_index_scale)
     if OpKind.IMMEDIATE8 <= kind <= OpKind.IMMEDIATE32TO64:
-        return _signed(each.immediate(number))
+        return each.immediate(number)
     return None
 
 
-_translations: dict[int, Translation] = {}
+def _bits(each: iced.Instruction, number: int) -> int:
+    if each.op_kind(number) == OpKind.REGISTER:
+        return 8 * _size_of_register(each.op_register(number))
+    return 8 * _size_of(each.memory_size) or 64
 
 
-def _translation(sample: iced.Instruction) -> Translation:
-    """How to translate every instruction that has the form of `sample`."""
-    name = _MNEMONICS[sample.mnemonic]
-    if fixed := _FIXED.get(name):
-        return lambda each: fixed
-    if name == "push":
-        top = Memory(SP, None, -8, 8)
-        return lambda each: (Op("copy", top, _operand(each, 0)), Op("add", SP, SP, -8))
+class _Form(NamedTuple):
+    """What all the instructions of one iced code have in common."""
+
+    name: str
+    read: list[int]
+    writes: bool
+    sets_flags: bool
+    clobbered: Ops
+    """The registers that it writes without naming them."""
+
+
+_forms: dict[int, _Form] = {}
+
+
+def _form(sample: iced.Instruction) -> _Form:
     info = iced.InstructionInfoFactory().info(sample)
-    accesses = [info.op_access(number) for number in range(sample.op_count)]
-    read = [number for number, access in enumerate(accesses) if access in _READS][:2]
-    writes, sets_flags = bool(accesses) and accesses[0] in _WRITES, sample.rflags_modified
-    if name in ("xor", "pxor", "xorps", "sub"):  # on one register twice, iced sees no read
-        read = [0, 1]
-    special = _special(name, sample.op_code().operand_size == 64)
-
-    def translate(each: iced.Instruction) -> tuple[Op, ...]:
-        operands = [_operand(each, number) for number in range(len(accesses))]
-        out = operands[0] if writes and not isinstance(operands[0], int) else None
-        a, b = [*operands, None, None][:2]
-        ops = special(each, out or FLAGS, a, b) if special else None
-        if ops is None:
-            sources = [operands[number] for number in read] + [0, 0] * bool(read) + [None, None]
-            ops = (Op("mix", out or FLAGS, sources[0], sources[1]),) if out or sets_flags else ()
-        return (*ops, Op("copy", FLAGS, out)) if out and sets_flags else ops
-
-    return translate
+    numbers = range(sample.op_count)
+    named = {_operand(sample, n) for n in numbers if info.op_access(n) in _WRITES}
+    written = {_REGISTERS[r.register] for r in info.used_registers() if r.access in _WRITES}
+    name = _MNEMONICS[sample.mnemonic]
+    if name in ("mul", "div", "idiv", "cmpxchg") or (name, sample.op_count) == ("imul", 1):
+        named -= {"rax", "rdx"}
+    return _Form(
+        name=re.sub(r"^(cmov|set)[a-z]{1,2}$", r"\1", name),
+        read=[number for number in numbers if info.op_access(number) in _READS],
+        writes=bool(numbers) and info.op_access(0) in _WRITES,
+        sets_flags=bool(sample.rflags_modified),
+        clobbered=tuple(Op("copy", r) for r in written - named if r and not r.startswith("zmm")),
+    )
 
 
-_Special = Callable[[iced.Instruction, str | Memory, Operand, Operand], tuple[Op, ...] | None]
+def _translate(each: iced.Instruction) -> tuple[Ops, bool]:
+    """The operations, and whether they select by the carry flag."""
+    form = _forms.get(each.code) or _forms.setdefault(each.code, _form(each))
+    if form.name in _FIXED:
+        return _FIXED[form.name], False
+    operands = [_operand(each, number) for number in range(each.op_count)]
+    first = operands[0] if operands else None
+    out = first if form.writes and isinstance(first, str | Memory) else SCRATCH
+    if _VECTOR_MOVE.fullmatch(form.name):
+        return _vector_move(each, out, operands[1]), False
+    if form.name.removeprefix("v") in ("pxor", "xorps") and operands[-1] == operands[-2]:
+        return (Op("copy", out, 0), Op("copy", _upper(out), 0)), False
+    if form.name in _LANES and _bits(each, 0) == 128 and isinstance(operands[1], str | Memory):
+        return _LANES[form.name](out, operands[1]), False
+    if form.name == "pshufd" and isinstance(operands[1], str):
+        return _shuffle(out, operands[1], each.immediate8), False
+    if form.name not in _EXACT or (form.name, len(operands)) == ("imul", 1):
+        return _inexact(form, out, operands), False
+
+    before: Ops = ()
+    bits, shift = _bits(each, 0), 0
+    for number, operand in enumerate(operands[:2]):
+        if each.op_register(number) in _HIGH_BYTES:
+            operands[number] = f"high{number}"
+            before += (Op("shr", f"high{number}", operand, 8, 16),)
+            shift = shift if number else 8
+    if form.name in ("movzx", "movsx", "movsxd"):
+        operands.append(_bits(each, 1))
+    a, b, c = [*operands, None, None][:3]
+    # A write of 8 or 16 bits leaves the rest of its register alone.
+    partial = bits < 32 and form.writes and isinstance(out, str)
+    ops = before + _EXACT[form.name](TEMPORARY if partial else out, a, b, c, bits)
+    if partial:
+        ops += (Op("insert", out, TEMPORARY, shift, bits),)
+    return ops, form.name in ("adc", "sbb")
 
 
-def _special(name: str, wide: bool) -> _Special | None:
-    """The translation of an instruction that is modelled exactly."""
-    if _COPIES.fullmatch(name):
-        return lambda each, out, a, b: (
-            Op("shift", out, b, 8) if each.op1_register in _HIGH_BYTES else Op("copy", out, b),
-        )
-    if name in _BINARY or name in ("test", "cmp"):
-        kind: Kind = _BINARY.get(name) or ("and" if name == "test" else "compare")
-        return lambda each, out, a, b: (
-            (Op(kind, out, a, b),)
-            if each.op0_register not in _HIGH_BYTES
-            else (Op(kind, out, a, b << 8),)
-            if name == "test" and isinstance(b, int)
-            else None
-        )
-    if name.startswith("cmov"):
-        return lambda each, out, a, b: (Op("select", out, b, a),)
-    if name.startswith("set"):
-        return lambda each, out, a, b: (Op("condition", out),)
-    if name in ("xor", "pxor", "xorps"):
-        return lambda each, out, a, b: (Op("copy", out, 0),) if a == b else None
-    if name == "add" and wide:
-        return lambda each, out, a, b: (Op("add", out, a, b),)
-    if name == "sub" and wide:
-        return lambda each, out, a, b: (
-            (Op("add", out, a, -b),) if isinstance(b, int) else (Op("add", out, a, None),)
-        )
-    if name == "lea" and not wide:
-        return lambda each, out, a, b: (
-            (Op("mix", out, b.base or 0, b.scaled or 0),) if isinstance(b, Memory) else None
-        )
-    return _SPECIAL.get(name)
+def _upper(operand: Out) -> Out:
+    """The second 8 bytes of a vector register, or of 16 bytes in memory."""
+    if isinstance(operand, str):
+        return f"{operand}+"
+    return operand._replace(offset=operand.offset + 8, size=8)
 
 
-_SPECIAL: dict[str, _Special] = {
-    "lea": lambda each, out, a, b: (Op("address", out, b),),
-    "not": lambda each, out, a, b: (Op("not", out, a),),
-    "bt": lambda each, out, a, b: (Op("and", out, a, 1 << b),) if isinstance(b, int) else None,
-    "pop": lambda each, out, a, b: (Op("copy", out, Memory(SP, None, 0, 8)), Op("add", SP, SP, 8)),
-    "sbb": lambda each, out, a, b: (Op("mix", out, FLAGS, 0 if a == b else a),),
-    "adc": lambda each, out, a, b: (Op("mix", out, FLAGS, a),),
-    "xchg": lambda each, out, a, b: (
-        (Op("copy", TEMPORARY, a), Op("copy", out, b), Op("copy", b, TEMPORARY))
-        if isinstance(b, str | Memory)
-        else None
+def _lower(operand: Out) -> Out:
+    return operand if isinstance(operand, str) else operand._replace(size=8)
+
+
+def _vector_move(each: iced.Instruction, out: Out, source: Operand) -> Ops:
+    """Compilers copy structs, and pairs of pointers, through the vector registers."""
+    bits = min(_bits(each, 0), _bits(each, 1))
+    if bits > 128 or not isinstance(source, str | Memory):
+        return Op("mix", out, source), Op("copy", _upper(out), out)
+    if bits < 128 or _MNEMONICS[each.mnemonic].endswith("movq"):
+        zeroed = (Op("copy", _upper(out), 0),) if _bits(each, 0) == 128 else ()
+        return Op("copy", out, source, None, min(bits, 64)), *zeroed
+    return Op("copy", _lower(out), _lower(source)), Op("copy", _upper(out), _upper(source))
+
+
+def _each_half(kind: Kind) -> Callable[[Out, Out], Ops]:
+    return lambda out, b: (
+        Op(kind, out, out, _lower(b)),
+        Op(kind, _upper(out), _upper(out), _upper(b)),
+    )
+
+
+def _interleave(out: Out, b: Out) -> Ops:
+    """`punpckldq`"""
+    upper = Op("shr", _upper(out), out, 32), Op("shr", SCRATCH, _lower(b), 32)
+    return *upper, Op("insert", _upper(out), SCRATCH, 32, 32), Op("insert", out, _lower(b), 32, 32)
+
+
+def _shuffle(out: Out, source: str, order: int) -> Ops:
+    lanes = (order >> 2 * number & 3 for number in range(4))
+    ops = [
+        Op("shr", f"lane{n}", _upper(source) if lane & 2 else source, 32 * (lane & 1))
+        for n, lane in enumerate(lanes)
+    ]
+    for half, low, high in ((out, "lane0", "lane1"), (_upper(out), "lane2", "lane3")):
+        ops += [Op("copy", half, low, None, 32), Op("insert", half, high, 32, 32)]
+    return (*ops, *(Op("copy", f"lane{number}") for number in range(4)))
+
+
+# Compilers store neighbouring flags, and pairs of pointers, from one vector register.
+_LANES: dict[str, Callable[[Out, Out], Ops]] = {
+    "pand": _each_half("and"),
+    "pandn": lambda out, b: (
+        Op("xor", out, out, -1),
+        Op("xor", _upper(out), _upper(out), -1),
+        *_each_half("and")(out, b),
     ),
+    "por": _each_half("or"),
+    "punpckldq": _interleave,
+    "punpcklqdq": lambda out, b: (Op("copy", _upper(out), _lower(b)),),
+    "movhps": lambda out, b: (Op("copy", _upper(out), _lower(b)),),
 }
-_FIXED = {
+
+
+def _inexact(form: _Form, out: Out, operands: list[Operand]) -> Ops:
+    a, b, *more = [*(operands[number] for number in form.read), None, None]
+    ops: Ops = (Op("mix", out, a, b),)
+    if more and more[0] is not None:
+        ops += (Op("mix", out, out, more[0]),)
+    if isinstance(out, str) and out.startswith("zmm"):
+        ops += (Op("mix", _upper(out), _upper(out), out),)
+    if form.name == "xadd" and isinstance(operands[1], str):
+        ops += (Op("copy", operands[1]),)
+    return (*ops, *form.clobbered, *([Op("mix", FLAGS, out)] if form.sets_flags else ()))
+
+
+_Translation = Callable[[Out, Operand, Operand, Operand, int], Ops]
+"""From where the result goes, up to three operands, and their width."""
+
+
+def _logical(kind: Kind) -> _Translation:
+    return lambda out, a, b, c, bits: (
+        Op("copy", out, 0) if kind == "xor" and a == b else Op(kind, out, a, b, bits),
+        Op("compare", FLAGS, out, 0, bits),
+    )
+
+
+def _arithmetic(kind: Kind, constant: int | None = None) -> _Translation:
+    return lambda out, a, b, c, bits: (
+        Op(kind, out, a, b if constant is None else constant, bits),
+        Op("result", FLAGS, out, None, bits),
+    )
+
+
+def _with_carry(kind: Kind) -> _Translation:
+    return lambda out, a, b, c, bits: (
+        Op("select", SCRATCH, 1, 0),
+        Op("copy", out, 0) if kind == "sub" and a == b else Op(kind, out, a, b, bits),
+        Op(kind, out, out, SCRATCH, bits),
+        Op("result", FLAGS, out, None, bits),
+    )
+
+
+def _bit_test(out: Out, a: Operand, b: Operand, c: Operand, bits: int) -> Ops:
+    """The carry flag is the bit, as it is after `0 - bit`."""
+    bit = Op("shr", SCRATCH, a, b, bits), Op("and", SCRATCH, SCRATCH, 1)
+    return *bit, Op("compare", FLAGS, 0, SCRATCH)
+
+
+def _exchange(out: Out, a: Operand, b: Operand, c: Operand, bits: int) -> Ops:
+    assert isinstance(b, str | Memory)
+    return (
+        Op("copy", SCRATCH, a, None, bits),
+        Op("copy", out, b, None, bits),
+        Op("copy", b, SCRATCH),
+    )
+
+
+_EXACT: dict[str, _Translation] = {
+    "mov": lambda out, a, b, c, bits: (Op("copy", out, b, None, bits),),
+    "movzx": lambda out, a, b, c, bits: (Op("copy", out, b, None, c if isinstance(c, int) else 8),),
+    "movsx": lambda out, a, b, c, bits: (Op("extend", out, b, c, bits),),
+    "movsxd": lambda out, a, b, c, bits: (Op("extend", out, b, c, bits),),
+    "lea": lambda out, a, b, c, bits: (Op("address", out, b, None, bits),),
+    "cmov": lambda out, a, b, c, bits: (Op("select", out, b, a, bits),),
+    "set": lambda out, a, b, c, bits: (Op("select", out, 1, 0),),
+    "not": lambda out, a, b, c, bits: (Op("xor", out, a, -1, bits),),
+    "cmp": lambda out, a, b, c, bits: (Op("compare", FLAGS, a, b, bits),),
+    "test": lambda out, a, b, c, bits: (
+        (Op("compare", FLAGS, a, 0, bits),)
+        if a == b
+        else (Op("and", SCRATCH, a, b, bits), Op("compare", FLAGS, SCRATCH, 0, bits))
+    ),
+    "sub": lambda out, a, b, c, bits: (
+        Op("compare", FLAGS, a, b, bits),
+        Op("copy", out, 0) if a == b else Op("sub", out, a, b, bits),
+    ),
+    "neg": lambda out, a, b, c, bits: (
+        Op("compare", FLAGS, 0, a, bits),
+        Op("sub", out, 0, a, bits),
+    ),
+    "imul": lambda out, a, b, c, bits: (
+        Op("mul", out, b, a if c is None else c, bits),
+        Op("copy", FLAGS),
+    ),
+    "rol": lambda out, a, b, c, bits: (
+        Op("ror", out, a, bits - b if isinstance(b, int) else None, bits),
+        Op("copy", FLAGS),
+    ),
+    "ror": lambda out, a, b, c, bits: (Op("ror", out, a, b, bits), Op("copy", FLAGS)),
+    "bt": _bit_test,
+    "bts": lambda out, a, b, c, bits: (
+        *_bit_test(out, a, b, c, bits),
+        Op("shl", SCRATCH, 1, b, bits),
+        Op("or", out, a, SCRATCH, bits),
+    ),
+    "btr": lambda out, a, b, c, bits: (
+        *_bit_test(out, a, b, c, bits),
+        Op("shl", SCRATCH, 1, b, bits),
+        Op("xor", SCRATCH, SCRATCH, -1),
+        Op("and", out, a, SCRATCH, bits),
+    ),
+    "push": lambda out, a, b, c, bits: (Op("copy", Memory(SP, -8, 8), a), Op("add", SP, SP, -8)),
+    "pop": lambda out, a, b, c, bits: (Op("copy", out, Memory(SP, 0, 8)), Op("add", SP, SP, 8)),
+    "xchg": _exchange,
+    "and": _logical("and"),
+    "or": _logical("or"),
+    "xor": _logical("xor"),
+    "add": _arithmetic("add"),
+    "inc": _arithmetic("add", 1),
+    "dec": _arithmetic("add", -1),
+    "shl": _arithmetic("shl"),
+    "shr": _arithmetic("shr"),
+    "sar": _arithmetic("sar"),
+    "adc": _with_carry("add"),
+    "sbb": _with_carry("sub"),
+}
+_FIXED: dict[str, Ops] = {
     "cpuid": (
-        Op("copy", TEMPORARY, "rax"),
-        *(
-            Op("cpuid", f"r{name}x", TEMPORARY, number)
-            for name, number in zip("abdc", (0, 1, 3, 2), strict=True)
-        ),
+        Op("copy", TEMPORARY, "rax", None, 32),
+        # RCX holds the subleaf, so it is written last.
+        *(Op("cpuid", f"r{'abcd'[number]}x", TEMPORARY, number) for number in (0, 1, 3, 2)),
     ),
-    "xgetbv": (Op("query", "rax"), Op("query", "rdx")),
+    "xgetbv": (Op("xcr0", "rax"), Op("copy", "rdx", 0)),
     "leave": (Op("add", SP, "rbp", 8), Op("copy", "rbp")),
-    "endbr64": (Op("copy", TEMPORARY),),
-    **dict.fromkeys(("mul", "div", "idiv", "rdtsc"), (Op("copy", "rax"), Op("copy", "rdx"))),
+    "cdqe": (Op("extend", "rax", "rax", 32),),
+    "endbr64": (),
 }
 
 
-def references(code: bytes, base: int) -> Iterator[Reference]:
-    """Decoding everything would be several times slower than this search for distances."""
-    size, number = len(code), int.from_bytes
-    for match in _DISTANCE.finditer(code):
-        start, at = match.span()
-        target = at + 4 + number(code[at : at + 4], "little", signed=True)
-        first = code[start]
-        if first == 0xE8:
-            yield base + start, base + target, "call"
-        elif first != 0xE9 and first != 0x0F and code[start - 1] == 0x8D:
-            if code[start - 2] & 0xFB == 0x48:
-                yield base + start, base + target, "address"
-        elif 0 <= target < size:
-            continue
-        elif first == 0xE9 or first == 0x0F:
-            yield base + start, base + target, "jump"
-        else:
-            yield base + start, base + target + _IMMEDIATE_BYTES.get(code[start - 1], 0), "access"
+def _byte_table(values: dict[int, int]) -> np.ndarray:
+    return np.array([values.get(byte, 0) for byte in range(256)], np.int8)
 
 
-def short_jumps(code: bytes, base: int, target: int) -> Iterator[int]:
-    for match in re.finditer(rb"[\xeb\x70-\x7f](?=(.))", code, re.DOTALL):
-        if base + match.start() + 2 + int.from_bytes(match[1], signed=True) == target:
-            yield base + match.start()
+_IMMEDIATE_BYTES = _byte_table(
+    dict.fromkeys(b"\x80\x83\xba\xc6\xf6", 1) | dict.fromkeys(b"\x81\xc7\xf7", 4)
+)
+_STORES = _byte_table(dict.fromkeys(b"\x88\x89\xc6\xc7\x86\x87\x00\x01\x08\x09\x20\x21\x30\x31", 1))
+_TWO_BYTE_STORES = _byte_table(dict.fromkeys([*b"\x11\x13\x29\x7e\x7f\xd6\xb0\xb1\xab\xb3"], 1))
+_TWO_BYTE_STORES[0x90:0xA0] = 1
+
+
+def references(code: bytes, base: int, functions: Numbers) -> Iterator[References]:
+    """Each byte that may be the last before a distance: an opcode, or a RIP-relative ModRM."""
+    padded = bytes(3) + code + bytes(5)
+    data = np.frombuffer(padded, np.uint8)
+    distances = np.ndarray((len(padded) - 3,), "<i4", padded, strides=(1,))
+    here, before = data[3:-5], data[2:-6]
+    near = data[7:-1] + np.uint8(16) < 32  # the distance is within 256 MiB
+
+    def found(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        at = np.flatnonzero(mask)
+        return at, base + at + 5 + distances[at + 4]
+
+    jumps = (here == 0xE9) | (here & 0xF0 == 0x80) & (before == 0x0F)
+    for use, mask in ((Use.CALL, here == 0xE8), (Use.JUMP, jumps)):
+        at, target = found(mask & near)
+        yield base + at, target, np.full(len(at), use)
+
+    at, target = found((here & 0xC7 == 5) & near)
+    opcode, escape, action = data[at + 2], data[at + 1], data[at + 3] >> 3
+    two_bytes = (escape == 0x0F) | (data[at] == 0xC5)
+    stores = np.where(two_bytes, _TWO_BYTE_STORES[opcode], _STORES[opcode]).astype(bool)
+    stores |= (opcode & 0xFC == 0x80) & (action != 7)  # arithmetic with a constant, but not `cmp`
+    uses = np.where(stores, Use.STORE, np.where(two_bytes, Use.WIDE_LOAD, Use.LOAD))
+    uses[(opcode == 0x8D) & (escape & 0xFB == 0x48)] = Use.ADDRESS
+    yield base + at, target + _IMMEDIATE_BYTES[opcode], uses
+
+    at = np.flatnonzero((here == 0xEB) | (here & 0xF0 == 0x70))
+    yield base + at, base + at + 2 + data[at + 4].view(np.int8), np.full(len(at), Use.SHORT_JUMP)
+
+
+def image_offsets(code: bytes, base: int) -> References:
+    """MSVC indexes an array of pointers as `[image base + 8 * index + offset of the array]`."""
+    data = np.frombuffer(code, np.uint8)
+    at = np.flatnonzero((data[:-5] & 0xC7 == 0x84) & (data[1:-4] >= 0xC0))
+    offsets = np.ndarray((max(len(code) - 3, 0),), "<u4", code, strides=(1,))[at + 2]
+    return base + at, offsets.astype(np.int64), np.full(len(at), Use.ADDRESS)
 
 
 def stub_slot(code: bytes, base: int) -> int | None:

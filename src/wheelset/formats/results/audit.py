@@ -21,6 +21,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     """The whole finding in words, without the file and the variant."""
     variant: str | None = None
+    original: str | None = None
+    """Where an ordinary build has the file, if a variant's copy is stored under another name."""
     symbol: str | None = None
     """The first function that has it, or its address where there is no name."""
     instruction: str | None = None
@@ -93,7 +95,8 @@ def lines(findings: Iterable[Finding]) -> list[str]:
 
 
 def _line(first: Finding, *others: Finding) -> str:
-    line = f"{first.file}{f' [{first.variant}]' if first.variant else ''}: {first.message}"
+    variant = f" [{first.variant}]" if first.variant else ""
+    line = f"{first.original or first.file}{variant}: {first.message}"
     if first.kind == "instruction":
         if others:
             line += f"; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
@@ -106,4 +109,4 @@ def _line(first: Finding, *others: Finding) -> str:
     if not others:
         return line
     more = f" and {len(others) - 1:,} more" if others[1:] else ""
-    return f"{line}; likewise {others[0].file}{more}"
+    return f"{line}; likewise {others[0].original or others[0].file}{more}"

@@ -1,7 +1,9 @@
 """Auditing a wheel, with the backend wheels that belong to it if wheelset made it."""
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -9,11 +11,16 @@ from msgspec.structs import replace
 from wheelset.formats import binaries
 from wheelset.formats.results.audit import Finding, WheelAudit
 from wheelset.steps.audit import advice, contents, gpu, libraries, python_abi, reading, risks, tags
+from wheelset.steps.audit.callers import Users
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.reading import Reading
 from wheelset.steps.audit.rules import Problem, listed
 from wheelset.steps.audit.scan import Scanner
+
+_SYMBOLS_LISTED = 24
+
+log = logging.getLogger(__name__)
 
 Expectation = Callable[[Mapping[str, str]], Iterable[Finding]]
 
@@ -37,10 +44,11 @@ def audit(
             inspect = kernels[backend].add if backend else None
             readings[backend] = reading.read(path, policy, scanner, directory, inspect)
         interfaces = {file: i for r in readings.values() for file, i in r.interfaces.items()}
-        imported = {name for interface in interfaces.values() for name in interface.imports}
-        verdicts = {backend: _verdicts(each, imported) for backend, each in readings.items()}
+        fitting = {f: r.binaries[f] for r in readings.values() for f in sorted(r.interfaces)}
+        asking = {file for each in readings.values() for file in each.asking}
+        users = Users([core, *backends.values()], fitting, interfaces, asking, policy)
+        verdicts = {name: _verdicts(each, users, scanner) for name, each in readings.items()}
 
-    fitting = {file: r.binaries[file] for r in readings.values() for file in sorted(r.interfaces)}
     dependent = any(each.has_dependencies for each in readings.values())
     linking = libraries.check(fitting, readings[None].promise, policy, dependent)
     bundled = binaries.links(fitting)
@@ -87,8 +95,19 @@ def _warnings(each: Reading, policy: Policy) -> list[str]:
     return [f"warning: {line}" for line in found]
 
 
-def _verdicts(each: Reading, imported: Set[str]) -> dict[tuple[str, str], Verdict]:
-    return {key: each.verdicts[key](imported) for key in sorted(each.verdicts)}
+def _verdicts(each: Reading, users: Users, scanner: Scanner) -> dict[tuple[str, str], Verdict]:
+    """Copies of one file are analysed once. The largest file goes first, as it takes longest."""
+    started: dict[object, Callable[[], Verdict]] = {}
+    pending = {}
+    for (file, arch), subject in sorted(each.unanalysed.items(), key=lambda item: -item[1].size):
+        callers = users.of(file)
+        if (key := (each.hashes[file], subject.terms, callers)) not in started:
+            if subject.size > reading.LARGE_FILE:
+                log.info("looking for the CPU tests in %r", file)
+            started[key] = scanner.run(partial(subject.judge, callers))
+        pending[file, arch] = started[key]
+    verdicts = each.verdicts | {key: result() for key, result in pending.items()}
+    return dict(sorted(verdicts.items()))
 
 
 def _broken_promises(
@@ -128,11 +147,6 @@ def _summary(
         variant = policy.variant(file)
         used.setdefault((variant.name if variant else None, arch), set()).update(verdict.needs)
     lowest = {(name, arch): policy.lowest(arch, needs) for (name, arch), needs in used.items()}
-    undecided: dict[str, dict[str, None]] = {}
-    for finding in findings:
-        if finding.undecided and not finding.exempt:
-            symbols = undecided.setdefault(policy.original(finding.file), {})
-            symbols.update(dict.fromkeys(finding.symbols or [finding.symbol or "*"]))
     decoded = {file for file, _ in verdicts}
     return WheelAudit(
         wheel=each.name,
@@ -142,8 +156,31 @@ def _summary(
         allowed={arch: policy.level(arch) for name, arch in used if not name},
         needs={arch: level for (name, arch), level in lowest.items() if not name},
         variant_needs={name: level for (name, _), level in lowest.items() if name},
-        findings=findings + on_gpu.findings,
+        findings=[_with_original(finding, policy) for finding in findings + on_gpu.findings],
         gpu_code=on_gpu.code,
         missing_tiers=on_gpu.missing_tiers,
-        hints=[advice.exemption(file, symbols) for file, symbols in undecided.items()],
+        hints=list(_exemptions(findings, policy)),
     )
+
+
+def _with_original(finding: Finding, policy: Policy) -> Finding:
+    original = policy.original(finding.file)
+    is_moved = original != finding.file and finding.kind != "contents"
+    return replace(finding, original=original) if is_moved else finding
+
+
+def _exemptions(findings: list[Finding], policy: Policy) -> Iterator[str]:
+    """One for each file that is undecided and does not fail."""
+    open_findings = [finding for finding in findings if not finding.exempt]
+    failing = {f.file for f in open_findings if f.kind == "instruction" and not f.undecided}
+    undecided: dict[tuple[str, str], dict[str, None]] = {}
+    for finding in open_findings:
+        if finding.undecided and finding.file not in failing:
+            symbols = undecided.setdefault((policy.original(finding.file), finding.kind), {})
+            symbols.update(dict.fromkeys(finding.symbols or [finding.symbol or "*"]))
+    for (file, _), symbols in undecided.items():
+        # The address of a stripped function changes with each build.
+        is_nameable = len(symbols) <= _SYMBOLS_LISTED and not any(
+            s.startswith("0x") for s in symbols
+        )
+        yield advice.exemption(file, symbols if is_nameable else ())

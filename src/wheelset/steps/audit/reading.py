@@ -1,23 +1,25 @@
 """One pass over a wheel: hash each file, and unpack and scan each binary while the next is read."""
 
 import hashlib
+import logging
 import re
 import zipfile
 from collections import deque
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.metadata import parse_email
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
+from wheelset.formats.decoders import isa
 from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import contents, instructions, risks
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
+from wheelset.steps.audit.rules import is_runtime
 from wheelset.steps.audit.scan import Hit, Scanner
 from wheelset.steps.audit.tags import Promise
 from wheelset.system import files
@@ -25,11 +27,16 @@ from wheelset.system.architectures import ARCHITECTURES
 from wheelset.system.errors import BadWheelError
 
 _CHUNK = 1 << 20
+_ARM_QUERIES = ("getauxval", "sysctlbyname")
 _LICENCE = re.compile(r"licen[cs]e|copying|copyright|notice", re.IGNORECASE)
 _MAX_WAITING = 16
 """How many binaries may lie unpacked, with their symbols in memory, while they are scanned."""
-_LARGE_CODE = 8 << 20
 _MAX_WAITING_BYTES = 256 << 20
+
+LARGE_FILE = 16 << 20
+"""Work on a file of this size takes long enough to be announced."""
+
+log = logging.getLogger(__name__)
 
 Inspect = Callable[[str, Path], None]
 
@@ -45,8 +52,12 @@ class Reading:
     binaries: dict[str, Binary] = field(default_factory=dict)
     interfaces: dict[str, Interface] = field(default_factory=dict)
     """Of the binaries that fit the tag."""
-    verdicts: dict[tuple[str, str], Callable[[Set[str]], Verdict]] = field(default_factory=dict)
-    """By file and architecture: the verdict, given the names that the wheels' binaries import."""
+    verdicts: dict[tuple[str, str], Verdict] = field(default_factory=dict)
+    """By file and architecture."""
+    unanalysed: dict[tuple[str, str], instructions.File] = field(default_factory=dict)
+    """The code whose verdict has to wait until all the files are known."""
+    asking: set[str] = field(default_factory=set)
+    """The binaries that ask the CPU about itself."""
     record: list[Finding] = field(default_factory=list)
     has_dependencies: bool = False
     risks: dict[str, list[str]] = field(default_factory=dict)
@@ -71,6 +82,8 @@ def read(
             digest, unpacked = _unpack(archive, member, copy, everything=inspect is not None)
             members[member.filename] = reading.hashes[file] = digest
             if unpacked:
+                if member.file_size > LARGE_FILE:
+                    log.info("reading %r (%d MB)", file, member.file_size >> 20)
                 if inspect:
                     inspect(file, copy)
                 reader.add(file, copy)
@@ -113,7 +126,6 @@ class _Reader:
         self._waiting: deque[tuple[str, Path, list[Code]]] = deque()
         # Wheels hold symbolic links as copies, which are scanned once.
         self._scans: dict[tuple[str, str], Callable[[], list[Hit]]] = {}
-        self._judged: dict[object, Callable[[Set[str]], Verdict]] = {}
 
     def add(self, file: str, copy: Path) -> None:
         try:
@@ -132,8 +144,6 @@ class _Reader:
             if (key := (self.reading.hashes[file], code.arch)) not in self._scans:
                 self._scans[key] = self._scanner.start(copy, code)
         self._waiting.append((file, copy, codes))
-        if sum(section.size for code in codes for section in code.sections) > _LARGE_CODE:
-            self.finish()  # so that its analysis, which one worker does alone, starts at once
         while len(self._waiting) > _MAX_WAITING or (
             sum(path.stat().st_size for _, path, _ in self._waiting) > _MAX_WAITING_BYTES
         ):
@@ -159,36 +169,18 @@ class _Reader:
         for code in codes:
             hits = self._scans[reading.hashes[file], code.arch]()
             subject = instructions.File(copy, file, code, hits, self._policy)
-            if (key := (reading.hashes[file], subject.terms)) not in self._judged:
-                is_module = _is_real_module(reading.binaries[file], reading.interfaces[file])
-                judge = partial(subject.judge, is_module=is_module)
-                if subject.needs_analysis:
-                    self._judged[key], is_needed = _Analysis(self._scanner, judge).verdict, True
-                else:
-                    self._judged[key] = partial(_always, judge())
-            reading.verdicts[file, code.arch] = self._judged[key]
+            if not is_runtime(file) and _asks(code, hits, reading.interfaces[file]):
+                reading.asking.add(file)
+            if subject.needs_analysis:
+                reading.unanalysed[file, code.arch], is_needed = subject, True
+            else:
+                reading.verdicts[file, code.arch] = subject.judge()
         if not is_needed:
             copy.unlink()
 
 
-def _always(verdict: Verdict, imported: Set[str]) -> Verdict:
-    return verdict
-
-
-def _is_real_module(binary: Binary, interface: Interface) -> bool:
-    """Whether a binary is made to be imported, rather than to be opened with ctypes."""
-    return bool(binary.module_inits) and any("Module" in name for name in interface.imports)
-
-
-class _Analysis:
-    """Begun before the wheel's imports are known, and repeated only if they matter."""
-
-    def __init__(self, scanner: Scanner, judge: Callable[..., Verdict]) -> None:
-        self._judge, self._result = judge, scanner.run(judge)
-
-    def verdict(self, imported: Set[str]) -> Verdict:
-        verdict = self._result()
-        if not verdict.ignored.isdisjoint(imported):
-            verdict = replace(self._judge(imported), ignored=set())
-            self._result = lambda: verdict
-        return verdict
+def _asks(code: Code, hits: list[Hit], interface: Interface) -> bool:
+    """On Windows, one such function is the C runtime's, which keeps the answers to itself."""
+    functions = sum(isa.QUERY in hit.counts for hit in hits)
+    by_system = code.arch == "aarch64" and not interface.imports.isdisjoint(_ARM_QUERIES)
+    return functions > (code.format == "pe") or by_system

@@ -8,7 +8,7 @@ from pathlib import Path
 from wheelset.formats import wheels
 from wheelset.formats.binaries import Binary, Code, Interface
 from wheelset.steps.audit import search, tags
-from wheelset.steps.audit.rules import RULES, listed, matches_file
+from wheelset.steps.audit.rules import is_runtime, listed, matches_file
 from wheelset.steps.audit.tags import Promise
 
 Linked = Mapping[str, tuple[Binary, Interface]]
@@ -85,11 +85,10 @@ def of_wheel(wheel: str, promise: Promise, linked: Linked, licences: str) -> Ite
             "limit reaches only one; link everything to the same one"
         )
     bundled = {_stem(name): name for name in linked if matches_file(name, wheels.VENDORED)}
-    microsoft = [glob for runtime in RULES.runtimes for glob in runtime.files]
     if unlicensed := [
         posixpath.basename(name)
         for stem, name in bundled.items()
-        if stem not in licences and not matches_file(name.lower(), microsoft)
+        if stem not in licences and not is_runtime(name)
     ]:
         yield (
             f"the wheel bundles {listed(unlicensed)}, which no licence file in it names; "

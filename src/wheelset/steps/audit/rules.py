@@ -63,6 +63,10 @@ def matches_file(path: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(path, g) or fnmatchcase(posixpath.basename(path), g) for g in globs)
 
 
+def is_runtime(path: str) -> bool:
+    return any(matches_file(path.lower(), runtime.files) for runtime in RULES.runtimes)
+
+
 def exempting(exemptions: Iterable[Exemption], path: str, name: str) -> str | None:
     """The reason of an exemption that lists this symbol, library or search path of a file."""
     covering = (e for e in exemptions if matches_file(path, [e.file]) and matches(name, e.symbols))

@@ -154,14 +154,22 @@ def uses(arch: str, file: BinaryIO, region: Region, bounds: range) -> Uses:
         return trace(isa.load(arch), content, region, bounds)
     from wheelset.formats.decoders import aarch64
 
-    # MSVC puts a function's tables straight after it, and only that function shows what they are.
-    file.seek(start := max(region.offset - _TABLE_REACH, 0))
-    table = not region.entry and aarch64.reads_past_end(file.read(region.offset - start))
-    return {
+    found = {
         address: sets
-        for address, sets in trace(isa.load(arch), content, region, bounds, table).items()
+        for address, sets in trace(isa.load(arch), content, region, bounds).items()
         if sets != ("FEAT_LSE",) or not aarch64.is_outline_atomic(content, address - region.address)
     }
+    if not found:
+        return found
+    # MSVC puts a function's tables and constants after it, and only that function shows which.
+    file.seek(start := max(region.offset - _TABLE_REACH, 0))
+    before = file.read(region.offset - start)
+    data = {at - len(before) + region.address for at in aarch64.data_offsets(before + content)}
+    if region.address in data and not region.entry:
+        still = trace(isa.load(arch), content, region, bounds, data_first=True)
+        found = {address: sets for address, sets in found.items() if address in still}
+    is_entry = region.address if region.entry else None
+    return {at: sets for at, sets in found.items() if at not in data or at == is_entry}
 
 
 def scan(

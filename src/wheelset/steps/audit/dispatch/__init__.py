@@ -2,12 +2,13 @@
 
 Each module builds on those before it:
 
-program   a binary's functions, and an index of what refers to each address
-blocks    one function's control-flow graph
-values    what is known of a register: a constant, an argument, or an answer from the CPU
-dataflow  those values, followed through one function
-taint     the variables, fields and results that hold the CPU's answers, across functions
-guards    on which CPUs one function leads to an instruction that they lack
-exposure  the same for every function and pointer table, from the instructions upwards
-leaks     the routes from the file's entry points down to those instructions
+features     what each bit of the CPU's answers proves
+values       what is known of a register: for each value or bit, the features that it proves
+program      a binary's functions, and an index of what refers to each address
+blocks       one function's control-flow graph
+state        the registers and memory at one place in a function
+interpreter  one function, run on such states: the features that are proven at each call
+detection    the functions and variables that hold the CPU's answers, found by running them
+graph        what each function and table leads to, and the features that are unproven there
+leaks        the verdict on each instruction that the file's entry points reach
 """

@@ -22,21 +22,13 @@ class Block:
     """A conditional branch has its target first. An address outside the function is a tail call."""
 
 
-class Graph:
+class Blocks:
     def __init__(self, program: Program, region: Region) -> None:
         self._program, self.region = program, region
         start, end = region.address, region.address + region.size
         self._decoded = {each.address: each for each in program.lift(region, start)}
-        self.entries = [start]
-        """Assembly, and the cold part of a function, may jump into its middle."""
-        self.entries += sorted(
-            {
-                target
-                for source, target, use in program.references(start + 1, end)
-                if (use == "call" or (use == "jump" and not start <= source < end))
-                and program.jumps(source, target)
-            }
-        )
+        self.side_entries = sorted(program.side_entries(region))
+        self.entries = [start, *self.side_entries]
         self.tables = self._jump_tables()
         """The cases of each x86 jump table, by the table's address."""
         self.blocks: dict[int, Block] = {}
@@ -60,7 +52,30 @@ class Graph:
         cases = sorted({*self.orphans, *(case for each in self.tables.values() for case in each)})
         self.blocks[ANY_CASE] = Block(successors=cases)
         self.size = len(self._decoded)
+        self.ranks = self._reverse_postorder()
         del self._decoded
+
+    def successors(self, address: int) -> list[int]:
+        block = self.blocks[address]
+        switches = any(each.flow is Flow.SWITCH for each in block.instructions[-1:])
+        return [ANY_CASE] if switches else [at for at in block.successors if at in self.blocks]
+
+    def _reverse_postorder(self) -> dict[int, int]:
+        """Later addresses are searched first, so a loop's body comes before what follows it."""
+        seen: set[int] = set()
+        order: list[int] = []
+        for root in (*self.entries, *self.orphans, *self.blocks):
+            stack, finished = [(root, False)], []
+            while stack:
+                address, done = stack.pop()
+                if done:
+                    finished.append(address)
+                elif address not in seen:
+                    seen.add(address)
+                    stack.append((address, True))
+                    stack += [(each, False) for each in sorted(self.successors(address))]
+            order += reversed(finished)
+        return {address: rank for rank, address in enumerate(order)}
 
     def _build(self, waiting: list[int]) -> list[Block]:
         start, end, built = self.region.address, self.region.address + self.region.size, []
@@ -108,8 +123,8 @@ class Graph:
         for op in (op for each in self._decoded.values() for op in each.ops):
             if op.kind == "address" and isinstance(op.a, Memory) and not op.a.base:
                 table = op.a.offset
-                size = min(self._program.object_end(table) - table, 4 * _MAX_CASES)
-                content = self._program.read(table, size)
+                size = min(self._program.object_at(table).stop - table, 4 * _MAX_CASES)
+                content = self._program.read(table, max(size, 0))
                 distances = memoryview(content)[: len(content) & ~3].cast("i")
                 cases = {table + distance for distance in distances} & self._decoded.keys()
                 if cases:

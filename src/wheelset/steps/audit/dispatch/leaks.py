@@ -1,225 +1,343 @@
-"""The routes from a file's entry points to instructions that no CPU test protects."""
+"""The verdict on each instruction beyond a file's level.
+
+It is guarded if every path from the file's entry points proves its feature. It fails if one path
+is found on which nothing could be a CPU test. Anything else is undecided.
+"""
 
 import gc
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import explain
+from wheelset.formats.decoders.operations import Use
 from wheelset.planning.catalogue.cpu import Feature
-from wheelset.steps.audit.dispatch.exposure import Exposure
-from wheelset.steps.audit.dispatch.guards import Cause
-from wheelset.steps.audit.dispatch.program import Program
-from wheelset.steps.audit.dispatch.taint import Taint
+from wheelset.steps.audit.callers import Callers
+from wheelset.steps.audit.dispatch import certainty, detection, system
+from wheelset.steps.audit.dispatch.detection import Detection
+from wheelset.steps.audit.dispatch.features import Features, Proof
+from wheelset.steps.audit.dispatch.graph import EVERYTHING, Graph, Kind, Spread
+from wheelset.steps.audit.dispatch.program import Program, numbers
+from wheelset.steps.audit.rules import matches
 from wheelset.steps.audit.scan import Hit
 from wheelset.steps.audit.trace import Region
 
 MAX_CODE_BYTES = 128 << 20
-_MANY_KERNELS, _MANY_UNUSED = 8, 8
-_FEW_SUSPECTS = 64
+_BUDGET, _BYTES_PER_EXTRA = 150_000, 1000
+"""How many instructions may be interpreted: this many, and one more for so many bytes of code."""
+_MAX_ROUNDS = 12
+_PATHS_PER_ROUND = 64
 _MODULE_ENTRIES = ("PyInit", "PyModExport")
+
+InFunction = tuple[Region, str]
+"""A function, and an instruction set that it uses."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
     features: Mapping[str, Feature]
-    models: Sequence[frozenset[str]]
-    """The features of each CPU to judge the file for, the weakest first."""
-    lacking: dict[str, int]
-    """The models that lack each ISA extension of interest, as a bit mask."""
-    imported: Set[str] = frozenset()
-    """The names that the other binaries of the wheel import."""
-    private: bool = False
-    """Whether those and Python's import are its only users: a vendored library, or a module."""
+    level: Set[str]
+    """The features that the file may use."""
+    lacking: Mapping[str, str]
+    """The feature of each instruction set that is beyond the level."""
+    exempt: Sequence[str]
+    """Globs of the functions that need no verdict."""
+    callers: Callers
 
 
 class Leak(NamedTuple):
-    models: int
     route: tuple[str, ...]
-    """From an entry point to the function; empty if none was found, but one may exist."""
-    address: int | None = None
-    """The instruction, where a guard protects others in the same function."""
-
-
-_NONE = Leak(0, ())
+    """From an entry point to the function; empty if the analysis did not finish."""
+    certain: bool = False
+    """Whether nothing on the route could be a CPU test for the feature."""
+    tested: tuple[str, ...] = ()
+    """The features that the route does test."""
+    missing: str = ""
+    """What it leaves unproven."""
 
 
 @dataclass(frozen=True)
 class Answer:
     hits: list[Hit]
-    leaks: dict[tuple[Region, str], Leak] = field(default_factory=dict)
-    """By function and ISA extension. Any other use is guarded, or never run."""
-    guarded: Set[Region] = frozenset()
-    ignored: Set[str] = frozenset()
-    """The exports that would be entry points with leaks, if another binary imported them."""
+    leaks: dict[InFunction, Leak | None] = field(default_factory=dict)
+    """Any other use is guarded, or never run. A route is given for the first few."""
+    guarded: Set[InFunction] = frozenset()
 
 
 def find(path: Path, code: Code, hits: list[Hit], question: Question) -> Answer:
     size = sum(section.size for section in code.sections)
     if size > MAX_CODE_BYTES:
-        return Answer(hits, dict(_undecided(hits, question)))
-    # The collector would take a third of the time, to find next to nothing until the end.
-    gc.disable()
+        uses = [
+            (hit.region, name) for hit in hits for name in hit.counts if name in question.lacking
+        ]
+        return Answer(hits, dict.fromkeys(uses))
+    gc.disable()  # the collector would take a third of the time, and find next to nothing
     try:
         with closing(Program(path, code, hits)) as program:
-            return _find(program, question)
+            return _Search(program, question, _BUDGET + size // _BYTES_PER_EXTRA).answer()
     finally:
         gc.enable()
 
 
-def _find(program: Program, question: Question) -> Answer:
-    exports = program.linkage.exports
-    public = {exports[name] for name in exports if _is_used(name, question) or not question.private}
-    taint = Taint(program, question.features, question.models, public)
-    search = _Search(Exposure(program, taint, question.lacking), question)
-    search.run()
-    if search.leaks and taint.readers:
-        # A guard may also test an argument or a field, in any function on the way.
-        suspects = program.regions_at(search.descend(search.roots, every=True))
-        if not taint.fields and len(suspects) > _FEW_SUSPECTS:
-            suspects &= taint.receivers | program.unlisted
-        if suspects:
-            search = _Search(Exposure(program, taint, question.lacking), question)
-            search.run(suspects)
-    hits, leaks = sorted(program.hits.values(), key=lambda hit: hit.region), search.leaks
-    explained = search.guarded | search.exported
-    unexplained = [hit for hit in hits if hit.region not in explained]
-    if unexplained and not _keeps_unused_code(program, search.guarded):
-        leaks = dict(_undecided(unexplained, question)) | leaks
-    return Answer(hits, leaks, search.guarded, search.ignored)
-
-
-def _is_used(export: str, question: Question) -> bool:
-    return export in question.imported or export.startswith(_MODULE_ENTRIES)
-
-
-def _keeps_unused_code(program: Program, guarded: Set[Region]) -> bool:
-    """Linkers keep whole object files. But one function that nothing leads to is suspicious."""
-    linkage = program.linkage
-    if not linkage.relocatable:
-        return False
-    entered = {*linkage.exports.values(), *linkage.initialisers, *linkage.resolvers}
-    others = (r for r in program.regions if r.entry and r not in program.hits)
-    unused = (r for r in others if r.address not in entered and program.is_unused(r))
-    kernels = program.hits.keys() & guarded
-    return len(kernels) >= _MANY_KERNELS or any(islice(unused, _MANY_UNUSED - 1, None))
-
-
-def _undecided(hits: list[Hit], question: Question) -> Iterator[tuple[tuple[Region, str], Leak]]:
-    for hit in hits:
-        for name in hit.counts.keys() & question.lacking.keys():
-            yield (hit.region, name), Leak(question.lacking[name], ())
-
-
 class _Search:
-    def __init__(self, exposure: Exposure, question: Question) -> None:
-        self._exposure, self._program, self._question = exposure, exposure.program, question
-        self.leaks: dict[tuple[Region, str], Leak] = {}
-        self.roots: dict[Cause, str] = {}
-        self.guarded: set[Region] = set()
-        self.exported: set[Region] = set()
-        """What only the exports that nothing uses lead to."""
-        self.ignored: set[str] = set()
-        self.dispatches = False
-        self._unused: dict[str, list[Cause]] = defaultdict(list)
+    def __init__(self, program: Program, question: Question, budget: int) -> None:
+        self._program, self._callers = program, question.callers
+        wanted = dict.fromkeys(question.lacking.values())
+        known = system.as_compiled(program, question.features)
+        self._features = Features(program.code.arch, known, wanted, question.level)
+        self._needs = {s: self._features.need(name) for s, name in question.lacking.items()}
+        self._graph = graph = Graph(program, self._features, self._needs)
+        self._uses = {
+            use: node
+            for use, node in graph.uses.items()
+            if not question.exempt
+            or not matches(self._name(graph.node_at(use[0].address)), question.exempt)
+        }
+        self._detection = found = Detection(program, self._features, budget)
+        self._checked: set[int] = set()
+        self._complete = found.search()
+        found.budget = max(found.budget, budget // 4)
+        for region, run in found.runs.items():
+            graph.replace(graph.node_at(region.address), run)
+        for region in program.hits:
+            if detection.has_wide_compare(program, region):
+                self._interpret(graph.node_at(region.address))
+        self._entries = dict(self._entry_points())
 
-    def run(self, suspects: Set[Region] = frozenset()) -> None:
-        exposure, program = self._exposure, self._program
-        exposure.search(suspects)
-        behind = [cause for guards in exposure.decoded.values() for cause in guards.guarded]
-        behind += exposure.with_predicate
-        self.dispatches = bool(behind)
-        functions = [cause for cause in behind if not cause.name]
-        addresses = {*self.descend(functions, every=True)}
-        self.guarded = program.regions_at(addresses | {cause.address for cause in behind})
-        self.roots = dict(self._entry_points(addresses))
-        for cause, route in self._walk(self.roots, every=False):
-            if cause.name and (region := program.region_at(cause.address)):
-                exact = cause.address if region in exposure.decoded else None
-                if known := self.leaks.get((region, cause.name)):
-                    leak = known._replace(models=known.models | cause.models)
-                else:
-                    leak = Leak(cause.models, self._describe(route), exact)
-                self.leaks[region, cause.name] = leak
-        self._weigh_unused()
+    def answer(self) -> Answer:
+        starts = dict.fromkeys([*self._hidden_entries(), *self._entries], EVERYTHING)
+        for _ in range(_MAX_ROUNDS):
+            spread = self._graph.spread(starts)
+            paths = self._paths(spread)
+            if not [edges for _, edges, _ in paths.values() if not self._is_real(edges)]:
+                break
+        leaks: dict[InFunction, Leak | None] = dict.fromkeys(self._leaking(spread))
+        leaks |= {use: self._leak(*path) for use, path in paths.items()}
+        if leaks and not self._callers.loader_may_test:
+            leaks |= self._certain_leaks(spread)
+        reached = {use for use, node in self._graph.uses.items() if spread.reached[node]}
+        hits = sorted(self._program.hits.values(), key=lambda hit: hit.region)
+        return Answer(hits, leaks, reached - leaks.keys())
 
-    def descend(self, roots: Iterable[Cause], every: bool) -> Iterator[int]:
-        return (cause.address for cause, _ in self._walk(roots, every) if not cause.name)
+    def _leaking(self, spread: Spread) -> list[InFunction]:
+        reached = spread.reached[numbers(self._uses.values())].tolist()
+        return [
+            use
+            for use, facts in zip(self._uses, reached, strict=True)
+            if facts & self._needs[use[1]]
+        ]
 
-    def _walk(self, roots: Iterable[Cause], every: bool) -> Iterator[tuple[Cause, "_Route"]]:
-        """Breadth first, so that each route is a shortest one."""
-        seen: dict[tuple[int, int], int] = {}
-        waiting: list[tuple[Cause, _Route]] = [(cause, _Route(cause, None)) for cause in roots]
-        for cause, route in waiting:
-            if cause.name:
-                yield cause, route
-            elif fresh := cause.models & ~seen.get(key := (cause.address, cause.size), 0):
-                seen[key] = seen.get(key, 0) | fresh
-                yield cause, route
-                for below in self._exposure.below(cause._replace(models=fresh), every):
-                    waiting.append((below, route if below.name else _Route(below, route)))
-
-    def _entry_points(self, guarded: set[int]) -> Iterator[tuple[Cause, str]]:
-        linkage, question, exposure = self._program.linkage, self._question, self._exposure
-        for kind, addresses in (
-            ("initialiser", linkage.initialisers),
-            ("ifunc resolver", linkage.resolvers),
-        ):
-            for address in sorted(addresses):
-                for cause in exposure.of_code(address):
-                    yield cause, f"{kind} {self._name(address)}"
-        for name, address in sorted(linkage.exports.items()):
-            for cause in exposure.of_pointer(address):
-                # Without -fvisibility=hidden, a file exports the kernels that it dispatches to.
-                is_internal = cause.address in guarded or (question.private and self.dispatches)
-                if is_internal and not _is_used(name, question):
-                    self._unused[name].append(cause)
-                else:
-                    yield cause, f"export {name}"
-
-    def _weigh_unused(self) -> None:
-        """Find what the unused exports lead to, and which of them would add to the leaks."""
-        above: dict[int, list[int]] = defaultdict(list)
-        adding: list[int] = []
-        starts = [cause for causes in self._unused.values() for cause in causes]
-        for cause, _ in self._walk(starts, every=False):
-            region = None if cause.name else self._program.region_at(cause.address)
-            self.exported.update([region] if region else ())
-            if not cause.name:
-                for below in self._exposure.below(cause):
-                    if not below.name:
-                        above[below.address].append(cause.address)
-                    elif (
-                        not region
-                        or below.models & ~self.leaks.get((region, below.name), _NONE).models
-                    ):
-                        adding.append(cause.address)
-        seen = set(adding)
-        for address in adding:
-            adding += (fresh := set(above[address]) - seen)
-            seen |= fresh
-        self.ignored = {
-            n for n, causes in self._unused.items() if seen & {c.address for c in causes}
+    def _paths(
+        self, spread: Spread, each: int = _PATHS_PER_ROUND, skip: Set[str] = frozenset()
+    ) -> dict[InFunction, tuple[int, list[int], Proof]]:
+        """For each instruction set, the paths to the uses that are nearest to an entry point."""
+        distance = np.zeros(len(spread.reached), np.int64)
+        for number, (nodes, _, _) in enumerate(spread.steps):
+            distance[nodes] = number
+        by_set: dict[str, list[InFunction]] = {}
+        for use in sorted(self._leaking(spread), key=lambda use: distance[self._uses[use]]):
+            by_set.setdefault(use[1], []).append(use)
+        return {
+            use: self._graph.path(spread, self._uses[use], self._needs[name])
+            for name, uses in by_set.items()
+            if name not in skip
+            for use in uses[:each]
         }
 
-    def _describe(self, route: "_Route") -> tuple[str, ...]:
-        steps = []
-        while route.before:
-            steps.append(self._name(route.cause.address))
-            route = route.before
-        return (self.roots[route.cause], *reversed(steps))
+    # Entry points.
 
-    def _name(self, address: int) -> str:
-        if not self._program.region_at(address):
-            return f"table at {address:#x}"
-        return explain.symbol_at(self._program.code, address) or f"{address:#x}"
+    def _entry_points(self) -> Iterator[tuple[int, str]]:
+        linkage, used = self._program.linkage, self._callers.used_exports
+        # Without -fvisibility=hidden, a file exports the kernels that it dispatches to.
+        used = used if self._detection.askers or self._callers.callee_may_test else None
+        found = [
+            (address, f"export {name}")
+            for name, address in sorted(linkage.exports.items(), reverse=True)
+            if used is None or name in used or name.startswith(_MODULE_ENTRIES)
+        ]
+        found += [(address, "ifunc resolver") for address in linkage.resolvers]
+        found += [(address, "initialiser") for address in linkage.initialisers]
+        nodes = self._graph.nodes_at(numbers(address for address, _ in found)).tolist()
+        return ((node, name) for node, (_, name) in zip(nodes, found, strict=True) if node >= 0)
 
+    def _hidden_entries(self) -> list[int]:
+        """What only an unrelocated number refers to: an exception handler on Windows, and anything
+        in a program that is linked for a fixed address."""
+        program, graph, linkage = self._program, self._graph, self._program.linkage
+        if linkage.relocatable and program.code.format != "pe":
+            return []
+        if linkage.relocatable:
+            is_named = np.zeros(len(program.regions), bool)
+            is_named[
+                graph.node[
+                    (graph.node < 2 * len(is_named)) & (graph.kind != Kind.JUMP)
+                    | (graph.node < 2 * len(is_named)) & (graph.node & 1 == 0)
+                ]
+                >> 1
+            ] = True
+            candidates = np.setdiff1d(program.starts[~is_named], numbers(linkage.exports.values()))
+            code = {section.address for section in program.code.sections}
+            segments = [
+                s for s in linkage.segments if s.address not in code | {linkage.unwind_table.start}
+            ]
+        else:
+            candidates, segments = np.union1d(program.starts, program.anchors), linkage.segments
+        found = [numbers(())]
+        for address, _, size in segments:
+            content = program.read(address, size)
+            for phase in range(min(4, len(content))):
+                words = np.frombuffer(content, "<u4", (len(content) - phase) // 4, phase)
+                words = words[
+                    (words >= candidates.min(initial=1 << 32))
+                    & (words <= candidates.max(initial=0))
+                ]
+                found.append(words[np.isin(words, candidates)].astype(np.int64))
+        return [
+            node for node in np.unique(graph.nodes_at(np.concatenate(found))).tolist() if node >= 0
+        ]
 
-class _Route(NamedTuple):
-    cause: Cause
-    before: "_Route | None"
+    # Checking the edges that were found without decoding.
+
+    def _is_real(self, edges: list[int]) -> bool:
+        """Whether a path stands as it is. If not, the graph has been put right."""
+        graph, program, real = self._graph, self._program, True
+        for edge in edges:
+            if edge in self._checked:
+                real &= bool(graph.mask[edge])
+                continue
+            self._checked.add(edge)
+            kind, site, node = graph.kind[edge], int(graph.site[edge]), int(graph.node[edge])
+            region, entered = graph.region_of(int(graph.source[edge])), graph.region_of(node)
+            if region and (
+                (kind == Kind.JUMP and not program.jumps(site, int(graph.target[edge])))
+                or (kind == Kind.FALL and not program.falls_out(region))
+            ):
+                graph.mask[edge] = graph.unguardable[edge] = 0
+                real = False
+            elif entered in self._detection.runs and node & 1 and node not in graph.runs:
+                real &= not self._interpret(node)
+            elif region and kind == Kind.POINTER and not program.surely_names(site):
+                real &= not self._interpret(graph.node_at(region.address))
+        return real
+
+    def _interpret(self, node: int) -> bool:
+        """Returns whether that changed the graph."""
+        region, found = self._graph.region_of(node), self._detection
+        if not region or self._graph.is_replaced(node):
+            return False
+        if run := found.try_run(region, from_sides=bool(node & 1)):
+            self._graph.replace(node, run)
+        return run is not None
+
+    # Telling a failure from an undecided path.
+
+    def _certain_leaks(self, spread: Spread) -> dict[InFunction, Leak]:
+        graph, question = self._graph, self._callers
+        lost = question.callee_may_test or not self._complete or self._loses_answers(spread)
+        asks = lost or bool(self._detection.askers)
+        if lost:
+            graph.unguardable[graph.kind == Kind.POINTER] &= np.where(
+                graph.is_data(graph.node[graph.kind == Kind.POINTER]), EVERYTHING, 0
+            )
+        may_test = question.caller_may_test or self._gives_answers()
+        if may_test:
+            graph.unguardable[graph.kind == Kind.ENTRY] = 0
+        behind = graph.spread(dict.fromkeys(graph.guarded_nodes(), 1)).reached
+        starts = {
+            node: EVERYTHING
+            for node, name in self._entries.items()
+            if not name.startswith("export")
+            or name.startswith(_MODULE_ENTRIES, len("export "))
+            or not (may_test or behind[graph.resolved(node)])
+        }
+        found: dict[InFunction, Leak] = {}
+        for _ in range(_MAX_ROUNDS):
+            paths = self._paths(
+                graph.spread(starts, unguardable=True), 8, {name for _, name in found}
+            )
+            for use, (start, edges, fact) in paths.items():
+                if (
+                    self._is_real(edges)
+                    and (not asks or self._is_unguardable(start, edges, fact, lost))
+                    and not self._is_probe(use[0])
+                ):
+                    found[use] = self._leak(start, edges, fact, certain=True)
+            if not paths:
+                break
+        return found
+
+    def _is_unguardable(self, start: int, edges: list[int], fact: Proof, lost: bool) -> bool:
+        graph, certain, entry = self._graph, True, start
+        for edge in edges:
+            source = int(graph.source[edge])
+            if source in graph.runs:
+                target, how = graph.labels[edge]
+                sure = how != "address" or not lost
+                sure = sure and certainty.is_reached(
+                    graph.runs[source], (target, how), fact, self._features, lost
+                )
+            elif graph.region_of(source):
+                certain, sure = False, graph.is_replaced(entry) or self._interpret(entry)
+            else:
+                sure = True
+            if not sure:
+                graph.unguardable[edge], certain = 0, False
+            entry = int(graph.node[edge])
+        return certain
+
+    def _loses_answers(self, spread: Spread) -> bool:
+        runs = self._graph.runs.items()
+        if any(
+            run.loses_answer and node < len(spread.reached) and spread.reached[node]
+            for node, run in runs
+        ):
+            return True
+        return self._gives_answers() or self._program.holds(b"/proc/cpuinfo")
+
+    def _gives_answers(self) -> bool:
+        """Whether a function that returns an answer may be called from where it is not followed."""
+        program, answering = (
+            self._program,
+            self._detection.answering
+            - self._program.linkage.resolvers
+            - self._program.linkage.initialisers,
+        )
+        used = self._callers.used_exports
+        exported = {
+            at for name, at in program.linkage.exports.items() if used is None or name in used
+        }
+        return any(
+            at in exported
+            or program.is_pointed_at(at)
+            or any(use == Use.ADDRESS for _, _, use in program.references(at, at + 1))
+            for at in answering
+        )
+
+    def _is_probe(self, region: Region) -> bool:
+        """Code may try an instruction, and catch the signal if the CPU lacks it."""
+        catches = any("sigsetjmp" in str(name) for name in self._program.linkage.got.values())
+        return region.size <= 32 and catches
+
+    # Words.
+
+    def _leak(self, start: int, edges: list[int], fact: Proof, certain: bool = False) -> Leak:
+        graph, proven = self._graph, 0
+        names = [self._name(int(graph.source[edge])) for edge in edges]
+        for edge in edges:
+            if edge in graph.labels:
+                blocks = graph.runs[int(graph.source[edge])].edges[graph.labels[edge]]
+                proven |= next((p for p in blocks.values() if p >= 0 and not p & fact), 0)
+        entry = self._entries.get(start, "exception handler or absolute address")
+        route = (entry if entry.startswith("export") else f"{entry} {names[0]}", *names[1:])
+        features = self._features
+        return Leak(route, certain, tuple(features.names(proven)), "".join(features.names(fact)))
+
+    def _name(self, node: int) -> str:
+        if not (region := self._graph.region_of(node)):
+            return f"table at {self._graph.object_of(node):#x}"
+        return explain.symbol_at(self._program.code, region.address) or f"{region.address:#x}"

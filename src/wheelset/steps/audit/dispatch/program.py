@@ -2,36 +2,30 @@
 
 import mmap
 import re
-from array import array
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import get_args
+
+import numpy as np
 
 from wheelset.formats import binaries
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import isa, operations
 from wheelset.formats.decoders.isa import Flow
-from wheelset.formats.decoders.operations import Instruction, Memory, Reference, Use
+from wheelset.formats.decoders.operations import Instruction, Memory, Numbers, References, Use
 from wheelset.steps.audit import scan
 from wheelset.steps.audit.scan import Hit
 from wheelset.steps.audit.trace import Region
 from wheelset.system.errors import BadWheelError
 
-MAX_SPAN = 1 << 31
-"""The largest image whose addresses fit the index."""
-
-_USES: tuple[Use, ...] = get_args(Use)
-_USE_NUMBERS = {use: number for number, use in enumerate(_USES)}
-_ACCESS = _USE_NUMBERS["access"]
+_MAX_ADDRESS = 1 << 48
+_CHUNK, _OVERLAP = 2 << 20, 32 << 10
 _STUB_BYTES, _ALIGNMENT = 24, 16
 _RUN_UPS = (48, 101)
 _TAIL_CALL_DEPTH = 3
-_SHORT_REACH = 130
-_SMALL_FUNCTION = 1024
+_SMALL_FUNCTION, _PROLOGUE_BYTES = 1024, 160
 _NO_RETURN = re.compile(
     r"_?_?(?:exit|abort|longjmp|siglongjmp|longjmp_chk|stack_chk_fail|assert_fail|assert_rtn)"
     r"|_Unwind_Resume|__cxa_(?:re)?throw\w*|__cxa_bad_\w+|_ZSt\d+(?:__throw_|terminate)\w+"
@@ -42,6 +36,16 @@ Callee = int | str
 """An address in the file, or an imported name."""
 
 
+def numbers(items: Iterable[int]) -> Numbers:
+    return np.fromiter((item & _MAX_ADDRESS - 1 for item in items), np.int64)
+
+
+def position_in(ordered: Numbers, wanted: Numbers) -> tuple[Numbers, np.ndarray]:
+    """Where each of `wanted` is in a sorted array, and whether it is there at all."""
+    index = np.searchsorted(ordered, wanted)
+    return index, np.append(ordered, -1)[index] == wanted
+
+
 class Program:
     def __init__(self, path: Path, code: Code, hits: list[Hit]) -> None:
         self.code, self.linkage = code, binaries.linkage(path, code)
@@ -49,32 +53,25 @@ class Program:
         self.convention = self.lifter.convention(code.format == "pe")
         with path.open("rb") as file:
             self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self.image = range(
-            min((s.address for s in self.linkage.segments), default=0), self.linkage.end
-        )
-        if self.image.stop - self.image.start > MAX_SPAN or not all(
-            s[0] in self.image for s in code.sections
-        ):
+        linkage = self.linkage
+        self.image = range(min((s.address for s in linkage.segments), default=0), linkage.end)
+        inside = all(s.address in self.image for s in code.sections)
+        if not inside or max(linkage.end, scan.extent(code).stop) > _MAX_ADDRESS:
             raise BadWheelError(f"{path.name} is a corrupt binary: its code lies outside its image")
-        self.keeps_result = cache(self._keeps_result)
+        self.keeps_result, self.inputs = cache(self._keeps_result), cache(self._inputs)
         self.resolve, self.returns = cache(self._resolve), cache(self._returns)
 
         self._place(self._without_pointers(self._joined(scan.regions(path, code))))
         sized = {s.address: s.address + s.size for s in code.symbols if s.size}
-        self._named = {s.address for s in code.symbols} if code.format == "elf" else set()
-        self._listed_ends = {a: b for a, b in (sized | self.linkage.ends).items() if b > a}
-        pointers = self.linkage.pointers  # of which `__dso_handle` points at itself
-        self._held = sorted((target, slot) for slot, target in pointers.items() if target != slot)
-        self.importers: dict[str, set[int]] = defaultdict(set)
-        """For each imported name, addresses in the code that uses it."""
-        anchors = self._index_references()
-        anchors.update(self.linkage.pointers.values(), self.linkage.exports.values())
-        self.anchors = sorted(anchors)
+        self.listed_ends = {a: b for a, b in (sized | linkage.ends).items() if b > a}
+        """Where functions end, by the unwind tables and the symbols."""
+        self.slots = np.sort(numbers(s for s in linkage.pointers if s in self.image))
+        """Where data holds pointers. `pointees` has what each points at."""
+        self.pointees = numbers(map(linkage.pointers.__getitem__, self.slots.tolist()))
+        self.sources, self.targets, self.uses = self._index()
+        """Every reference from code, in order of target."""
+        self.anchors = self._anchors()
         """Where objects start. In a stripped file, that shows only by an address being taken."""
-        for start, end in self.linkage.objects:
-            self.anchors[bisect_right(self.anchors, start) : bisect_left(self.anchors, end)] = []
-        self.unlisted: set[Region] = set()
-        """The stretches whose bounds are inferred. Each may hold several functions."""
         self._cut_unlisted_functions()
         self.hits = self._rescanned(path, hits)
 
@@ -87,11 +84,16 @@ class Program:
                 return self._content[offset + at : offset + min(at + size, length)]
         return b""
 
-    def find(self, pattern: bytes) -> Iterator[int]:
-        """The addresses at which a regular expression matches."""
-        for start, offset, length in self.linkage.segments:
-            for match in re.compile(pattern).finditer(self._content, offset, offset + length):
-                yield start + match.start() - offset
+    @property
+    def is_from_msvc(self) -> bool:
+        """Microsoft's linker writes a "Rich" header before the PE header."""
+        return self.code.format == "pe" and b"Rich" in self._content[:1024]
+
+    def holds(self, text: bytes) -> bool:
+        return self._content.find(text) >= 0
+
+    def is_writable(self, address: int) -> bool:
+        return any(address in span for span in self.linkage.writable)
 
     def content(self, region: Region) -> bytes:
         return self._content[region.offset : region.offset + region.size]
@@ -107,36 +109,43 @@ class Program:
     def regions_at(self, addresses: Iterable[int]) -> set[Region]:
         return set(filter(None, map(self.region_at, addresses)))
 
-    def references(self, start: int, end: int) -> Iterator[Reference]:
-        """The code that refers to an address in this range, directly or by the PLT or GOT."""
-        low, index = self.image.start, self._index
-        first = bisect_left(index, max(start - low, 0) << 33)
-        for key in index[first : bisect_left(index, max(end - low, 0) << 33, first)]:
-            yield (key >> 2 & MAX_SPAN - 1) + low, (key >> 33) + low, _USES[key & 3]
+    def region_numbers(self, addresses: Numbers) -> Numbers:
+        """The position in `regions` of the function that holds each address, or -1."""
+        index = np.searchsorted(self.starts, addresses, "right") - 1
+        return np.where(addresses < np.append(self.ends, 0)[index], index, -1)
 
-    def holders(self, start: int, end: int) -> list[tuple[int, int]]:
-        """The pointers in data to an address in this range: that address, and the pointer's."""
-        return self._held[bisect_left(self._held, (start,)) : bisect_left(self._held, (end,))]
+    def references(self, start: int, end: int) -> list[tuple[int, int, int]]:
+        """Source, target and use of the references into this range, also by the PLT or GOT."""
+        span = slice(*self.targets.searchsorted((start, end)))
+        columns = (column[span].tolist() for column in (self.sources, self.targets, self.uses))
+        return list(zip(*columns, strict=True))
 
-    def entrances(self, region: Region) -> Iterator[Reference]:
-        """The ways into a function from other code. A jump into its middle may be misread bytes."""
+    def is_pointed_at(self, address: int) -> bool:
+        return address in self._pointed_at
+
+    def is_entered_from_outside(self, address: int) -> bool:
+        return address in self._entered or self.is_pointed_at(address)
+
+    @cached_property
+    def _entered(self) -> set[int]:
+        linkage = self.linkage
+        return {*linkage.exports.values(), *linkage.initialisers, *linkage.resolvers}
+
+    @cached_property
+    def _pointed_at(self) -> set[int]:
+        return set(self.linkage.pointers.values())
+
+    def side_entries(self, region: Region) -> set[int]:
+        """Assembly, and the cold part of a function, may jump into a function's middle."""
         start, end = region.address, region.address + region.size
-        for source, target, use in self.references(start, end):
-            enters = use != "access" or self.code.arch == "aarch64"
-            enters = enters if target == start else use in ("call", "jump")
-            if enters and not start <= source < end:
-                yield source, target, use
-        for near in (start - _SHORT_REACH, end):
-            for source in self.lifter.short_jumps(self.read(near, _SHORT_REACH), near, start):
-                if not start <= source < end and self.jumps(source, start):
-                    yield source, start, "jump"
-        before = self.region_at(start - 1)
-        if before and self._falls_out(before):
-            yield start - 1, start, "jump"
-
-    def is_unused(self, region: Region) -> bool:
-        """Whether no code and no pointer refers to a function."""
-        return not any(self.entrances(region)) and not self.holders(region[0], region[0] + 1)
+        return {
+            target
+            for source, target, use in self.references(start + 1, end)
+            if (
+                use == Use.CALL or (use in (Use.JUMP, Use.SHORT_JUMP) and not start <= source < end)
+            )
+            and self.jumps(source, target)
+        }
 
     def jumps(self, source: int, target: int) -> bool:
         """Whether the code around `source` really has a call or jump to `target`."""
@@ -155,21 +164,37 @@ class Program:
                 return True
         return False
 
-    def loads(self, source: int, target: int, slot: int) -> bool:
-        """Whether an access to `target` may take in `slot`, as an SSE or Neon load of two does."""
-        if target != slot - 8:
-            return target == slot
-        if self.code.arch == "x86_64":
-            return self.read(source - 2, 1) == b"\x0f" or self.read(source - 3, 1) == b"\xc5"
-        return target % 16 == 0
+    def only_loads(self, source: int) -> bool:
+        """Whether the address that is taken at `source` serves only as the base of loads, until
+        its register is overwritten."""
+        start, region = source - 2 * (self.code.arch == "x86_64"), self.region_at(source)
+        lifted = self.lift(region, start) if region and start >= region.address else iter(())
+        first = next(lifted, None)
+        if not first or len(first.ops) != 1:
+            return False
+        register = first.ops[0].out
+        for each in lifted:
+            if each.flow is not Flow.NEXT and register not in self.convention.saved:
+                return False
+            for op in each.ops:
+                bases = [op.out, op.a] if op.kind == "address" else [op.out]
+                if register in (op.a, op.b, *(x.base for x in bases if isinstance(x, Memory))):
+                    return False
+                if op.out == register:
+                    return True
+        return True
 
-    def object_start(self, address: int) -> int | None:
-        index = bisect_right(self.anchors, address)
-        return self.anchors[index - 1] if index else None
+    def surely_names(self, source: int) -> bool:
+        """On Arm, an address has two halves, which the index may have paired wrongly."""
+        if self.code.arch != "aarch64":
+            return True
+        *before, word = memoryview(self.read(source - 8, 12).rjust(12, b"\0")).cast("I")
+        adrp = 0x90000000 | word >> 5 & 31
+        return word & 0x9F000000 == 0x10000000 or any(w & 0x9F00001F == adrp for w in before)
 
-    def object_end(self, address: int) -> int:
-        index = bisect_right(self.anchors, address)
-        return self.anchors[index] if index < len(self.anchors) else self.image.stop
+    def object_at(self, address: int) -> range:
+        index = int(self.anchors.searchsorted(address, "right"))
+        return range(*self.anchors[index - 1 : index + 1]) if address in self.image else range(0)
 
     def callee(self, instruction: Instruction) -> Callee | None:
         """Where a call or jump leads, if the instruction alone shows it."""
@@ -197,7 +222,20 @@ class Program:
             if leaves or flow is Flow.SWITCH:
                 return True
         flows = (each.flow for each in self.lift(region, callee))
-        return Flow.STOP in flows or self._falls_out(region)
+        return Flow.STOP in flows or self.falls_out(region)
+
+    def _inputs(self, callee: int) -> set[str]:
+        """The registers that a function's first instructions read before they write them."""
+        read: set[object] = set()
+        written: set[object] = set()
+        for each in self.lifter.lift(self.read(callee, _PROLOGUE_BYTES), callee, callee):
+            if each.flow in (Flow.CALL, Flow.STOP):
+                break
+            for op in each.ops:
+                places = [x for x in (op.out, op.a, op.b) if isinstance(x, Memory)]
+                read |= {op.a, op.b, *(x.base for x in places)} - written
+                written.add(op.out)
+        return read.intersection(self.convention.arguments)  # type: ignore[return-value]
 
     def _keeps_result(self, callee: int) -> bool:
         """MSVC calls its check of the stack cookie with the function's result in a register."""
@@ -211,10 +249,9 @@ class Program:
             Flow.STOP in flows and Flow.CALL not in flows and self.convention.results[0] not in outs
         )
 
-    def _falls_out(self, region: Region) -> bool:
+    def falls_out(self, region: Region) -> bool:
         """Whether a function runs on into the next. Only assembly with no unwind table does."""
-        entered = region.entry or any(self.references(region.address, region.address + 1))
-        if region.address in self.linkage.ends or not entered:
+        if region.address in self.linkage.ends:
             return False
         steps = self._isa.steps(self.content(region), region.address, region.address, False)
         flows = [step[2] for step in steps if step[2] is not Flow.PADDING]
@@ -223,6 +260,8 @@ class Program:
     def _place(self, regions: Iterable[Region]) -> None:
         self.regions = sorted(regions)
         self._starts = [region.address for region in self.regions]
+        self.starts = numbers(self._starts)
+        self.ends = self.starts + numbers(region.size for region in self.regions)
 
     def _joined(self, regions: Iterable[Region]) -> list[Region]:
         """Windows' unwind tables list a function in several parts."""
@@ -247,107 +286,115 @@ class Program:
             if size > 0:
                 yield region._replace(size=size)
 
-    def _index_references(self) -> set[int]:
-        """Build the index, as sorted integers to save memory. Returns the addresses taken."""
-        image, got, low = self.image, self.linkage.got, self.image.start
-        bounds, keys, taken = scan.extent(self.code), [], set()
-        literals = bounds if self.code.arch == "aarch64" else range(0)
-        for region in self.regions:
-            for source, named, use in self._references_in(region):
-                target: Callee = named
-                if use == "call" or use == "jump":
-                    if named not in bounds:
-                        continue
-                    target = self.resolve(named)
-                elif named in got:
-                    if any(source in stubs for stubs in self.linkage.stubs):
-                        continue  # the index lists the callers of a PLT entry in its place
-                    target, use = got[named], "address"
-                if isinstance(target, str):
-                    self.importers[target].add(source)
-                elif target in image:
-                    keys.append(target - low << 33 | source - low << 2 | _USE_NUMBERS[use])
-                    if use == "address":
-                        taken.add(target)
-                    if use in ("address", "access") and target in literals:
-                        keys += [
-                            v - low << 33 | source - low << 2 | _ACCESS
-                            for v in self._literal_target(target)
-                        ]
-        keys.sort()
-        self._index = array("Q", keys)
-        return taken
+    def _index(self) -> References:
+        empty = numbers(())
+        parts = [(empty, empty, empty), *map(self._plausible, self._raw_references())]
+        sources, targets, uses = map(np.concatenate, zip(*parts, strict=True))
+        del parts
+        # A call of a PLT entry counts as a load of its slot in the GOT.
+        for stubs in self.linkage.stubs:
+            calls = np.flatnonzero((targets >= stubs.start) & (targets < stubs.stop))
+            entries, which = np.unique(targets[calls], return_inverse=True)
+            slots = (self.lifter.stub_slot(self.read(e, _STUB_BYTES), e) for e in entries.tolist())
+            targets[calls] = numbers(slot or 0 for slot in slots)[which]
+            targets[(sources >= stubs.start) & (sources < stubs.stop)] = 0
+        own = sorted((slot, at) for slot, at in self.linkage.got.items() if isinstance(at, int))
+        index, through = position_in(numbers(slot for slot, _ in own), targets)
+        targets[through] = numbers(at for _, at in own)[index[through]]
+        uses[through & (uses > Use.JUMP)] = Use.ADDRESS
+        order = np.argsort(targets)
+        return sources[order], targets[order], uses[order]
 
-    def _references_in(self, region: Region) -> Iterator[Reference]:
-        content, start = self.content(region), region.address
-        yield from self.lifter.references(content, start)
+    def _raw_references(self) -> Iterator[References]:
+        for address, offset, size in self.code.sections:
+            for start in range(0, size, _CHUNK):
+                low, high = max(start - _OVERLAP, 0), min(start + _CHUNK + _OVERLAP, size)
+                content, first = self._content[offset + low : offset + high], address + start
+                found = list(self.lifter.references(content, address + low, self.starts))
+                if (self.code.format, self.code.arch) == ("pe", "x86_64"):
+                    from wheelset.formats.decoders.x86_64_operations import image_offsets
+
+                    found.append(image_offsets(content, address + low))
+                for sources, targets, uses in found:
+                    own = (sources >= first) & (sources < first + _CHUNK)
+                    yield sources[own], targets[own], uses[own]
+
+    def _plausible(self, found: References) -> References:
+        """Leave out what lies outside the image, and the jumps within a listed function."""
+        sources, targets, uses = found
+        keep = (targets >= self.image.start) & (targets < self.image.stop)
+        if len(uses) and uses[0] in (Use.JUMP, Use.SHORT_JUMP):
+            index = self.region_numbers(sources)
+            start, end = np.append(self.starts, 0)[index], self._listed_ends[index]
+            keep &= (targets < start) | (targets >= end) | (sources >= end)
+        return sources[keep], targets[keep], uses[keep].astype(np.int8)
+
+    @cached_property
+    def _listed_ends(self) -> Numbers:
+        """For each region before any is cut. A Mach-O file lists every function by its start."""
         if self.code.format == "macho":
-            return
-        end, first = start + region.size, self._listed_ends.get(start, start)
-        spans = []
-        # Where the bounds of functions are not listed, any jump may be a tail call.
-        if end - first >= _ALIGNMENT and not (first == start and start in self._named):
-            spans.append((first, end))
-        # A short jump into such code can only be near one end of a function.
-        if start not in self.linkage.ends and self.code.arch == "x86_64":
-            spans += [
-                (start, min(start + _SHORT_REACH, end)),
-                (max(start, end - 2 * _SHORT_REACH), end),
-            ]
-        for low, high in spans:
-            for source, _, flow, target, _ in self._isa.steps(
-                content[: high - start], start, low, False
-            ):
-                if target is None or ((low, high) != (first, end) and start <= target < end):
-                    continue
-                if flow is Flow.JUMP or (flow is Flow.BRANCH and not target % _ALIGNMENT):
-                    yield source, target, "jump"
+            return numbers([*self.ends.tolist(), 0])
+        return numbers([*(self.listed_ends.get(start, start) for start in self._starts), 0])
 
-    def literal(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little", signed=True)
-
-    def _literal_target(self, address: int) -> list[int]:
-        """Arm assembly may reach a variable by a distance that it keeps among its instructions."""
-        variable = address + self.literal(address)
-        return [variable] if variable in self.image else []
+    def _anchors(self) -> Numbers:
+        named = numbers([*self.linkage.exports.values(), self.image.start, self.image.stop])
+        anchors = np.concatenate([self.targets[self.uses == Use.ADDRESS], self.pointees, named])
+        anchors = np.sort(anchors[anchors <= self.image.stop])
+        keep = np.append(anchors[1:] != anchors[:-1], True)
+        for start, end in self.linkage.objects:
+            keep[anchors.searchsorted(start, "right") : anchors.searchsorted(end)] = False
+        keep[-1] = True
+        kept: Numbers = anchors[keep]
+        return kept
 
     def _cut_unlisted_functions(self) -> None:
         """Code with no unwind table or symbol shows its functions only by what refers to them."""
+        started = numbers({*self.linkage.initialisers, *self.linkage.resolvers})
+        named = np.sort(np.concatenate([self.pointees, started]))
         regions = []
-        started = sorted({*self.linkage.initialisers, *self.linkage.resolvers})
-        for region in self.regions:
+        for region, listed_end in zip(self.regions, self._listed_ends.tolist(), strict=False):
             start, end = region.address, region.address + region.size
-            listed_end = self._listed_ends.get(start)
-            if listed_end and end - listed_end < _ALIGNMENT:
+            if listed_end > start and end - listed_end < _ALIGNMENT:
                 regions.append(region)
                 continue
-            first = listed_end or start
-            uses = [(target, use) for _, target, use in self.references(first + 1, end)]
-            calls = {target for target, use in uses if use == "call"}
-            calls.update(started[bisect_right(started, first) : bisect_left(started, end)])
-            taken = {target for target, use in uses if use == "address"}
-            taken.update(target for target, _ in self.holders(first + 1, end))
-            cuts = {listed_end} if listed_end else set()
-            jumps = [(s, t) for s, t, use in self.references(first + 1, end) if use == "jump"]
-            if calls or taken or jumps or not region.entry:
-                steps = list(self._isa.steps(self.content(region), start, first, False))
-                ends = {step[1] for step in steps if step[2] is not Flow.NEXT and step[1] < end}
-                cuts |= (calls | taken) & ends
-                if self.code.arch == "aarch64":  # `adr` also gives the first case of a switch
-                    near = {target for target, use in uses if use == "access"} & ends
-                    cuts |= near - {step[1] for step in steps if step[2] is Flow.SWITCH}
-                cuts |= {next((s[0] for s in steps if s[2] is not Flow.PADDING), start)} - {start}
-                tail_calls = [(s, t) for s, t in jumps if t in ends]
-                for _ in range(_TAIL_CALL_DEPTH):
-                    part_of = partial(bisect_right, sorted({start, *cuts, end}))
-                    cuts |= {t for source, t in tail_calls if part_of(source) != part_of(t)}
+            pointed_at = named[slice(*named.searchsorted((listed_end + 1, end)))].tolist()
+            cuts, called = self._cuts(region, listed_end, pointed_at)
             for low, high in pairwise([start, *sorted(cuts), end]):
-                listed = region.entry and low == start
-                part = Region(low, region.offset + low - start, high - low, listed or low in calls)
-                regions.append(part)
-                if not listed:
-                    self.unlisted.add(part)
+                entry = (region.entry and low == start) or low in called
+                regions.append(Region(low, region.offset + low - start, high - low, entry))
         self._place(regions)
+
+    def _cuts(self, region: Region, first: int, named: list[int]) -> tuple[set[int], set[int]]:
+        """Where functions start after `first`, and which of them are called."""
+        start, end = region.address, region.address + region.size
+        found = self.references(first + 1, end)
+        called = {target for _, target, use in found if use == Use.CALL}
+        taken = {*named, *(target for _, target, use in found if use == Use.ADDRESS)}
+        jumps = [(s, t) for s, t, use in found if use in (Use.JUMP, Use.SHORT_JUMP)]
+        if region.entry and not called and not taken and all(first <= s < end for s, _ in jumps):
+            return {first} - {start}, called
+        steps = list(self._isa.steps(self.content(region), start, first, False))
+        # No function starts where the instruction before runs on, or at a case of a switch.
+        ends = {step[1] for step in steps if step[2] not in (Flow.NEXT, Flow.BRANCH)}
+        switches = {step[1] for step in steps if step[2] is Flow.SWITCH}
+        if self.code.arch == "aarch64":
+            taken -= switches - set(named)
+        cuts = {first, next((s[0] for s in steps if s[2] is not Flow.PADDING), start)}
+        cuts |= (called | taken) & ends
+        inner = {step[3] for step in steps}
+        tail_calls = [
+            (s, t)
+            for s, t in jumps
+            if t in ends and (t in inner or (not first <= s < end and self.jumps(s, t)))
+        ]
+        for _ in range(_TAIL_CALL_DEPTH):
+            part_of = partial(bisect_right, sorted({start, *cuts, end}))
+            cuts |= {
+                t
+                for source, t in tail_calls
+                if part_of(source) != part_of(t) and t % _ALIGNMENT == 0
+            }
+        return cuts - {start, end}, called
 
     def _rescanned(self, path: Path, hits: list[Hit]) -> dict[Region, Hit]:
         """The hits of the first scan, for the functions as they are now known."""

@@ -1,51 +1,26 @@
-"""What is known of the value in a register or a stack slot.
+"""What is known of the value in a register or in memory, and what testing it proves."""
 
-A *model* is one of the CPUs that a file is judged for. A set of models is a bit mask.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
+from typing import NamedTuple
 
-from wheelset.formats.decoders.operations import Kind
+from wheelset.formats.decoders.operations import Condition, Kind
+from wheelset.steps.audit.dispatch.features import ASKED, IMPOSSIBLE, Proof
 
-Location = str | int
-"""A register, or the offset of a stack slot."""
-
-_WORD = (1 << 64) - 1
-
-
-class Address(int):
-    """A constant that is an address in the file."""
-
-    __slots__ = ()
+_MAX_CASES = 16
+_MAX_SENTINELS = 2
+"""How many constants, such as -1 for "not asked yet", are kept apart from a word of flags."""
+_MAX_SPELT_OUT = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Cpu:
-    """A value that depends on the CPU's answers about itself."""
+class Address:
+    """An address in the file. One that is not `whole` is the page that Arm's `adrp` gives."""
 
-    bits: tuple[tuple[int, int], ...] = ()
-    """For the bits whose meaning is known: the position, and the models that have it set."""
-    complete: bool = False
-    """Whether all other bits are zero."""
-    inverted: bool = False
-    """Whether it is the lack of a feature that makes it other than zero."""
-
-    @property
-    def nonzero(self) -> int | None:
-        """The models on which it is not zero, if that is known."""
-        return reduce(or_, (models for _, models in self.bits), 0) if self.complete else None
-
-
-@dataclass(frozen=True, slots=True)
-class Argument:
-    """A value that the caller passed in these locations, or one that is computed from them."""
-
-    locations: frozenset[Location]
-    offset: int | None = None
-    """What was added to it, if nothing else was done."""
+    at: int
+    whole: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,148 +31,374 @@ class Stack:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    """An entry of a jump table."""
+class Bits:
+    """For each of 64 bits, what is proven if the bit is one, and what if it is zero."""
 
-    table: int
-    index: "Value"
+    one: tuple[Proof, ...]
+    zero: tuple[Proof, ...]
+    asked: bool
+    """Whether it depends on the CPU, even if no bit proves anything."""
 
 
-@dataclass(frozen=True, slots=True)
-class Truth:
-    """The 0 or 1 of a condition that does not come from the CPU."""
-
-    of: "Value"
+Single = int | Address | str | Bits | None
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
-    """The result of `getenv`, or a test of it."""
+class Cases:
+    """One of several values, each with what is proven if the value is that one."""
 
-    present: bool = True
-    """Whether it is other than zero when the variable is set, rather than when it is not."""
-
-
-@dataclass(frozen=True, slots=True)
-class Number:
-    """A value that is computed from constants alone, or a word in which constant bits were set."""
+    items: tuple[tuple[Single, Proof], ...]
 
 
-Value = int | str | Cpu | Argument | Stack | Case | Truth | Setting | Number | None
-"""A constant, the address of an imported name, one of the above, or unknown."""
+Value = Single | Cases | Stack
+"""An `int` is unsigned, a `str` is the address of an imported name, and None is unknown."""
 
-Decisions = frozenset[tuple[int, int]]
-"""The branches on a `Cpu` value that every path to here took: each block and its successor."""
-
-CPU, NUMBER = Cpu(), Number()
-
-
-def boolean(models: int) -> Cpu:
-    """One on these models, and zero on the others."""
-    return Cpu(((0, models),), True, inverted=bool(models & 1))
+FOREIGN = "a result of Python's C API"
+"""Unknown, but no answer of the CPU."""
+VAGUE = Bits((0,) * 64, (0,) * 64, True)
+"""An answer of the CPU whose meaning is not known."""
+NOT_NULL = Address(0, whole=False)
+"""A pointer to something outside the file."""
+_UNKNOWN = Bits(VAGUE.one, VAGUE.zero, False)
 
 
-def truth(value: Cpu, nonzero: bool | None) -> Cpu:
-    """Whether a value is other than zero, or whether it is zero."""
-    if nonzero is None:
-        return CPU
-    if (models := value.nonzero) is None:
-        return Cpu(inverted=value.inverted == nonzero)
-    return boolean(models if nonzero else ~models)
+def answer(proofs: Mapping[int, Proof], width: int, always: Iterable[int] = ()) -> Bits:
+    """A word of feature bits. Every CPU has the bits in `always`."""
+    one = tuple(proofs.get(bit, 0) if bit < width else IMPOSSIBLE for bit in range(64))
+    return Bits(one, tuple(IMPOSSIBLE if bit in always else 0 for bit in range(64)), True)
 
 
-def plain(value: Value) -> Value:
-    return value.of if isinstance(value, Truth) else value
+def cases_of(value: Value) -> tuple[tuple[Single, Proof], ...]:
+    if isinstance(value, Cases):
+        return value.items
+    return ((None if isinstance(value, Stack) else value, 0),)
 
 
-def compute(kind: Kind, a: Value, b: Value) -> Value:
-    if isinstance(a, Truth) or isinstance(b, Truth):
-        answer = next((value for value in (a, b) if isinstance(value, Cpu)), None)
-        if answer and kind in ("and", "or"):
-            # `supported && other` is a guard, and `supported || other` is none.
-            decides = truth(answer, True).inverted == (kind == "or")
-            return Cpu(inverted=kind == "or") if decides else None
-        a, b = plain(a), plain(b)
-    if isinstance(a, Setting) and (kind, b) == ("compare", 0):
+def is_answer(value: Value) -> bool:
+    """Whether a value depends on the CPU."""
+    if type(value) is Cases:
+        return any(proof or (type(each) is Bits and each.asked) for each, proof in value.items)
+    return type(value) is Bits and value.asked
+
+
+def is_only_answer(value: Value) -> bool:
+    """Whether a value depends on the CPU, and on no path is simply unknown or a pointer."""
+    return is_answer(value) and all(isinstance(each, int | Bits) for each, _ in cases_of(value))
+
+
+def proves(value: Value) -> bool:
+    """Whether some bit of a word of flags has a proof of its own."""
+    words = (each for each, _ in cases_of(value) if isinstance(each, Bits))
+    return any(len({p | ASKED for p in word.one if p >= 0}) > 1 for word in words)
+
+
+def addresses(value: Value) -> Iterator[tuple[int, Proof]]:
+    for each, proof in cases_of(value):
+        if isinstance(each, Address) and each.whole:
+            yield each.at, proof
+
+
+def one_of(cases: Iterable[tuple[Single, Proof]]) -> Value:
+    """The value that may be any of these. Too many constants become one `Bits`."""
+    exact: dict[Single, Proof] = {}
+    others: list[tuple[Single, Proof]] = []
+    for value, proof in cases:
+        if proof == IMPOSSIBLE:
+            continue
+        if isinstance(value, int | Address | str):
+            exact[value] = exact.get(value, IMPOSSIBLE) & proof
+        else:
+            others.append((value, proof))
+    if len(exact) > (_MAX_SENTINELS if any(type(v) is Bits for v, _ in others) else _MAX_CASES):
+        others += [(value, exact.pop(value)) for value in list(exact) if isinstance(value, int)]
+    if others:
+        common = reduce(operator.and_, (proof for _, proof in others))
+        if len(others) == 1 or all(value is None for value, _ in others):
+            exact[others[0][0]] = common
+        else:
+            exact[reduce(_either, (bits_of(value, proof) for value, proof in others))] = common
+    if None in exact and not any(proof or type(v) is Address for v, proof in exact.items()):
+        return None
+    if len(exact) == 1 and not any(exact.values()):
+        return next(iter(exact))
+    return Cases(tuple(exact.items())) if exact else None
+
+
+def join(a: Value, proof_a: Proof, b: Value, proof_b: Proof) -> Value:
+    """The value where two paths meet, each of which has proven something that the other has not."""
+    if a == b:
         return a
-    if kind == "and" and a == b:  # `test` of a register with itself
-        return a
-    if kind == "not":
-        if isinstance(a, Cpu):
-            return Cpu(tuple((bit, ~models) for bit, models in a.bits), inverted=not a.inverted)
-        b = 0
-    if type(a) is int and type(b) is int:
-        return a + b if kind == "add" else a | b if kind == "or" else NUMBER
-    if kind in ("add", "and", "or") and (type(a) is int or isinstance(b, Cpu | Case)):
-        a, b = b, a
-    if isinstance(a, Cpu) and type(b) is int:
-        return _with_constant(kind, a, b)
-    if kind == "add":
-        if isinstance(a, Case) or (isinstance(a, Cpu) and isinstance(b, Address | Cpu)):
-            return a if isinstance(a, Case) else CPU
-        if type(b) is int and isinstance(a, Address):
-            return Address(a + b)
-        if type(b) is int and isinstance(a, Stack):
-            return Stack(a.offset + b)
-        if type(b) is int and isinstance(a, Argument) and a.offset is not None:
-            return Argument(a.locations, a.offset + b)
-        return None  # a pointer and an index, either of which says nothing about features
-    if kind == "or" and a is None and is_flag(b):
-        return NUMBER  # `flags |= FEATURE`
-    if kind == "and" and isinstance(a, Stack):
-        return Stack(a.offset - 4096)  # realigned: a new frame, at an unknown distance
-    return mixed(a, b)
+    tagged = [(value, proof | proof_a) for value, proof in cases_of(a)]
+    return one_of(tagged + [(value, proof | proof_b) for value, proof in cases_of(b)])
 
 
-def mixed(a: Value, b: Value) -> Value:
-    """What is left of two values after any arithmetic."""
-    if isinstance(a, Cpu) or isinstance(b, Cpu):
-        return CPU
-    if isinstance(a, Argument) or isinstance(b, Argument):
-        parts = [value.locations for value in (a, b) if isinstance(value, Argument)]
-        return Argument(parts[0] | parts[-1])
-    return NUMBER if is_flag(a) and is_flag(b) else None
-
-
-def _with_constant(kind: Kind, value: Cpu, constant: int) -> Cpu:
-    constant &= _WORD
-    if kind == "and":
-        bits = tuple(pair for pair in value.bits if constant >> pair[0] & 1)
-        return Cpu(bits, value.complete or len(bits) == constant.bit_count(), value.inverted)
-    if kind == "shift":
-        bits = tuple((bit - constant, models) for bit, models in value.bits if bit >= constant)
-        return Cpu(bits, value.complete)
-    if kind == "compare" and not constant:
+def bits_of(value: Value, proof: Proof = 0) -> Bits:
+    if isinstance(value, Cases):
+        return reduce(_either, (bits_of(each, proof | own) for each, own in value.items))
+    if isinstance(value, int):
+        digits = f"{value:064b}"[::-1]
+        one = tuple([proof if digit == "1" else IMPOSSIBLE for digit in digits])
+        return Bits(one, tuple([IMPOSSIBLE if d == "1" else proof for d in digits]), bool(proof))
+    value = value if isinstance(value, Bits) else _UNKNOWN
+    if not proof:
         return value
-    if kind == "compare" and value.complete and not constant & ~sum(1 << b for b, _ in value.bits):
-        differing = (~models if constant >> bit & 1 else models for bit, models in value.bits)
-        return boolean(reduce(or_, differing, 0))
-    return Cpu(inverted=not value.inverted) if kind == "compare" else CPU
+    return Bits(tuple([p | proof for p in value.one]), tuple([p | proof for p in value.zero]), True)
 
 
-def merge(arriving: Sequence[tuple[Value, Decisions]]) -> Value:
-    """The value where paths meet. Constants that a CPU test chose among depend on the CPU."""
-    conditional = any(isinstance(value, Truth) for value, _ in arriving)
-    arriving = [(plain(value), decisions) for value, decisions in arriving]
-    values = {value for value, _ in arriving}
-    if len(values) == 1 and NUMBER not in values:
-        return values.pop()
-    if any(isinstance(value, Cpu) for value in values):
-        return CPU
-    common = frozenset.intersection(*(decisions for _, decisions in arriving))
-    for value in values:
-        # Beside a condition, zero is `supported && other`. Beside anything else that is unknown,
-        # it is more often a null pointer.
-        signals = value == 0 if conditional else value != 0 or None not in values
-        if is_flag(value) and len(values) > 1 and signals:
-            own = frozenset.intersection(*(d for v, d in arriving if v == value))
-            if own != common and (conditional or all(v is None or is_flag(v) for v in values)):
-                return CPU
-    if all(is_flag(value) for value in values):
-        return NUMBER
-    return reduce(mixed, values) if any(isinstance(v, Argument) for v in values) else None
+def _each(action: Callable[[int, int], int], a: Iterable[int], b: Iterable[int]) -> tuple[int, ...]:
+    return tuple(map(action, a, b))
 
 
-def is_flag(value: Value) -> bool:
-    """Whether a value is a constant that is no address."""
-    return type(value) is int or value is NUMBER
+def _either(a: Bits, b: Bits) -> Bits:
+    one, zero = _each(operator.and_, a.one, b.one), _each(operator.and_, a.zero, b.zero)
+    return Bits(one, zero, a.asked or b.asked)
+
+
+def _signed(value: int, bits: int) -> int:
+    value &= (1 << bits) - 1
+    return value - (value >> bits - 1 << bits)
+
+
+def truncate(value: Value, bits: int) -> Value:
+    """The low bits. A value that fits stays the same object, which `State.narrow` relies on."""
+    if value is None or bits >= 64 or value is FOREIGN:
+        return value
+    if isinstance(value, int):
+        return value & (1 << bits) - 1
+    if isinstance(value, Bits):
+        if value.one[bits:].count(IMPOSSIBLE) == (rest := 64 - bits):
+            return value
+        one, zero = value.one[:bits] + (IMPOSSIBLE,) * rest, value.zero[:bits] + (0,) * rest
+        return Bits(one, zero, value.asked)
+    if not isinstance(value, Cases):
+        return None
+    cut = one_of((cases_of(truncate(each, bits))[0][0], proof) for each, proof in value.items)
+    return value if cut == value else cut
+
+
+def compute(kind: Kind, a: Value, b: Value, bits: int) -> Value:
+    if type(a) is int and type(b) is int:
+        return _constants(kind, a, b, bits) & (1 << bits) - 1
+    if isinstance(a, Stack) and isinstance(b, int) and kind in ("add", "sub", "and"):
+        # A stack pointer that is realigned starts a new frame, at an unknown distance.
+        distance = {"add": _signed(b, 64), "sub": -_signed(b, 64), "and": -4096}[kind]
+        return Stack(a.offset + distance)
+    if a is FOREIGN and isinstance(b, int):
+        return FOREIGN
+    pairs = [(x, y, p | q) for x, p in cases_of(a) for y, q in cases_of(b)]
+    if len(pairs) > 4 * _MAX_CASES:
+        pairs = [(bits_of(a), bits_of(b), 0)]
+    results = []
+    for x, y, proof in pairs:
+        if (result := _singles(kind, x, y, bits)) is VAGUE:
+            spelt = [(m, n, p | q) for m, p in _spelt_out(x) for n, q in _spelt_out(y)]
+            results += [(_singles(kind, m, n, bits), proof | p) for m, n, p in spelt]
+        else:
+            results.append((result, proof))
+    return one_of(results)
+
+
+def _unsettled(value: Bits) -> list[int]:
+    pairs = enumerate(zip(value.one, value.zero, strict=True))
+    return [bit for bit, (one, zero) in pairs if one != IMPOSSIBLE and zero != IMPOSSIBLE]
+
+
+def _settled_ones(value: Bits) -> int:
+    return sum(1 << bit for bit, zero in enumerate(value.zero) if zero == IMPOSSIBLE)
+
+
+def _spelt_out(value: Single) -> list[tuple[Single, Proof]]:
+    """A word with few unsettled bits, as the constants that it may be."""
+    if not isinstance(value, Bits) or len(unsettled := _unsettled(value)) > _MAX_SPELT_OUT:
+        return [(value, 0)]
+    cases = [(_settled_ones(value), ASKED if value.asked else 0)]
+    for bit in unsettled:
+        sides = (0, value.zero[bit]), (1 << bit, value.one[bit])
+        cases = [(each | set_, p | q) for each, p in cases for set_, q in sides]
+    return [*cases]
+
+
+def _constants(kind: Kind, a: int, b: int, bits: int) -> int:
+    if kind == "extend":
+        return _signed(a, b)
+    if kind in ("shl", "shr", "sar", "ror"):
+        count, low = b % (64 if bits > 32 else 32), a & (1 << bits) - 1
+        if kind == "ror":
+            return low >> count % bits | low << bits - count % bits
+        return (
+            a << count if kind == "shl" else (low if kind == "shr" else _signed(a, bits)) >> count
+        )
+    result: int = getattr(operator, kind if kind not in ("and", "or") else f"{kind}_")(a, b)
+    return result
+
+
+def _singles(kind: Kind, a: Single, b: Single, bits: int) -> Single:
+    if isinstance(a, int) and isinstance(b, int):
+        return _constants(kind, a, b, bits) & (1 << bits) - 1
+    if kind in ("add", "mul", "and") and isinstance(a, int):
+        a, b = b, a
+    if isinstance(a, Address) and isinstance(b, int) and kind in ("add", "sub") and bits == 64:
+        return Address(a.at + _signed(b if kind == "add" else -b, 64))
+    if kind in ("and", "mul") and b == 0:
+        return 0
+    if not isinstance(a, Bits) and not isinstance(b, Bits):
+        return None
+    result = _bitwise(kind, bits_of(a), b, bits)
+    if result is None:
+        return VAGUE if is_answer(a) or is_answer(b) else None
+    cut = truncate(result, bits)
+    assert isinstance(cut, Bits)
+    return cut if _unsettled(cut) else _settled_ones(cut)
+
+
+def _bitwise(kind: Kind, a: Bits, operand: Single, bits: int) -> Bits | None:
+    if isinstance(operand, int):
+        if kind in ("shl", "shr", "sar", "ror", "extend"):
+            return _moved(kind, a, operand, bits)
+        if kind == "mul":  # a sum of shifts, which is exact if they do not overlap
+            parts = [_moved("shl", a, bit, 64) for bit in range(64) if operand >> bit & 1]
+            total: Bits | None = parts[0]
+            for part in parts[1:]:
+                total = total and _bitwise("add", total, part, bits)
+            return total
+    b = bits_of(operand)
+    asked, both, either = a.asked or b.asked, operator.or_, operator.and_
+    if kind == "add" and all(IMPOSSIBLE in pair for pair in zip(a.one[:bits], b.one, strict=False)):
+        kind = "or"
+    if kind == "and":
+        return Bits(_each(both, a.one, b.one), _each(either, a.zero, b.zero), asked)
+    if kind == "or":
+        return Bits(_each(either, a.one, b.one), _each(both, a.zero, b.zero), asked)
+    if kind == "xor":
+        one = _each(either, _each(both, a.one, b.zero), _each(both, a.zero, b.one))
+        return Bits(
+            one, _each(either, _each(both, a.one, b.one), _each(both, a.zero, b.zero)), asked
+        )
+    return None
+
+
+def _moved(kind: Kind, value: Bits, count: int, bits: int) -> Bits:
+    if kind != "extend":
+        count %= 64 if bits > 32 else 32
+
+    def moved(proofs: tuple[Proof, ...], if_zero: Proof) -> tuple[Proof, ...]:
+        low = proofs[:bits]
+        if kind == "shl":
+            return ((if_zero,) * count + proofs)[:64]
+        if kind == "extend":
+            return (proofs[:count] + proofs[count - 1 : count] * 64)[:64]
+        above = low if kind == "ror" else low[-1:] if kind == "sar" else (if_zero,)
+        return (low[count:] + above * 64)[:64]
+
+    return Bits(moved(value.one, IMPOSSIBLE), moved(value.zero, 0), value.asked)
+
+
+def insert(old: Value, piece: Value, position: int, bits: int) -> Value:
+    """`old`, with `bits` bits of it replaced."""
+    if old is None:
+        if not is_answer(piece):
+            return None
+        old = _UNKNOWN
+    kept = compute("and", old, ~((1 << bits) - 1 << position) & (1 << 64) - 1, 64)
+    piece = truncate(_UNKNOWN if piece is None and is_answer(old) else piece, bits)
+    return compute("or", kept, compute("shl", piece, position, 64), 64)
+
+
+class Comparison(NamedTuple):
+    """The flags of `a - b`, or with `nzcv` four fixed flags."""
+
+    a: Value
+    b: Value
+    bits: int
+    signs_only: bool = False
+    """Whether only the zero and sign flags are known."""
+    nzcv: int | None = None
+    proof: Proof = 0
+    """What is proven if the flags are these, and not another of the `Flags`."""
+
+
+Flags = tuple[Comparison, ...]
+Outcome = tuple[Proof, Proof]
+"""What is proven if a condition holds, and what if it does not."""
+
+_OPPOSITES = {"ne": "eq", "hs": "lo", "hi": "ls", "ge": "lt", "gt": "le", "pl": "mi"}
+
+
+def outcome(flags: Flags, condition: Condition | None) -> Outcome:
+    holds = fails = IMPOSSIBLE
+    for each in flags:
+        cases = cases_of(each.a)
+        if condition not in ("eq", "ne"):
+            cases = tuple((a, p | q) for case, p in cases for a, q in _spelt_out(case))
+        for a, p in cases:
+            for b, q in cases_of(each.b):
+                if_so, if_not = compare(each, a, b, condition)
+                holds &= if_so | p | q | each.proof
+                fails &= if_not | p | q | each.proof
+    return holds, fails
+
+
+def narrowed(flags: Comparison, condition: Condition | None, side: int) -> Value:
+    """The value that was compared, where the condition holds (side 0) or does not (side 1)."""
+    a, b = flags.a, flags.b
+    if isinstance(a, Bits) and a is not VAGUE and isinstance(b, int):
+        return truncate(b, flags.bits) if condition == ("eq", "ne")[side] else a
+    if not isinstance(a, Cases):
+        return a
+    possible = [
+        case
+        for case in a.items
+        if outcome((flags._replace(a=case[0]),), condition)[side] != IMPOSSIBLE
+    ]
+    return one_of(possible) if len(possible) < len(a.items) else a
+
+
+def fresh(value: Value) -> Value:
+    """An equal value that `State.narrow` does not take for a copy."""
+    return replace(value) if isinstance(value, Cases | Bits) and value is not VAGUE else value
+
+
+def compare(flags: Comparison, a: Single, b: Single, condition: str | None) -> Outcome:
+    if condition in _OPPOSITES:
+        return compare(flags, a, b, _OPPOSITES[condition])[::-1]
+    unknown = (ASKED, ASKED) if is_answer(a) or is_answer(b) else (0, 0)
+    if condition is None or (flags.signs_only and condition not in ("eq", "mi")):
+        return unknown
+    if isinstance(a, Address) and b == 0 and condition == "eq":
+        return IMPOSSIBLE, 0
+    if isinstance(a, int) and isinstance(b, int):
+        return (0, IMPOSSIBLE) if _holds(flags, a, b, condition) else (IMPOSSIBLE, 0)
+    if isinstance(a, int) and isinstance(b, Bits) and condition in ("eq", "lo", "ls"):
+        return compare(flags, b, a, {"eq": "eq", "lo": "hi", "ls": "hs"}[condition])
+    if isinstance(a, Bits) and isinstance(b, int):
+        if_so, if_not = _bits_against(a, b & (1 << flags.bits) - 1, flags.bits, condition)
+        return if_so | unknown[0], if_not | unknown[1]
+    return unknown
+
+
+def _holds(flags: Comparison, a: int, b: int, condition: str) -> bool:
+    bits, mask = flags.bits, (1 << flags.bits) - 1
+    zero, below = not (a - b) & mask, a & mask < b & mask
+    negative, less = _signed(a - b, bits) < 0, _signed(a, bits) < _signed(b, bits)
+    if flags.nzcv is not None:
+        negative, zero, below = bool(flags.nzcv & 8), bool(flags.nzcv & 4), not flags.nzcv & 2
+        less = negative != bool(flags.nzcv & 1)
+    results = {"eq": zero, "lo": below, "ls": below or zero, "lt": less, "le": less or zero}
+    return results.get(condition, negative)
+
+
+def _bits_against(value: Bits, constant: int, bits: int, condition: str) -> Outcome:
+    one, zero = value.one[:bits], value.zero[:bits]
+    if condition == "eq":
+        same = (one[bit] if constant >> bit & 1 else zero[bit] for bit in range(bits))
+        other = (zero[bit] if constant >> bit & 1 else one[bit] for bit in range(bits))
+        return reduce(operator.or_, same), reduce(operator.and_, other)
+    limit = constant + (condition in ("ls", "le"))  # the condition is now `value < limit`
+    if condition in ("mi", "lt", "le") and limit in (0, 1 << bits):
+        return one[-1], zero[-1]
+    if condition == "mi" or not 0 < limit < 1 << bits - (condition in ("lt", "le")):
+        return 0, 0
+    below = reduce(operator.or_, zero[(limit - 1).bit_length() :], 0)
+    if condition in ("lt", "le"):
+        below &= one[-1]
+    return below, reduce(operator.and_, one[limit.bit_length() - 1 :])
