@@ -208,7 +208,8 @@ def test_the_linkers_choice_of_an_inline_function_decides(tmp_path, compiler, st
         )
     assert not linked("main.o", "fast.o")
     (finding,) = linked("fast.o", "main.o")
-    assert finding.route[0] == "export compute"
+    assert finding.route[0] in ("export compute", "export _Z5scalef")
+    assert not finding.undecided
     assert strip or finding.symbols == ["_Z5scalef"]
 
 

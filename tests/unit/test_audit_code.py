@@ -37,7 +37,7 @@ def judge(tmp_path, monkeypatch):
             data=[],
         )
         linkage = Linkage(segments=code.sections, end=1 << 24, exports={"f": BASE})
-        linkage.writable = [range(0x9000, 0xA000)]
+        linkage.writable = [range(0x9000, 0xB000)]
         linkage.exports |= {f"f{entry}": BASE + entry for entry in entries}
         monkeypatch.setattr(binaries, "linkage", lambda *_: linkage)
         with Scanner() as scanner:

@@ -57,10 +57,11 @@ class Features:
         return need if need < 1 << MAX_FACTS else 1
 
     def names(self, proof: Proof) -> list[str]:
-        """The facts of a proof, without those that others among them imply."""
+        """The facts of a proof, without those that others among them imply or come with."""
         held = [name for name, bit in self._bits.items() if proof & bit and "(" not in name]
         implied = reduce(or_, (self._implied(name) & ~self._bits[name] for name in held), 0)
-        return [name for name in held if not implied & self._bits[name]]
+        names = [name for name in held if not implied & self._bits[name]]
+        return [name for name in names if name not in _STATES.values()] or names
 
     def cpuid(self, leaf: int, subleaf: object, register: int) -> dict[int, Proof]:
         """What each bit of the answer proves if it is set. `subleaf` may be unknown."""

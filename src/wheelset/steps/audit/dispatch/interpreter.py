@@ -485,6 +485,9 @@ class Interpreter:
         if kind == "compare" or kind == "result":
             a, b = values.truncate(self._read(first), bits), self._read(second or 0)
             state.flags[str(out)] = (Comparison(a, b, bits, kind == "result"),)
+            for operand, value in ((first, a), (second, b)):
+                if type(value) is Address and a != 0 != b:
+                    self._spend(operand)
         elif kind == "chain":
             holds, fails = self._outcome(instruction)
             inner = state.flags[str(first)][0]._replace(proof=holds)

@@ -221,7 +221,12 @@ class _Search:
                 real = False
             elif entered in self._detection.runs and node & 1 and node not in graph.runs:
                 real &= not self._interpret(node)
-            elif region and kind == Kind.POINTER and not program.surely_names(site):
+            elif (
+                region
+                and kind == Kind.POINTER
+                and (edge in edges[-2:] or not program.surely_names(site))
+            ):
+                # The pointer may be misread, or only be compared with the kernel that was chosen.
                 real &= not self._interpret(graph.node_at(region.address))
         return real
 
