@@ -13,8 +13,7 @@ from wheelset.planning.config import Exemption
 from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.shipped.builder.flags import DEFAULT_CPU
 from wheelset.steps import gate
-from wheelset.steps.audit import advice, standalone
-from wheelset.steps.verify import first
+from wheelset.steps.audit import advice
 from wheelset.steps.verify import step as verify_step
 from wheelset.steps.verify.options import Options
 from wheelset.system.errors import GateError
@@ -53,6 +52,8 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 
 
 def execute(inputs: Inputs, context: Context) -> Inspected:
+    from wheelset.steps.verify import first
+
     (ordinary,) = context.needs
     built = ordinary.result(Built)
     wheels = [ordinary.path / name for name in built.wheels]
@@ -86,6 +87,8 @@ def _metadata(wheels: list[Path], is_pypi: bool) -> list[str]:
 
 
 def _audit(inputs: Inputs, wheel: Path, built: Built) -> list[str]:
+    from wheelset.steps.audit import standalone
+
     platform, adviser = inputs.platform, inputs.adviser.value
     ordinary, (baseline,) = platform.ordinary, platform.variants.values()
     # These make the baseline's code, or its libraries, differ from the ordinary wheel's.

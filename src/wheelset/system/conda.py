@@ -1,6 +1,5 @@
 """Programs and Pythons from conda-forge, for any platform, with no conda installation."""
 
-import asyncio
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -43,6 +42,8 @@ def fetch(
     partial = files.empty_directory(directory.with_name(f"partial-{directory.name}"))
     for group in (*([each] for each in apart), specs):
         try:
+            import asyncio  # slow to import, and every release imports this module
+
             asyncio.run(_unpack(subdir, group, partial, only))
         except Exception as error:  # rattler's errors have no common base
             raise BuildError(f"cannot fetch {' '.join(group)} from conda-forge: {error}") from None

@@ -15,7 +15,7 @@ from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
 from wheelset.shipped.builder import state
-from wheelset.steps.building import any_python, backend, contents, notes, options
+from wheelset.steps.building import backend, contents, notes, options
 from wheelset.steps.building.cibuildwheel import Cibuildwheel
 from wheelset.steps.building.host_builder import HostBuilder
 from wheelset.steps.building.notes import Notes
@@ -155,6 +155,8 @@ def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None
 
 def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> Outcome:
     """Build for the first Python, and for the others only if the backend's files depend on it."""
+    from wheelset.steps.building import any_python
+
     recipe, out = inputs.recipe, context.out
 
     def for_pythons(identifiers: tuple[str, ...], directory: Path) -> Outcome:
