@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from support import act, containers, index, offered, projects, repositories, sdists, user
-from support.drivers import Drivers
+from support.drivers import Drivers, launching_check
 from wheelset.formats import release_json
 from wheelset.planning import catalogue
 from wheelset.system import on_demand
@@ -21,7 +21,6 @@ pytestmark = [pytest.mark.container, pytest.mark.slow, user.needs_linux, user.ne
 # The jobs are to install nothing on the machine that runs the tests.
 NO_TOOLS = "".join(f"tools.{name}.used-by = []\n" for name in catalogue.builtin().tools)
 CONFIG = """\
-cpu = ["x86-64-v2", "x86-64-v4"]
 targets = ["native", "qemu:core2duo", "lavapipe:8"]
 {config}
 
@@ -32,6 +31,7 @@ steps.build = [{{ run = "echo extra step on ${{{{ runner.os }}}}" }}]
 {ci}
 
 [tool.wheelset.catalogue]
+presets.flags.cpu = ["x86-64-v2", "x86-64-v4"]
 backends.cuda = {{ systems = ["linux"], install = "always", requires.architectures = ["sm_90"] }}
 backends.vulkan = {{ systems = ["linux"], install = "always" }}
 {tools}
@@ -174,7 +174,8 @@ def test_an_untested_variant_makes_a_pull_request_red(workflow, tmp_path):
 def test_the_gate_needs_the_gpu_runners_result(workflow, server, tmp_path):
     ci = 'gpu-runners.cuda = "gpu"\nbuilder = "host"\n'
     ci += 'token-secret = "UPLOAD"\ngithub-release = false'
-    start, drivers = workflow(CUDA + "sdist = false", ci), Drivers(tmp_path / "drivers")
+    files = {"python/check.py": launching_check(tmp_path)}
+    start, drivers = workflow(CUDA + "sdist = false", ci, files), Drivers(tmp_path / "drivers")
     run = start(act.TAG, "without", drivers.env)
     assert [run.results[job] for job in ("gpu-cuda", "gate")] == ["failure"] * 2, str(run)
     assert "cuda did not run on a GPU here" in run.logs["gpu-cuda"]
@@ -183,8 +184,7 @@ def test_the_gate_needs_the_gpu_runners_result(workflow, server, tmp_path):
     run = start(act.pull_request("stranger/sample"), "fork", drivers.env)
     assert ("gpu-cuda" in run.results, run.results["gate"]) == (False, "success"), str(run)
 
-    drivers.add("cuda")
-    run = start(act.TAG, "with", drivers.env, secret=f"UPLOAD={index.TOKEN}")
+    run = start(act.TAG, "with", drivers.add("cuda").add_cupti(), secret=f"UPLOAD={index.TOKEN}")
     assert (run.results["publish"], "announce" in run.results) == ("success", False), str(run)
     assert (len(server.files), server.minted) == (3, [])
     (family,) = json.loads((run.artifacts / "dist/release.json").read_text())["families"]
