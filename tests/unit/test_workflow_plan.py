@@ -95,6 +95,28 @@ def test_the_plan_stops_where_a_named_variant_would_not_ship(tmp_path, config, m
         make(tmp_path, config, ["linux-x86_64"])
 
 
+def test_sde_adds_the_levels_above_avx2_on_linux_and_windows(tmp_path):
+    made = make(tmp_path, GGML, EVERYWHERE, has_sde=True)
+    emulated = {
+        platform: [name for name, each in own.items() if each == SOFTWARE and "x86" in name]
+        for platform, own in made.evidence.items()
+    }
+    levels = ["x86-64-v3-vnni", "x86-64-v4", "x86-64-v4-bf16"]
+    assert {platform: names for platform, names in emulated.items() if names} == {
+        "linux-x86_64": [*levels, "x86-64-v4-amx"],
+        "windows-x86_64": levels,
+    }
+
+
+@pytest.mark.parametrize(("provider", "is_from_git"), [("regex", False), ("setuptools_scm", True)])
+def test_only_a_version_from_git_needs_the_history(tmp_path, provider, is_from_git):
+    setting = (
+        f'tool.scikit-build.metadata.version.provider = "scikit_build_core.metadata.{provider}"'
+    )
+    (tmp_path / "pyproject.toml").write_text(f'project.dynamic = ["version"]\n{setting}')
+    assert project.load(tmp_path).has_dynamic_version == is_from_git
+
+
 def test_a_backend_that_nothing_runs_needs_a_check(tmp_path):
     loaded = project.load(projects.make(tmp_path, config='gpu = ["cuda"]'), {"check": None})
     with pytest.raises(UsageError, match="without a `check`"):
