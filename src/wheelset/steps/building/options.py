@@ -78,7 +78,7 @@ def additions(recipe: Recipe, *, inputs: PurePath, wrappers: PurePath) -> Additi
         for name in ("C_COMPILER", "CXX_COMPILER", "Fortran_COMPILER", "C_LINKER", "CXX_LINKER"):
             result.defaults[f"CMAKE_{name}_LAUNCHER"] = launcher
     if options.defines and build_backends.of(project.build_backend).defines == "cmake":
-        defines = _defines(options, "ON", "OFF")
+        defines = as_arguments(options, "ON", "OFF")
         if preset.cmake_project and not recipe.is_ordinary:
             script = (inputs / SWITCHES_SCRIPT).as_posix()
             steered = [d[2:] for d in defines if d.endswith(("=ON", "=OFF"))]
@@ -105,7 +105,7 @@ def settings(
         result[key] = value if isinstance(value, str) else list(value)
     if options.defines and backend.defines == "meson":
         own = result.get("setup-args", [])
-        result["setup-args"] = _defines(options, "true", "false") + (
+        result["setup-args"] = as_arguments(options, "true", "false") + (
             [own] if isinstance(own, str) else own
         )
     return result
@@ -121,7 +121,7 @@ def forced_switches(output: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"-- wheelset: forced: (\S+)", output)))
 
 
-def _defines(options: BuildOptions, on: str, off: str) -> list[str]:
+def as_arguments(options: BuildOptions, on: str, off: str) -> list[str]:
     return [
         f"-D{name}={(on if value else off) if isinstance(value, bool) else value}"
         for name, value in options.defines.items()

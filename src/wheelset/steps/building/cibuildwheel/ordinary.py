@@ -65,9 +65,5 @@ def execute(inputs: Inputs, context: Context) -> Built:
 def _preset_environment(preset: BuildOptions, own: OwnSettings) -> dict[str, list[str]]:
     """The project's own settings win over the preset's."""
     added = {name: [value] for name, value in preset.environment.items() if not own.mentions(name)}
-    switch = {True: "ON", False: "OFF"}
-    defines = [
-        f"-D{name}={switch[value] if isinstance(value, bool) else value}"
-        for name, value in preset.defines.items()
-    ]
+    defines = options.as_arguments(preset, "ON", "OFF")
     return added | ({"CMAKE_ARGS": [f"{shlex.join(defines)} ", ""]} if defines else {})
