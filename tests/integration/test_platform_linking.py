@@ -159,7 +159,7 @@ def test_macos_files_ask_for_the_chosen_copy_by_install_name_and_stay_signed(tmp
     found = [f"{each}/{relative}" for each in directories(outer, asking)]
     assert list(filter(os.path.exists, found)) == [str(site / "sample/lib/libinner.dylib")]
     assert directories(inner, chosen) == [str(site / "sample/lib")]
-    assert [wrong_pages(path) for path in site.rglob("*.dylib*")] == [[], [], []]
+    assert [wrong_pages(path) for path in (site / inner, *site.rglob("*.dylib"))] == [[], [], []]
 
     before = (site / inner).read_bytes()
     with pytest.raises(BuildError, match="headerpad_max_install_names"):

@@ -136,7 +136,9 @@ else:
         _choose(_requested)
         for _part in ("finder", "for_ctypes", "for_cffi") if overlay.files else ():
             if _part in MANIFEST["parts"]:
-                __import__(f"{__package__}.{_part}", fromlist=["install"]).install(overlay)
+                __import__(f"{PREFIX}{MANIFEST['folder']}.{_part}", fromlist=["install"]).install(
+                    overlay
+                )
     except Exception as error:
         if getattr(error, "requested", False):
             raise

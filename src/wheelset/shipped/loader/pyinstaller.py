@@ -20,7 +20,7 @@ def collect(
     """A distribution's files, each with its directory in the app, and the modules to analyse."""
     data, modules = [], []
     for path in installed.files or ():
-        if path.parts[0] == ".." or path.suffix == ".pyc":
+        if path.parts[0] == ".." or path.suffix == ".pyc" or path.name == "direct_url.json":
             continue
         # No analysis sees what is chosen at run time, and the loader opens it as files.
         is_ours = path.parts[0].startswith("_wheelset_")

@@ -73,13 +73,10 @@ def _must_stay(build: Build, name: str) -> bool:
     serve a binary whose neighbours are Python files or libraries, which must exist only once.
     """
     binary, directory = build.binaries[name], posixpath.dirname(name)
-    is_among_modules = not directory or any(
-        path.startswith(f"{directory}/__init__.") for path in build.paths
-    )
-    return (
-        _is_host(build, name)
-        or (build.habits[name].locates_itself and is_among_modules)
-        or (binary.format == "elf" and any("/" in needed for needed in binary.needed))
+    if _is_host(build, name) or (binary.format == "elf" and "/" in "".join(binary.needed)):
+        return True
+    return build.habits[name].locates_itself and (
+        not directory or any(path.startswith(f"{directory}/__init__.") for path in build.paths)
     )
 
 

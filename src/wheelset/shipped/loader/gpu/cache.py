@@ -61,7 +61,7 @@ class Cache:
         if missing():
             from threading import Timer
 
-            message = f"the import is waiting for {work}, for up to {timeout:g} s"
+            message = f"waiting for {work}, for up to {timeout:g} s"
             timer, lock = Timer(_SLOW, warn, (self._name, message)), None
             timer.start()
             try:
@@ -73,6 +73,7 @@ class Cache:
                     _write(paths[name], result, faults[name] + 1 if result.get("transient") else 0)
             finally:
                 timer.cancel()
+                timer.join()
                 _unlock(lock)
             _prune(self._directory)
         return results

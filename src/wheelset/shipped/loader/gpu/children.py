@@ -41,7 +41,7 @@ def run(jobs: list[Table], limit: float, wait_for_exit: bool = False) -> list[Ta
     So children are collected in the background unless `wait_for_exit` is set.
     """
     if not (command := _command()):
-        reason = f"has no Python to run in; this program must first import {__package__}.frozen"
+        reason = f"has no Python to run in; this program must first import {__spec__.parent}.frozen"
         return [{"error": reason} for _ in jobs]
     children: list[_Child] = []
     deadline = time.monotonic() + limit
@@ -59,7 +59,7 @@ def run(jobs: list[Table], limit: float, wait_for_exit: bool = False) -> list[Ta
 
 def _command() -> list[str] | None:
     """In a frozen or embedding program `sys.executable` is that program, which is no Python."""
-    if f"{__package__}.frozen" in sys.modules:
+    if f"{__spec__.parent}.frozen" in sys.modules:
         return [sys.executable]
     usual = "python.exe" if sys.platform == "win32" else "bin/python{}.{}".format(*sys.version_info)
     own = "" if getattr(sys, "frozen", False) else sys.executable or ""
@@ -67,7 +67,7 @@ def _command() -> list[str] | None:
         if os.path.basename(path).lower().startswith(("python", "pypy")) and os.path.isfile(path):
             root = os.path.abspath(os.path.join(__file__, *[os.pardir] * len(__name__.split("."))))
             flags = "-S" + "B" * sys.dont_write_bytecode + "s" * bool(sys.flags.no_user_site)
-            return [path, flags, "-c", _BOOT, root, f"{__package__}.child"]
+            return [path, flags, "-c", _BOOT, root, f"{__spec__.parent}.child"]
     return None
 
 
