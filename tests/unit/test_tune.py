@@ -70,6 +70,7 @@ def test_a_level_that_would_not_ship_is_dropped_and_pointed_out(tmp_path):
     [
         ({ORDINARY: 6, V1: 6, V3: 3}, "runs at 2.00x of the ordinary wheel's speed", "Nothing was"),
         ({ORDINARY: 3, V1: 6, V3: 3}, "x86-64 is slower than the ordinary wheel: 0.50x", "2.00x"),
+        ({ORDINARY: 3, V1: 6, V3: 4}, "looks for a level that closes the gap", "too noisy"),
         ({ORDINARY: 9, V1: 9, V3: [3, 8, 27]}, "too noisy to tell", "no gain"),
         ({ORDINARY: 9, V1: 9, V3: NOISY}, "too noisy to tell", "no gain"),
         ({V1: 6, V3: 3}, "Nothing was compared with the ordinary wheel: it needs Arm", "gives the"),

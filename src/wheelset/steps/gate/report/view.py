@@ -127,8 +127,10 @@ class FamilyView:
             if row.variant.backend and row.speedup:
                 yield f"{row.name} runs at {row.speed}."
         levels = {row.name: self._samples[row.name] for row in self._levels}
-        if losses := list(timings.losses(levels, self._samples[ORDINARY])):
-            yield from (*losses, "`wheelset tune` looks for a level that closes the gap.")
+        yield from timings.losses(levels, self._samples[ORDINARY])
+        gains = [row.speedup.value for row in self._levels if row.speedup]
+        if self._samples[ORDINARY] and gains and gains[-1] < timings.SLOWEST:
+            yield "`wheelset tune` looks for a level that closes the gap."
 
     def _gain(self) -> Iterator[str]:
         candidates = self._levels if self._samples[ORDINARY] else self._levels[1:]
