@@ -46,6 +46,7 @@ def tuned(directory, seconds, unshippable=()):
     [
         ({ORDINARY: 8, V1: 8, V3: 4}, [V1, V3], "worth shipping: x86-64-v3 runs at 2.00x of the o"),
         ({ORDINARY: 8, V1: 8, V3: 8}, [V1], "not worth adopting"),
+        ({ORDINARY: 8, V1: 8}, [V1], "not worth adopting"),
         ({ORDINARY: 4, V1: 8, V3: 4}, [V1, V3], "1.00x of the ordinary wheel, which is no gain"),
         ({ORDINARY: 4, V1: 8, V3: 5}, [V1, V3], "x86-64-v3 is slower than the ordinary wheel: 0.8"),
         ({ORDINARY: 94, V1: 100, V3: 97}, [V1, V3], "and as fast as the ordinary wheel"),

@@ -67,7 +67,7 @@ def _verdict(tuning: Tuning) -> Iterator[str]:
     best, baseline = tuning.best, tuning.levels[0]
     over = ORDINARY if tuning.gain(best) else baseline
     reference, gain = "the ordinary wheel" if over == ORDINARY else over, tuning.gain(best, over)
-    if gain is None or not tuning.comparisons:
+    if gain is None or (not tuning.comparisons and tuning.kept[1:]):  # no level could be timed
         return
     found, figure = Comparison(over, gain, timings.NOISE), f"{best} runs at {gain.as_ratio()}"
     kept = [each for name, each in tuning.comparisons.items() if name in tuning.kept]
