@@ -63,7 +63,9 @@ class Notes:
         lost = [name for pair in _GAVE_UP.findall(output) for name in pair if name]
         if self.of("failed"):
             lost += _STARTED.findall(output)
-        lost = [name for name in dict.fromkeys(lost) if name not in modules]
+        # With `ext_package`, setuptools prints a name without its package.
+        present = "".join(f".{module}\n" for module in modules)
+        lost = [name for name in dict.fromkeys(lost) if f".{name}\n" not in present]
         if not _STARTED.search(output):
             compiled = {path for paths in self.of("compiled").values() for path in paths}
             failed = set(self.of("failed").get("module", ())) - compiled
