@@ -37,10 +37,8 @@ def audited(project, code=0):
 def test_fma3_in_the_avx_variant(tmp_path):
     plant = '#ifdef __AVX__\n__asm__("vfmadd213ss %xmm0, %xmm0, %xmm15");\n#endif'
     message = stopped(projects.make(tmp_path, config=CONFIG, plant=plant))
-    assert (
-        "_core.abi3.so.x86-64-v2-avx [x86-64-v2-avx]: `vfmadd213ss xmm15, xmm0, xmm0` in total"
-        in message
-    )
+    assert "[x86-64-v2-avx]: `vfmadd213ss xmm15, xmm0, xmm0` in total" in message
+    assert "x86-64-v2-avx+fma can take its place" in message and "baseline =" not in message
     assert "needs fma, which x86-64-v2-avx lacks" in message
 
 

@@ -89,10 +89,9 @@ def test_baseline_sources_compile_once(tmp_path, monkeypatch, path, globs, is_sh
     bind = "int wide(void) {\n#ifdef __AVX2__\nreturn OWN;\n#endif\nreturn -OWN; }"
     commands = [f"COMPILE -c {path} -o bind.o", f"COMPILE bind.o kernel.c {MODULE}"]
     config = f"{CONFIG}flags = ['-DOWN=7']\nbaseline-sources = {globs}"
-    released(root := tmp_path / "p", commands, config, {path: bind})
-    script = """if True:
-        import ctypes, sample
-        print(sample.level(), ctypes.CDLL(sample._core.__spec__.origin).wide())"""
+    plant = "int wide(void); if (width < 0) return wide();"
+    script = "import sample; print(sample.level(), int(sample.total(-1)))"
+    released(root := tmp_path / "p", commands, config, {path: bind}, plant=plant)
     assert on("Haswell", root, script).stdout == f"x86-64-v3 {-7 if is_shared else 7}\n"
     assert ("cache_hit" in log.read_text().rpartition(path)[2].partition("#")[0]) == is_shared
 
@@ -228,7 +227,9 @@ def test_stand_ins_run_in_a_build_only_when_the_config_says_so(tmp_path, builder
     ],
 )
 def test_a_dropped_level_has_its_true_cause(tmp_path, compiler, cause):
-    project = projects.make(tmp_path, "ctypes", files={"kernel.c": "int one(void) { return 1; }"})
+    project = projects.make(
+        tmp_path, "ctypes", files={"kernel.c": "void level() {} void total() {}"}
+    )
     config = project / "pyproject.toml"
     config.write_text(config.read_text().replace("COMPILE", compiler))
     steps = [f"--step={name}" for name in steps_for("x86-64-v3")]

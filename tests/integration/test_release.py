@@ -274,7 +274,7 @@ def test_git_gives_the_version_and_submodules_but_is_never_written_to(tmp_path):
     before = snapshot(directory / ".git")
 
     release(directory, BASELINE)
-    (wheel,) = directory.glob(".nox/wheelset/steps/build*/*.whl")
+    (wheel,) = directory.glob(".nox/wheelset/steps/build*-x86-64/*.whl")
     assert zipfile.ZipFile(wheel).read("sample/v.txt") == b"v7\nfrom the submodule\ngenerated\n"
     assert snapshot(directory / ".git") == before
     assert not (directory / ".nox/wheelset/source/big.log").exists()

@@ -29,7 +29,7 @@ def keys(root, config):
     [
         (f'{LEVELS}test = "true"\ntargets = ["native"]\ntimeout = 5\nsize-limit = 7', ""),
         (f'{LEVELS}tolerance = {{ "*" = 0.1 }}', "merge"),
-        (f'{LEVELS}exempt = [{{ file = "*", reason = "why" }}]', "merge audit"),
+        (f'{LEVELS}exempt = [{{ file = "*", reason = "why" }}]', "audit"),
         (f'{LEVELS}variants.x86-64-v3.flags = ["-DA"]', "x86-64-v3 merge audit"),
         (f"{LEVELS}fp-contract = true", "ordinary x86-64 x86-64-v2 x86-64-v3 merge audit"),
         (f'{LEVELS}environment.A = "1"', "ordinary x86-64 x86-64-v2 x86-64-v3 merge audit"),

@@ -90,15 +90,13 @@ def _audit(inputs: Inputs, wheel: Path, built: Built) -> list[str]:
     from wheelset.steps.audit import standalone
 
     platform, adviser = inputs.platform, inputs.adviser.value
-    ordinary, (baseline,) = platform.ordinary, platform.variants.values()
-    # These make the baseline's code, or its libraries, differ from the ordinary wheel's.
-    has_own_options = replace(baseline.options, flags=()) != replace(ordinary.options, flags=())
+    has_own_options = platform.baseline_has_own_options
     giving_way = {DEFAULT_CPU, *(flag.replace(" ", "") for flag in inputs.override_flags)}
     has_other_flags = any(
         "=native" in flag or {flag, flag.replace(" ", "")} & giving_way for flag in built.kept_flags
     )
     exemptions = [*inputs.exemptions, *[_ANY_INSTRUCTION] * (has_own_options or has_other_flags)]
-    audit = standalone.audit(wheel, baseline.level, exemptions, adviser.catalogue)
+    audit = standalone.audit(wheel, platform.ordinary.level, exemptions, adviser.catalogue)
     if has_own_options:
         tags = [finding for finding in audit.findings if finding.kind == "tag"]
         audit = replace(audit, findings=tags, hints=[])

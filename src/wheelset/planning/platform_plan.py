@@ -63,6 +63,12 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     CPU levels use Ninja too, or none of their files would equal a backend's."""
 
     @property
+    def baseline_has_own_options(self) -> bool:
+        """Whether a preset or `variants` sets the baseline's build apart from the ordinary one."""
+        baseline, ordinary = self.variants[self.ordinary.level].options, self.ordinary.options
+        return replace(baseline, flags=()) != replace(ordinary, flags=())
+
+    @property
     def builds(self) -> dict[str, Variant]:
         return {self.ordinary.name: self.ordinary, **self.variants}
 

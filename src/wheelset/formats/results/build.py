@@ -74,7 +74,7 @@ class WheelFamily(msgspec.Struct, frozen=True):
     left_out: dict[str, str]
     """The planned variants that are not in the wheels, with the reason."""
     ordinary: str = ""
-    """The ordinary wheel, by its path in the merge step's directory."""
+    """The ordinary wheel, by its path in the merge step's directory. Empty if none was built."""
     ordinary_size: int = 0
     build_seconds: dict[str, float] = {}
     """How long each variant took when it was last built, with the compiler cache as it then was."""

@@ -94,7 +94,7 @@ def _measure(request: Request, cpu: Sequence[str]) -> tuple[Tuning, Workspace, P
         lacking = ours.lacking()
         runnable = [name for name in ours.levels if name not in lacking]
         found = {
-            ORDINARY: ordinary,
+            ORDINARY: ordinary if family.ordinary else family.left_out[ORDINARY],
             PUBLISHED: published.find(request.against, core, scratch / PUBLISHED),
         }
         others = {name: contender(name, p) for name, p in found.items() if isinstance(p, Path)}

@@ -195,7 +195,9 @@ def _symbols(driver: Driver, unit: Unit) -> tuple[set[str], set[str]]:
     import tempfile
 
     named = driver.ask(["-print-prog-name=nm"]).strip()
-    nm = shutil.which(named, path=driver.env["PATH"]) or shutil.which("nm") or "true"
+    nm = shutil.which(named, path=driver.env["PATH"]) or shutil.which("nm")
+    if nm is None:
+        return set(), set()
     with tempfile.TemporaryDirectory() as directory:
         path = unit["object"]
         if not os.path.exists(path):  # it was compiled and linked in one command

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wheelset.formats import wheels
-from wheelset.formats.results.audit import WheelAudit
+from wheelset.formats.results.audit import Finding, WheelAudit
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.config import Config
 from wheelset.planning.plan import PlatformPlan
@@ -77,7 +77,11 @@ class Adviser:
                 causes += own
                 if own and not audit.hints and b"PyInit_" in content:
                     modules.append(name)
-        if unguarded:
+        failing = [each for each in audit.findings if each.feature and not each.exempt]
+        levels = {each.variant for each in failing}
+        if levels <= self.catalogue.levels.keys() - {self.baseline} and not causes:
+            hints += self._extended(failing)
+        elif unguarded:
             hints += self._remedies(set().union(*unguarded.values()), [*dict.fromkeys(causes)])
         # Python code may test the CPU before it imports a module, and no binary shows that.
         hints += [exemption(name, ()) for name in modules if audit.binaries > len(modules)]
@@ -135,6 +139,14 @@ class Adviser:
                 "ordinary wheel, whatever `fp-contract` says."
             )
         return [f"Add {which} to [tool.wheelset] in pyproject.toml:", *lines]
+
+    def _extended(self, findings: Sequence[Finding]) -> Iterator[str]:
+        """Where only a level's own code uses more, as under `#ifdef`, the baseline can stay."""
+        for level in dict.fromkeys(str(each.variant) for each in findings):
+            used = {str(each.feature) for each in findings if each.variant == level}
+            yield f"Take {level} out of `cpu`."
+            if used <= self.catalogue.features[self.catalogue.levels[level].arch].keys():
+                yield f"{self.catalogue.level_name('+'.join([level, *used]))} can take its place."
 
     def _raised(self, used: Set[str], flags: Sequence[str]) -> list[str]:
         """The setting for the lowest baseline that runs the code. Empty if no level does."""

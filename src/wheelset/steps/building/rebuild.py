@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = _platform(workspace)
-    return Inputs.of(workspace, platform, platform.ordinary)
+    # With options that the ordinary build lacks, only the baseline is sure to build.
+    name = platform.ordinary.level if platform.baseline_has_own_options else platform.ordinary.name
+    return Inputs.of(workspace, platform, platform.builds[name])
 
 
 def execute(inputs: Inputs, context: Context) -> Rebuilt:

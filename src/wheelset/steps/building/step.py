@@ -80,7 +80,9 @@ def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
 
 
 def execute(inputs: Inputs, context: Context) -> Built:
-    recipe, name, out = inputs.recipe, context.step.name, context.out
+    recipe, out = inputs.recipe, context.out
+    if recipe.is_ordinary:
+        return _build_ordinary(inputs, context)
     needs = {each.step.variant: each for each in context.needs if each.step.kind == "build"}
     if recipe.variant.only_if_static and not _is_static(recipe, needs[recipe.lowest.name]):
         return Built(left_out="")
@@ -88,29 +90,49 @@ def execute(inputs: Inputs, context: Context) -> Built:
         directory, built, _ = inputs.shared
         files.copy(directory / built.wheels[0], out / built.wheels[0])
         return built
-    ordinary = needs.get(recipe.platform.ordinary.name)
-    if ordinary:
-        recipe = dataclasses.replace(recipe, ordinary_fuses=ordinary.result(Built).has_fma)
-    inputs, cpu = dataclasses.replace(inputs, recipe=recipe), needs.get(recipe.variant.level)
-    is_comparable = recipe.variant.backend and cpu and cpu.result(Built).wheels
-    outcome = (
-        _build_backend(inputs, context, cpu)
-        if cpu and is_comparable
-        else build(inputs, context, out)
-    )
-    built, paths = outcome.built, [out / wheel for wheel in outcome.built.wheels]
-    read = None if outcome.read is None else [*outcome.read, *_own_settings(inputs, out, outcome)]
-    context.work.watch(name, read)
+
+    ordinary, cpu = needs[recipe.platform.ordinary.name], needs.get(recipe.variant.level)
+    recipe = dataclasses.replace(recipe, ordinary_fuses=ordinary.result(Built).has_fma)
+    inputs = dataclasses.replace(inputs, recipe=recipe)
+    if recipe.variant.backend and cpu and cpu.result(Built).wheels:
+        built = _watched(inputs, context, _build_backend(inputs, context, cpu))
+    else:
+        built = _watched(inputs, context, build(inputs, context, out))
     if built.overridden:
-        log.info("%s: overrode the project's %s", name, ", ".join(built.overridden))
-    if recipe.is_ordinary:
-        fuses = recipe.platform.arch == "x86_64" and not recipe.fp_contract
-        return replace(built, has_fma=fuses and contents.has_fma(paths[:1], context.scratch))
+        log.info("%s: overrode the project's %s", context.step.name, ", ".join(built.overridden))
     if recipe.variant == recipe.baseline:
-        if ordinary:
-            _require_same_modules(recipe, ordinary.path, paths)
+        paths = [out / wheel for wheel in built.wheels]
+        _require_same_modules(recipe, ordinary.path, paths)
         _foresee_size(paths, inputs.size_limit.value)
     return built
+
+
+def _build_ordinary(inputs: Inputs, context: Context) -> Built:
+    recipe, name = inputs.recipe, context.step.name
+    try:
+        built = _watched(inputs, context, build(inputs, context, context.out))
+    except BuildError as error:
+        if not recipe.platform.baseline_has_own_options:
+            raise
+        # A preset can turn off what this machine lacks, such as curl.
+        log.warning("%s: going on without the ordinary wheel: %s", name, error)
+        files.empty_directory(context.out)
+        context.work.watch(name, None)
+        return Built(left_out="it builds only with the baseline's options", has_fma=True)
+    paths = [context.out / wheel for wheel in built.wheels[:1]]
+    may_fuse = recipe.platform.arch == "x86_64" and not recipe.fp_contract
+    return replace(built, has_fma=may_fuse and contents.has_fma(paths, context.scratch))
+
+
+def _watched(inputs: Inputs, context: Context, outcome: Outcome) -> Built:
+    """Note what the build read. The config and the check count only if it packs or reads them."""
+    project, check, names = inputs.recipe.project, inputs.check, _members(context.out)
+    own = [project.root / "pyproject.toml"] if "pyproject.toml" in names else []
+    if check and (check.name in names or outcome.may_have_read(check)):
+        own.append(check)
+    read = None if outcome.read is None else [*outcome.read, *map(str, own)]
+    context.work.watch(context.step.name, read)
+    return outcome.built
 
 
 def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None) -> Outcome:
@@ -233,15 +255,6 @@ def _is_static(recipe: Recipe, build: Finished) -> bool:
     names, glob = _members(build.path), recipe.preset.cpu_library or ""
     shared = (name for name in names if not name.endswith((".a", ".lib", ".h")))
     return bool(names) and not any(fnmatchcase(name, glob) for name in shared)
-
-
-def _own_settings(inputs: Inputs, out: Path, outcome: Outcome) -> list[str]:
-    """The config and the check are no input of a build, unless the project packs or reads them."""
-    project, names = inputs.recipe.project, _members(out)
-    paths = [project.root / "pyproject.toml"] if "pyproject.toml" in names else []
-    if inputs.check and (inputs.check.name in names or outcome.may_have_read(inputs.check)):
-        paths.append(inputs.check)
-    return list(map(str, paths))
 
 
 def _foresee_size(built: list[Path], limit: int) -> None:

@@ -74,6 +74,8 @@ def execute(inputs: Inputs, context: Context) -> Merged:
         if reason := built[variant.level].left_out:
             built[name] = Built(left_out=reason)
     not_built = {name: each.left_out for name, each in built.items() if each.left_out}
+    if why_not := ordinary.result(Built).left_out:
+        not_built[ORDINARY] = why_not
 
     families: list[WheelFamily] = []
     for abi in map(wheels.abi, next(iter(built.values())).wheels):
@@ -81,16 +83,18 @@ def execute(inputs: Inputs, context: Context) -> Merged:
         reader = Reader(scratch / "builds")
         wanted = (inputs.variants[name] for name, each in built.items() if each.left_out is None)
         builds = [_read(reader, variant, steps, abi) for variant in wanted]
-        reference = reader.read(inputs.ordinary, _wheel(ordinary, abi))
-        _require_same_gpus(inputs, reference, builds)
-        stored = _store(reference, out / ORDINARY)
+        reference = None if why_not else reader.read(inputs.ordinary, _wheel(ordinary, abi))
+        if reference:
+            _require_same_gpus(inputs, reference, builds)
         merged = family.merge(settings, builds, built, scratch, out)
         families.append(
             replace(
                 merged,
                 left_out=not_built | merged.left_out,
-                ordinary=f"{ORDINARY}/{stored.name}",
-                ordinary_size=reference.wheel.stat().st_size,
+                ordinary=f"{ORDINARY}/{_store(reference, out / ORDINARY).name}"
+                if reference
+                else "",
+                ordinary_size=reference.wheel.stat().st_size if reference else 0,
                 build_seconds={
                     b.variant.name: steps[b.variant.name].record.seconds for b in builds
                 },

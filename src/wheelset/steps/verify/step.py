@@ -96,7 +96,7 @@ def execute(inputs: Inputs, context: Context) -> Verified:
             wheel_set, abi = WheelSet.read(merge.path / family.core), wheels.abi(family.core)
             environment = work.own / "environments" / f"{context.step.name}-{abi}"
             check = options.check or standalone.stored_check(wheel_set, scratch)
-            ordinary = merge.path / family.ordinary
+            ordinary = merge.path / family.ordinary if family.ordinary else None
             own = replace(options, check=check, hidden=built_in, ordinary=ordinary)
             verdicts.append(matrix.verify(wheel_set, own, environment, scratch / abi))
     return Verified(verdicts)
