@@ -137,6 +137,8 @@ class Launcher:
         files.write(directory / "job.json", json.dumps(job).encode())
         emulator = self.runtime.emulator(case.target)
         env = {**self._traced_env(case, directory, action != "benchmark"), **env}
+        if action in ("check", "devices"):
+            env |= self._counting_env(case, directory)
         if emulator and not case.target.follows_children:
             env[tracer.EMULATED] = "1"
         # On a GPU the loader runs the check too, as its self-test.
@@ -152,6 +154,8 @@ class Launcher:
         if case.target.follows_children:
             argv[:0] = self.runtime.emulator(case.target)
         env = self._traced_env(case, directory, record=True)
+        if not self.options.check:
+            env |= self._counting_env(case, directory)
         return self._run(
             "test", case, argv, directory, env, self.options.timeout * _TEST_TIME_FACTOR
         )
@@ -194,16 +198,18 @@ class Launcher:
             loader=manifest.directory if manifest else None,
             modules=sorted({name for layer in layers for name in layer.modules}),
         )
-        env = self.env(case)
-        if record and case.target.backend and manifest and case.target_name != NO_DEVICE:
-            with suppress(Unavailable):  # no compiler, so nothing is counted
-                api = api_of(case.target.backend)
-                env |= launches.env(api, directory, self.cupti, manifest.directory)
-        return env | {
+        return self.env(case) | {
             tracer.VARIABLE: json.dumps(config),
             programs.LOG: str(directory / "programs"),
             programs.EMULATOR: programs.emulator(self.runtime, case.target),
         }
+
+    def _counting_env(self, case: Case, directory: Path) -> dict[str, str]:
+        manifest, backend = self.wheels.manifest, case.target.backend
+        if manifest and backend and case.target_name != NO_DEVICE:
+            with suppress(Unavailable):  # no compiler, so nothing is counted
+                return launches.env(api_of(backend), directory, self.cupti, manifest.directory)
+        return {}
 
     def _run(
         self,
