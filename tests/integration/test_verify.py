@@ -34,6 +34,7 @@ if (width == -1) __asm__ volatile("vfmadd213ss %xmm2, %xmm1, %xmm0");
 #endif
 if (width == -2) *(volatile int *)8 = 0;
 """
+LONG_CHECK = projects.CHECK.replace("512", "5_000_000")
 
 
 def on_qemu(test):
@@ -89,14 +90,15 @@ def altered(wheel, directory, member, change):
 
 @on_qemu
 def test_each_target_runs_its_variant_and_this_machine_runs_all(verify):
-    cells = verify(targets=["native", "qemu:core2duo", "qemu:Haswell,-xsave"])
+    cells = verify(LONG_CHECK, ["native", "qemu:core2duo", "qemu:Haswell,-xsave"])
     places = [(V1, "native"), (V2, "native"), (V1, "qemu:core2duo"), (V2, "qemu:Haswell,-xsave")]
     assert statuses(cells) == dict.fromkeys(places, "passed")
     for (_, target), cell in cells.items():
         assert cell.hardware == (target == "native") == (list(cell.timings) == ["check"])
 
 
-def test_a_benchmark_is_timed_by_name(verify):
+def test_a_benchmark_is_timed_by_name_and_a_very_short_check_is_not(verify):
+    assert not verify()[V2, "native"].timings
     benchmark = "def benchmark(): return {'nap': lambda: __import__('time').sleep(0.01)}"
     assert verify(projects.CHECK + benchmark)[V2, "native"].timings["nap"] >= 0.01
 
@@ -494,7 +496,7 @@ def with_files(wheel, directory, **texts):
 def test_the_ordinary_wheel_is_compared_and_timed_even_if_the_check_asks_the_loader(
     verify, ordinary
 ):
-    check = f"from sample import _wheelset\nassert not _wheelset.gpu()\n{projects.CHECK}"
+    check = f"from sample import _wheelset\nassert not _wheelset.gpu()\n{LONG_CHECK}"
     cells = verify(check, ordinary=ordinary)
     assert statuses(cells) == {(name, "native"): "passed" for name in (V1, V2, "ordinary")}
     assert len(cells["ordinary", "native"].samples["check"]) == 3

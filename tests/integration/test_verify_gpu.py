@@ -105,7 +105,9 @@ def test_no_target_runs_shaders_that_were_compiled_for_another(dist, software, t
 def test_a_device_is_timed_and_an_absent_one_costs_no_download(dist, tmp_path):
     env = Drivers(tmp_path).add("cuda").add_cupti() | {"PIP_NO_INDEX": "1"}
     targets = [f"--target={name}" for name in ("cuda", "opencl")]
-    cells = verify(dist, *targets, code=1, env=env)
+    check = launching_check(tmp_path) + "def benchmark(): return {'all': check}"
+    (tmp_path / "check.py").write_text(check)
+    cells = verify(dist, *targets, "--check", tmp_path / "check.py", code=1, env=env)
     device = cells.pop("cuda")
     assert (device["status"], device["device"], device["launches"]) == ("passed", "Fake H100", 1)
     assert device["hardware"] and device["timings"]

@@ -57,15 +57,17 @@ class Environment:
     def pip(self, *arguments: str | Path) -> process.Result:
         """Run wheelset's own pip on this environment, unless its Python is too old for that."""
         command: Sequence[str | Path] = [sys.executable, "-m", "pip", "--python", self.python]
+        env = clean_variables()
         if self.python.with_stem("pip").exists():
             command = [self.python, "-m", "pip"]
+            env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip starts three times as fast once compiled
         quiet = ["--disable-pip-version-check", "--no-input"]
         # pip would take what follows a `;` in a wheel's path for a marker.
         words = [
             a.absolute().as_uri() if isinstance(a, Path) and a.suffix == ".whl" else a
             for a in arguments
         ]
-        return process.run([*command, *quiet, *words], env=clean_variables())
+        return process.run([*command, *quiet, *words], env=env)
 
 
 @contextmanager

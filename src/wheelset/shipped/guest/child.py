@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _TIME_PER_BENCHMARK = 0.04
 _SHORTEST_BATCH = 0.002
+_SHORTEST_TIMED_CHECK = 0.001  # a shorter one spends its time in Python
 
 
 class Malformed(Exception):
@@ -154,7 +155,9 @@ def _check(job: Job) -> Answer:
     monitor = float_mode.Monitor()
     module = _load(job["check"])
     monitor.look("an import in the check file")
+    started = time.process_time()
     returned = module.check()
+    is_slow = time.process_time() - started > _SHORTEST_TIMED_CHECK
     monitor.look("a library that check() loaded or called")
     results = {}
     if not _is_empty(returned):
@@ -164,6 +167,7 @@ def _check(job: Job) -> Answer:
             raise Malformed(error) from None
         tracer.end_of_use()
     answer = _import_all(job, monitor)
+    answer["worth_timing"] = is_slow or hasattr(module, "benchmark")
     answer.update({"results": results, "note": str(getattr(module.check, "note", ""))})
     return answer
 

@@ -59,6 +59,7 @@ class Answer(TypedDict, total=False):
     results: dict[str, list[Any]]
     note: str
     """What the check says of its run, through `check.note`."""
+    worth_timing: bool
     timings: dict[str, float]
     unimportable: dict[str, str]
     """The type of the exception, for each optional import that raised one."""

@@ -81,6 +81,7 @@ class Outcome:
     """What changed the floating-point mode of the process, and how."""
     launches: int | None = None
     falls_back: bool = False
+    worth_timing: bool = False
     notes: list[str] = field(default_factory=list)
     tests: str = ""
     traces: list[Trace] = field(default_factory=list)
@@ -95,7 +96,7 @@ class Outcome:
     def take(self, answer: Answer) -> None:
         """Keep what a check or an import answered."""
         self.results, self.unimportable = answer.get("results"), answer["unimportable"]
-        self.float_mode = answer["float_mode"]
+        self.float_mode, self.worth_timing = answer["float_mode"], answer.get("worth_timing", False)
         self.notes += filter(None, [answer.get("note")])
 
     def settle(self, verdict: Verdict | None) -> None:

@@ -82,10 +82,10 @@ class _Matrix:
             if self._options.try_without_device and not any(o.failed for o in outcomes):
                 outcomes += self._try_without_device(outcomes)
         outcomes += filter(None, [self._ordinary])
-        if self._wheels.manifest and self._options.check:
-            self._time(
-                [o for o in outcomes if o.hardware and not o.case.is_reference and not o.verdict]
-            )
+        timed = [o for o in outcomes if o.hardware and not o.case.is_reference and not o.verdict]
+        is_wanted = self._options.min_speedup or any(outcome.worth_timing for outcome in timed)
+        if self._wheels.manifest and self._options.check and is_wanted:
+            self._time(timed)
         return outcomes
 
     def _plan(self) -> list[Case]:
