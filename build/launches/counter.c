@@ -108,6 +108,14 @@ EXPORT int32_t clInitLayerWithProperties(uint32_t count, Function *next, uint32_
 
 EXPORT int32_t clDeinitLayer(void) { return 0; }
 
+#ifndef _WIN32
+/* The CUDA toolkit's ICD loader has no layers, so there this library is preloaded instead. Each
+   OpenCL object starts with a pointer to its driver's table. */
+EXPORT int32_t clEnqueueNDRangeKernel(PARAMETERS) {
+    return launched((*(Function **)a)[ENQUEUE_ND_RANGE_KERNEL](ARGUMENTS));
+}
+#endif
+
 /* Vulkan: dispatches and draws are counted as they are recorded, and written at the next submit. */
 
 typedef Function (*GetAddress)(void *object, const char *name);

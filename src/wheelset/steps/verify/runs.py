@@ -208,7 +208,10 @@ class Launcher:
         manifest, backend = self.wheels.manifest, case.target.backend
         if manifest and backend and case.target_name != NO_DEVICE:
             with suppress(Unavailable):  # no compiler, so nothing is counted
-                return launches.env(api_of(backend), directory, self.cupti, manifest.directory)
+                env = launches.env(api_of(backend), directory, self.cupti, manifest.directory)
+                if "OPENCL_LAYERS" in env and case.device and not case.can_count:
+                    env["LD_PRELOAD"] = env["OPENCL_LAYERS"]  # this ICD loader has no layers
+                return env
         return {}
 
     def _run(
