@@ -136,7 +136,7 @@ class FamilyView:
         candidates = self._levels if self._samples[ORDINARY] else self._levels[1:]
         gains = {row.name: row.speedup for row in candidates if row.speedup}
         if not gains:
-            yield "no level was timed, so the gain is not known."
+            yield "no level was timed, so the gain is not known. A benchmark() would show it."
             return
         best = list(gains)[-1]  # the loader prefers the highest
         found = timings.Comparison(self.reference, gains[best], timings.NOISE)
