@@ -140,12 +140,6 @@ def adoption(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """Measure beside the peers, and write docs/performance.md; `-- SUITE` picks some."""
     install(session, "test")
-    if not session.posargs or any("kernels" in word for word in session.posargs):
-        # The kernels are timed as users get them.
-        session.run(sys.executable, "-m", "nox", "-s", "release", external=True)
-        released = map(str, ROOT.glob("dist/wheelset_kernels*linux*.whl"))
-        session.install("--no-deps", "--force-reinstall", *released)
-        session.install(*nox.project.dependency_groups(PYPROJECT, "bench"))
     session.run("python", "benchmarks/run.py", *session.posargs)
 
 

@@ -1,12 +1,12 @@
 """What the benchmarks share: timing a command, and printing a row. Standard library only."""
 
-import io
+import contextlib
+import ctypes
 import json
 import os
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +16,12 @@ from typing import TypeVar
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 WHEELSET = (sys.executable, "-m", "wheelset")
-FIRST_RELEASE = "3574301"
 
 # Installed packages have their bytecode compiled, so let every side keep its own.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER: orphans become our children
 
 T = TypeVar("T")
 
@@ -50,10 +52,20 @@ def usage(*command: object, cwd: Path | None = None, env: Mapping[str, str] = {}
         child = subprocess.Popen(words, cwd=cwd, env=os.environ | env, stdout=output, stderr=output)
         _, status, used = os.wait4(child.pid, 0)
         wall, child.returncode = time.perf_counter() - started, status
+        cpu = used.ru_utime + used.ru_stime + _cpu_of_orphans()
         if status:
             output.seek(0)
             sys.exit(f"{' '.join(words)} failed:\n{output.read().decode()[-4000:]}")
-    return Usage(wall, used.ru_utime + used.ru_stime, used.ru_maxrss / 1000)
+    return Usage(wall, cpu, used.ru_maxrss / 1000)
+
+
+def _cpu_of_orphans() -> float:
+    """The seconds of ended processes that had detached themselves, as strace does."""
+    seconds = 0.0
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.wait4(-1, os.WNOHANG))[0]:
+            seconds += ended[2].ru_utime + ended[2].ru_stime
+    return seconds
 
 
 def median(usages: Sequence[Usage]) -> Usage:
@@ -98,16 +110,8 @@ def row(
 
 
 def compare(
-    work: str, peer: str, ours: Usage, theirs: Usage, target: float | None, by: str = "wall"
+    work: str, peer: str, ours: Usage, theirs: Usage, target: float | None = None, by: str = "wall"
 ) -> None:
     unit = {"wall": "s", "cpu": "CPU s"}[by]
     detail = f"{ours}; peer {theirs}"
     row(work, peer, getattr(ours, by), getattr(theirs, by), unit, target, detail)
-
-
-def first_release(scratch: Path) -> dict[str, str]:
-    """The variables under which WHEELSET is version 0.1.0, taken from this repository's history."""
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=REPOSITORY)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(scratch / "0.1.0", filter="data")
-    return {"PYTHONPATH": str(scratch / "0.1.0" / "src")}

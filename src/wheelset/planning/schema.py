@@ -25,21 +25,20 @@ describes the table to editors.
 ```toml
 [tool.wheelset]
 preset = "ggml"
-cpu = ["default", "x86-64-v4-vnni"]
+cpu = ["default", "x86-64-v3+aes"]
 gpu = ["vulkan"]
 test = "pytest {project}/tests"
 test-requires = ["pytest"]
 
 [tool.wheelset.variants.x86-64-v3]
 defines = { USE_FAST_PATH = true }
-
-[tool.wheelset.catalogue.levels.x86-64-v2-aes]  # a level of your own; add it to `cpu`
-arch = "x86_64"
-base = "x86-64-v2"
-features = ["aes", "pclmul"]
-flags.gnu = ["-march=x86-64-v2", "-maes", "-mpclmul"]
 ```
 """
+# Few projects add to these parts of the catalogue.
+_ONLY_IN_SCHEMA = [
+    f"tool.wheelset.catalogue.{name}"
+    for name in ("features", "backends", "presets", "toolkits", "runtimes", "tools")
+]
 
 
 def make() -> Schema:
@@ -68,6 +67,9 @@ def _levels() -> Iterator[str]:
         needs = ", ".join([*([f"`{level.base}`"] if level.base else []), *level.features])
         aliases = ", ".join(f"`{alias}`" for alias in level.aliases)
         yield f"| `{name}` | {'yes' if level.default else ''} | {needs} | {aliases} |"
+    yield "\nA level takes more features after a `+`:\n"
+    for arch, features in catalogue.features.items():
+        yield f"- On `{arch}`: {', '.join(sorted(features))}."
     yield ""
 
 
@@ -94,7 +96,7 @@ def _tables(
         while isinstance(inner.get("additionalProperties"), dict):
             inner, suffix = inner["additionalProperties"], f"{suffix}.NAME"
         inner = inner.get("items") or inner
-        if "$ref" in inner:
+        if "$ref" in inner and f"{path}.{key}" not in _ONLY_IN_SCHEMA:
             yield from _tables(definitions, inner, f"{path}.{key}{suffix}", seen)
 
 

@@ -21,7 +21,10 @@ from wheelset.system.errors import UsageError
 
 
 class Catalogue(Model, frozen=True, kw_only=True):
-    """Entries of the catalogue. A project's entry replaces a built-in one of the same name."""
+    """Entries of the catalogue. A project's entry replaces a built-in one of the same name.
+
+    The JSON Schema describes the keys of every kind.
+    """
 
     features: Annotated[dict[Arch, dict[str, Feature]], doc("CPU features.")] = {}
     levels: Annotated[
