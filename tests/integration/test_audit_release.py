@@ -23,7 +23,7 @@ SHIFT = "int shift(int x, int n) { return x << n; }"
 
 def stopped(project):
     result = release(project, code=1)
-    assert re.search("audit-linux-x86_64 failed|inspect-linux-x86_64: ", result.stderr)
+    assert re.search("audit-linux-x86_64 failed|inspect-linux-x86_64-", result.stderr)
     assert not list(project.glob("dist/*.whl"))
     return result.stderr
 

@@ -218,6 +218,30 @@ def test_stand_ins_run_in_a_build_only_when_the_config_says_so(tmp_path, builder
     assert b".symtab" not in variant
 
 
+def test_a_table_from_a_stand_in_is_never_compiled_into_a_level(tmp_path):
+    generator = """#include <stdio.h>
+    int main(void) {
+    #ifdef __AVX2__
+        puts("#define LANES 8");
+    #else
+        puts("#define LANES 4");
+    #endif
+    }"""
+    commands = ["COMPILE gen.c -o gen", "./gen > t.h", f"COMPILE -include t.h kernel.c {MODULE}"]
+    config = f'{CONFIG}stand-ins = ["x86-64-v3"]'
+    root = projects.make(tmp_path, config=config, commands=commands, files={"gen.c": generator})
+    assert "t.h was written after that and then compiled" in releases.refusal(root)
+
+
+def test_a_baseline_that_an_overridden_flag_breaks_stops_the_next_build(tmp_path):
+    files = {"crc.c": "#ifdef __SSE4_2__\nint crc(void) { return 1; }\n#endif"}
+    commands = [f"COMPILE -march=native crc.c kernel.c {MODULE}"]
+    options = {"config": CONFIG, "commands": commands, "files": files}
+    message = releases.refusal(projects.make(tmp_path, plant="int crc(void); crc();", **options))
+    assert "took the place of the project's -march=native" in message
+    assert "x86-64-v3" not in message
+
+
 @pytest.mark.parametrize(
     ("compiler", "cause"),
     [

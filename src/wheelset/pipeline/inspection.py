@@ -1,4 +1,7 @@
-"""The inspect step: what the ordinary wheel shows stops a release before a second build starts."""
+"""The inspect step: a fault that one wheel shows stops a release before the next build starts.
+
+It looks at the ordinary wheel, and at the baseline's if that was built with other flags or options.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -52,24 +55,29 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 
 
 def execute(inputs: Inputs, context: Context) -> Inspected:
+    from wheelset.steps.building import notes
     from wheelset.steps.verify import first
 
-    (ordinary,) = context.needs
-    built = ordinary.result(Built)
-    wheels = [ordinary.path / name for name in built.wheels]
-    problems = _metadata(wheels, inputs.is_pypi)
+    (build,) = context.needs
+    platform, built = inputs.platform, build.result(Built)
+    is_ordinary = build.step.variant == platform.ordinary.name
+    if not (is_ordinary or built.overridden or platform.baseline_has_own_options):
+        return Inspected()
+    wheels = [build.path / name for name in built.wheels]
+    problems = _metadata(wheels, inputs.is_pypi) if is_ordinary else []
     for wheel in wheels[:1]:
         # Some runners have no decoder for their own code. The audit step then runs on another.
-        if find_spec("iced_x86" if inputs.platform.arch == "x86_64" else "capstone"):
-            problems += _audit(inputs, wheel, built)
+        if find_spec("iced_x86" if platform.arch == "x86_64" else "capstone"):
+            problems += _audit(inputs, wheel, built, is_ordinary)
         # A repair can hide DLLs from a Windows package, which only the merge puts right.
-        if not problems and inputs.platform.os != "windows":
-            platform, options = inputs.platform.name, inputs.options.value
-            problems += first.problems(wheel, options, platform, context.work, context.scratch)
+        if not problems and platform.os != "windows":
+            options = inputs.options.value
+            problems += first.problems(wheel, options, platform.name, context.work, context.scratch)
+            if problems and built.overridden:
+                problems.append(notes.overridden_hint(build.step.variant, built.overridden))
     if problems:
-        raise GateError(
-            "\n  ".join(["the project's ordinary wheel cannot be published:", *problems])
-        )
+        subject = "the project's ordinary wheel" if is_ordinary else "the baseline's wheel"
+        raise GateError("\n  ".join([f"{subject} cannot be published:", *problems]))
     return Inspected()
 
 
@@ -86,11 +94,12 @@ def _metadata(wheels: list[Path], is_pypi: bool) -> list[str]:
     return problems
 
 
-def _audit(inputs: Inputs, wheel: Path, built: Built) -> list[str]:
+def _audit(inputs: Inputs, wheel: Path, built: Built, is_ordinary: bool) -> list[str]:
     from wheelset.steps.audit import standalone
 
     platform, adviser = inputs.platform, inputs.adviser.value
-    has_own_options = platform.baseline_has_own_options
+    # What sets the baseline apart from the ordinary wheel may put the latter's faults right.
+    has_own_options = is_ordinary and platform.baseline_has_own_options
     giving_way = {DEFAULT_CPU, *(flag.replace(" ", "") for flag in inputs.override_flags)}
     has_other_flags = any(
         "=native" in flag or {flag, flag.replace(" ", "")} & giving_way for flag in built.kept_flags

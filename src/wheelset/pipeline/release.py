@@ -160,7 +160,9 @@ def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
         preflight(workspace)
     # A variant is judged against the ordinary wheel, so naming its build runs that one's too.
     needs = [need for name in names if steps[name].kind == "build" for need in steps[name].needs]
-    names = list(dict.fromkeys([*(n for n in needs if steps[n].variant == ORDINARY), *names]))
+    names = list(
+        dict.fromkeys([*(n for n in needs if n == f"build-{steps[n].platform}-{ORDINARY}"), *names])
+    )
     with workspace.work.locked("release"):
         for each in each_python(workspace):
             for name in names or steps:

@@ -84,7 +84,9 @@ def run_step(workspace: Workspace, step: Step) -> None:
         if step.kind == "gate":
             _close(workspace, step)
             return
-        needs = [_needed(workspace, name) for name in step.needs]
+        # An inspection hands nothing on. It only has to come first.
+        read = (name for name in step.needs if workspace.plan.steps[name].kind != "inspect")
+        needs = [_needed(workspace, name) for name in read]
         if len({each.record.source for each in needs if step.kind == "merge"}) > 1:
             raise GateError(f"the builds of {step.platform} are not all from the same source")
         action = _action(step.kind)

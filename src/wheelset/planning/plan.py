@@ -288,11 +288,19 @@ def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
 def _steps(platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
 
-    ordinary = Step(f"build-{name}-{variants.ORDINARY}", "build", (), name, variants.ORDINARY)
-    inspect = Step(f"inspect-{name}", "inspect", (ordinary.name,), name, variants.ORDINARY)
+    def inspected(variant: str) -> tuple[Step, Step]:
+        build = f"build-{name}-{variant}"
+        first = () if variant == variants.ORDINARY else tuple(step.name for step in ordinary)
+        return (
+            Step(build, "build", first, name, variant),
+            Step(f"inspect-{name}-{variant}", "inspect", (build,), name, variant),
+        )
+
+    ordinary = inspected(variants.ORDINARY)
+    baseline = inspected(platform.ordinary.level)
 
     def needs(variant: Variant) -> Iterator[str]:
-        yield from (ordinary.name, inspect.name)
+        yield from (step.name for step in ordinary)
         if variant.only_if_static:
             yield f"build-{name}-{variant.backend}"
         # A comparison with the CPU build tells whether one build of a backend serves every Python.
@@ -301,9 +309,10 @@ def _steps(platform: PlatformPlan) -> Iterator[Step]:
 
     builds = [
         Step(f"build-{name}-{variant.name}", "build", tuple(needs(variant)), name, variant.name)
-        for variant in platform.variants.values()
+        for variant in list(platform.variants.values())[1:]
     ]
-    yield from (ordinary, inspect, *builds)
-    yield Step(f"merge-{name}", "merge", tuple(step.name for step in (ordinary, *builds)), name)
+    builds[:0] = [*ordinary, *baseline]
+    yield from builds
+    yield Step(f"merge-{name}", "merge", tuple(step.name for step in builds), name)
     yield Step(f"audit-{name}", "audit", (f"merge-{name}",), name)
     yield Step(f"verify-{name}", "verify", (f"merge-{name}",), name)

@@ -46,6 +46,14 @@ def value(args: Sequence[str], option: str) -> str:
     return values[-1] if values else ""
 
 
+def outputs(args: Sequence[str]) -> list[str]:
+    """Without `-o`, `-c` names each object file after its source."""
+    if named := value(args, "-o"):
+        return [named]
+    stems = (os.path.splitext(os.path.basename(source))[0] for source in sources(args))
+    return [f"{stem}.o" for stem in stems if "-c" in args]
+
+
 def links(args: Sequence[str]) -> bool:
     output = value(args, "-o")
     return bool(output) and not output.endswith((".gch", ".pch")) and {*args}.isdisjoint(_STAGES)

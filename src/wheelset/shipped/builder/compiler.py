@@ -57,11 +57,15 @@ def _run(settings: Settings, driver: Driver, command: flags.Command, given: list
     gains = command.gains(command.change)
     if settings["strips"]:
         args += ["-g0"] * gains + ["-Wl,-S"] * links
-    output = arguments.value(command.args, "-o")
-    stand_ins_mode = "".join(state.read(settings["state"], state.STAND_INS)) if links else ""
+    output = "".join(arguments.outputs(command.args)[:1])
+    stand_ins_mode = "".join(state.read(settings["state"], state.STAND_INS))
     if stand_ins_mode:
         from . import stand_ins
-    if stand_ins_mode == "record":
+    if stand_ins_mode == "substitute":
+        for source in command.sources:
+            read = driver.headers(arguments.options(args), source)
+            stand_ins.note_generated(settings["state"], read)
+    if stand_ins_mode == "record" and links:
         args.append(f"-Wl,--build-id=0x{stand_ins.build_id(output)}")
 
     # Listing the headers now costs less than asking for them later.

@@ -89,15 +89,12 @@ class Command:
 
     def was_fused_by_vectoriser(self) -> bool:
         """GCC before 12.3 vectorises complex products into FMA in spite of `-ffp-contract=off`."""
-        output = arguments.value(self.args, "-o")
         is_unfused = NO_CONTRACTION in self.change.after and "__clang__" not in self._macros
-        if not (is_unfused and self.sources and not self.exception and os.path.isfile(output)):
+        outputs = filter(os.path.isfile, arguments.outputs(self.args))
+        if not (is_unfused and self.sources and any(map(_may_hold_fmaddsub, outputs))):
             return False
         import re
 
-        with open(output, "rb") as file:
-            if not _may_hold_fmaddsub(file.read()):
-                return False
         args = self.change.applied_to(self.args)
         counts = (
             len(re.findall("vfmaddsub|vfmsubadd", self._driver.assembly([*args, *more])))
@@ -188,13 +185,15 @@ def _holds(text: str, pattern: str) -> bool:
     return bool(re.search(pattern, text))
 
 
-def _may_hold_fmaddsub(code: bytes) -> bool:
+def _may_hold_fmaddsub(path: str) -> bool:
     """Whether some bytes look like vfmaddsub or vfmsubadd, behind a VEX or EVEX prefix."""
     import re
 
     def byte(mask: int, bits: int) -> bytes:
         return b"[%b]" % re.escape(bytes(n for n in range(256) if n & mask == bits))
 
+    with open(path, "rb") as file:
+        code = file.read()
     vex = b"\xc4" + byte(0x1F, 2) + byte(3, 1)
     evex = b"\x62" + byte(0x0F, 2) + byte(7, 5) + byte(0, 0)
     return any(re.search(prefix + b"[\x96\x97\xa6\xa7\xb6\xb7]", code) for prefix in (vex, evex))

@@ -66,7 +66,7 @@ def record(settings: Settings, driver: Driver, command: Command, depfile: str) -
             "program": driver.program,
             "cwd": os.getcwd(),
             "source": source,
-            "object": arguments.value(command.args, "-o") if is_alone else "",
+            "object": arguments.outputs(command.args)[number] if "-c" in command.args else "",
             "options": command.change.applied_to(options),
             "other_options": other.applied_to(options),
             "macros": sorted({name for name, _ in macros}),

@@ -15,11 +15,12 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from . import rpaths
+from . import rpaths, state
 
+_SINCE = "first-stand-in"
 _VENDORED_HASH = re.compile(r"-[0-9a-f]{8}(?=\.)")
 
 
@@ -34,11 +35,24 @@ def after_link(directory: str, mode: str, output: str) -> None:
     baseline = Path(directory, f"{build_id(output)}.baseline")
     if not os.path.isfile(output):
         return
-    if mode == "record":
+    if mode == "record" and baseline.exists():  # probes, such as configure's, share one name
+        baseline.write_bytes(b"")
+    elif mode == "record":
         shutil.copy(output, baseline)
-    elif baseline.exists():
+    elif baseline.exists() and baseline.stat().st_size:
         shutil.copy(output, baseline.with_suffix(".level"))
         shutil.copy(baseline, output)
+        if "levelled" in state.notes(directory) and not Path(directory, _SINCE).exists():
+            Path(directory, _SINCE).touch()
+
+
+def note_generated(directory: str, read: Iterable[str]) -> None:
+    """Note the compiled files that a stand-in may have written, if it depends on the level."""
+    since = Path(directory, _SINCE)
+    if since.exists():
+        start = since.stat().st_mtime_ns
+        new = [path for path in read if os.path.exists(path) and os.stat(path).st_mtime_ns >= start]
+        state.note(directory, "", {"generated": new})
 
 
 def restore(directory: str, files: Mapping[str, Path], patchelf: str) -> dict[str, Path]:

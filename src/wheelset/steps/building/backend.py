@@ -131,6 +131,7 @@ class BuildBackend:
     ) -> None:
         variables = {
             **self._variables,
+            "PWD": str(self.source),  # for make, which does not set it
             # The copy may lie inside the user's repository, which is not the copy's.
             "GIT_CEILING_DIRECTORIES": str(self._work.shared),
             **(extra_environ or {}),

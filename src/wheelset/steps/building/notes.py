@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -22,6 +22,13 @@ _EIGEN_FLAGS = ["-DEIGEN_MAX_ALIGN_BYTES=16", "-DEIGEN_MALLOC_ALREADY_ALIGNED=1"
 
 def directory(work: Path) -> Path:
     return work / "ccache" / state.NAME
+
+
+def overridden_hint(level: str, flags: Iterable[str]) -> str:
+    return (
+        f"The flags of {level} took the place of the project's {', '.join(flags)}. If its code "
+        "needs more than that level, set `baseline` to the lowest level that it works at."
+    )
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,13 @@ class Notes:
                 f"{source} does not get the flags of {level}, because {why}. It shares {header} "
                 f"with files that do, and that header reads differently at {level}, so they can "
                 f"disagree on the size or alignment of a type. {remedy} {self._declaration(shared)}"
+            )
+        if generated := [h for h in self.of("generated") if not matches(h, allowed)]:
+            yield (
+                f"the baseline's code ran in place of that of {level}, and reads differently. "
+                f"{generated[0]} was written after that and then compiled, so it may be laid out "
+                f"for the baseline. Take {level} out of `stand-ins`, and build on a CPU that runs "
+                f"it or take it out of `cpu`. {self._declaration(generated)}"
             )
 
     def _declaration(self, headers: Collection[str]) -> str:

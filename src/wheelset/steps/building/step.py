@@ -203,13 +203,9 @@ def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> Outcome:
 def _hint(noted: Notes, error: BuildError) -> str:
     """The remedy for a build that fails where the ordinary build has passed."""
     recipe = noted.recipe
-    level, overridden = recipe.variant.level, ", ".join(noted.of("overridden"))
-    if recipe.variant == recipe.baseline and overridden:
-        return (
-            f"\nThe flags of {level} took the place of the project's {overridden}. If its code "
-            "needs more than that level, set `baseline` to the lowest level that it can be built "
-            "for."
-        )
+    level = recipe.variant.level
+    if recipe.variant == recipe.baseline and noted.of("overridden"):
+        return "\n" + notes.overridden_hint(level, noted.of("overridden"))
     if recipe.is_ordinary or recipe.variant == recipe.lowest or recipe.platform.cross:
         return ""
     present = host.cpu_features(recipe.catalogue.features)

@@ -133,7 +133,7 @@ class _Evidence:
             record = self._inputs.results.record(step.name)
             for name in step.needs:
                 # In CI the builds stay on their own runners, so their results are not at hand.
-                is_here = self._inputs.plan.steps[name].kind != "build"
+                is_here = self._inputs.plan.steps[name].kind not in ("build", "inspect")
                 if is_here and record.needs.get(name) != self._inputs.results.record(name).identity:
                     raise GateError(
                         f"{name} has run again since {step.name} read it; run {step.name} again"
