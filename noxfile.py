@@ -28,7 +28,6 @@
 #   "tomlkit>=0.13",
 #   "trove-classifiers>=2026.9",
 #   "variantlib>=0.2.2,<0.3",
-#   "zlib-ng>=1.0",
 # ]
 # ///
 """Release the reference package and the tool, and check both. `nox -l` lists the sessions.

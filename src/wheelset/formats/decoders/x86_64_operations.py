@@ -287,6 +287,15 @@ def _with_carry(kind: Kind) -> _Translation:
     )
 
 
+def _double_shift(kind: Kind, opposite: Kind) -> _Translation:
+    return lambda out, a, b, c, bits: (
+        Op(opposite, SCRATCH, b, bits - c if isinstance(c, int) else None, bits),
+        Op(kind, out, a, c, bits),
+        Op("or", out, out, SCRATCH, bits),
+        Op("copy", FLAGS),
+    )
+
+
 def _bit_test(out: Out, a: Operand, b: Operand, c: Operand, bits: int) -> Ops:
     """The carry flag is the bit, as it is after `0 - bit`."""
     bit = Op("shr", SCRATCH, a, b, bits), Op("and", SCRATCH, SCRATCH, 1)
@@ -334,6 +343,8 @@ _EXACT: dict[str, _Translation] = {
         Op("copy", FLAGS),
     ),
     "ror": lambda out, a, b, c, bits: (Op("ror", out, a, b, bits), Op("copy", FLAGS)),
+    "shrd": _double_shift("shr", "shl"),
+    "shld": _double_shift("shl", "shr"),
     "bt": _bit_test,
     "bts": lambda out, a, b, c, bits: (
         *_bit_test(out, a, b, c, bits),
@@ -417,9 +428,9 @@ def references(code: bytes, base: int, functions: Numbers) -> Iterator[Reference
 
 
 def image_offsets(code: bytes, base: int) -> References:
-    """MSVC indexes an array of pointers as `[image base + 8 * index + offset of the array]`."""
+    """MSVC indexes an array as `[image base + scale * index + offset of the array]`."""
     data = np.frombuffer(code, np.uint8)
-    at = np.flatnonzero((data[:-5] & 0xC7 == 0x84) & (data[1:-4] >= 0xC0))
+    at = np.flatnonzero((data[:-5] & 0xC7 == 0x84) & (data[5:] < 16))
     offsets = np.ndarray((max(len(code) - 3, 0),), "<u4", code, strides=(1,))[at + 2]
     return base + at, offsets.astype(np.int64), np.full(len(at), Use.ADDRESS)
 

@@ -154,7 +154,7 @@ class Detection:
         if not wanted or len(self._active) > _MAX_DEPTH:
             return None
         has_constants = len(arguments.registers) > 1
-        uses_them = region.size <= _HELPER_BYTES or has_answers or self._run(region).loses_answer
+        uses_them = region.size <= _HELPER_BYTES or has_answers or self._run(region).stores_through_pointer
         if not has_answers and not (has_constants and uses_them):
             return self._run(region), False
         self._givers[region].add(self._active[-1])
@@ -248,8 +248,8 @@ class Detection:
 
     def _gives_answer(self, run: Run) -> bool:
         is_small = run.region.size < _HELPER_BYTES
-        if run.loses_answer and (is_small or run.region in self.askers):
-            return True  # perhaps through a pointer that it is given
+        if run.stores_through_pointer and (is_small or run.region in self.askers):
+            return True
         if run.exit is None:
             return False
         # A dispatcher's result is its kernel's, which is unknown on one side of the CPU test.

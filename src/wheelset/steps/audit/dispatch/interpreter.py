@@ -60,6 +60,8 @@ class Run:
     """Whether it branches on an answer whose meaning is not known."""
     loses_answer: bool = False
     """Whether an answer goes where the audit cannot follow it."""
+    stores_through_pointer: bool = False
+    """Whether an answer is stored through an unknown pointer, which may be an argument."""
 
 
 class Knowledge(Protocol):
@@ -324,10 +326,9 @@ class Interpreter:
             if followed := self._known.call(callee, arguments, has_answers):
                 return self._adopt(*followed, arguments)
             self._edge(callee, "call", state.proof)
-            if self._program.keeps_result(callee):
-                return True
         self.run.loses_answer |= has_answers or any(map(is_answer, arguments.registers.values()))
         self._call_unseen("import" if isinstance(callee, str) else "address", callee != "memset")
+        self._forget_registers(callee)
         if isinstance(callee, str) and system.is_foreign(callee):
             state.registers[self._convention.results[0]] = FOREIGN
         return True
@@ -338,7 +339,7 @@ class Interpreter:
         if not (found := system.call(self._program, self._known.features, name, given[0])):
             return False
         self._asks = True
-        self._forget_registers()
+        self._forget_registers(name)
         self._state.registers[self._convention.results[0]] = found.result
         if found.output is not None:
             self._store(given[1], 4, found.output)
@@ -363,7 +364,7 @@ class Interpreter:
         reach = [(at, at + _STRUCT_BYTES) for at in pointers] + [(at, at + 8) for at in on_stack]
         has_answers = (
             any(map(values.is_only_answer, given))
-            or any(type(v) is Address and self._known.is_tracked(v.at, 16) for v in given)
+            or any(type(v) is Address and self._known.is_tracked(v.at, 4) for v in given)
             or any(
                 low <= key < high and values.is_only_answer(cell.value)
                 for low, high in reach
@@ -383,14 +384,17 @@ class Interpreter:
         self._edge(callee, "call", state.proof)
         self._asks = True
         run.depends |= callee.depends
+        run.stores_through_pointer |= was_given and callee.stores_through_pointer
         run.new_variables |= callee.new_variables
         for shape, value in callee.stores.items() if was_given else ():
             self._record(shape, value)
         shared = was_given and arguments.registers[SP] != Stack(0)
-        if was_given:
-            for name in arguments.registers.keys() - {SP}:
-                del state.registers[name]
+        registers = state.registers
+        if was_given:  # the callee's run shows what becomes of these
+            state.registers = {n: v for n, v in registers.items() if n == SP or n not in arguments.registers}
         self._call_unseen("address", may_write=not was_given, writes_stack=not shared)
+        state.registers = registers
+        self._forget_registers(callee.region.address)
         if callee.exit is None:
             return False
         if shared:
@@ -425,21 +429,20 @@ class Interpreter:
                     del state.cells[key]
         if writes_stack:
             self._forget_exposed(how)
-        self._forget_registers()
 
-    def _forget_registers(self) -> None:
-        """GCC keeps a pointer in any register that it knows the callee to leave alone."""
-        saved, used = (
-            self._convention.saved,
-            (*self._convention.arguments, *self._convention.results),
-        )
-        self._state.flags = {}
-        self._state.registers = {
-            name: value
-            for name, value in self._state.registers.items()
-            if name in saved or (name not in used and not isinstance(value, int))
-        }
-        self._state.spent = self._state.spent.intersection(self._state.registers)
+    def _forget_registers(self, callee: Callee | None) -> None:
+        """A pointer is kept in any register that takes no argument, so that it is never lost."""
+        state, convention = self._state, self._convention
+        clobbered = self._program.clobbered(callee)
+
+        def is_kept(name: str, value: Value) -> bool:
+            if name in convention.saved or clobbered is not None:
+                return name in convention.saved or name not in (clobbered or ())
+            is_spare = name not in convention.arguments and name not in convention.results
+            return is_spare and not isinstance(value, int)
+
+        state.registers = {n: value for n, value in state.registers.items() if is_kept(n, value)}
+        state.flags, state.spent = {}, state.spent.intersection(state.registers)
         self._written = set()
 
     def _forget_exposed(self, how: How = "address") -> None:
@@ -577,6 +580,9 @@ class Interpreter:
                 self._spend(operand.base)
             loaded = [(self._load(each, size), proof) for each, proof in place.items]
             return values.one_of((v, p | q) for each, p in loaded for v, q in values.cases_of(each))
+        if place is None and operand.scaled and type(base) is Address:
+            self.run.depends.add(self._table & ~7)
+            return VAGUE if self._known.is_tracked(self._table, 16) else None
         if place is None and type(base) is Stack:  # an array in the stack frame
             self._expose(base.offset + operand.offset)
             self._forget_exposed()
@@ -637,6 +643,7 @@ class Interpreter:
         tells = is_answer(value) or (is_constant and (state.proof > 0 or self.run.vague))
         if not isinstance(place, Address):
             self.run.loses_answer |= tells
+            self.run.stores_through_pointer |= tells and not any(values.addresses(value)) and self._asks
             if state.exposed < NOWHERE and self._forgotten is not state:
                 self._forget_exposed()
                 self._forgotten = state

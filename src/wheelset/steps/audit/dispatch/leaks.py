@@ -31,7 +31,7 @@ MAX_CODE_BYTES = 128 << 20
 _BUDGET, _BYTES_PER_EXTRA = 150_000, 1000
 """How many instructions may be interpreted: this many, and one more for so many bytes of code."""
 _MAX_ROUNDS = 12
-_PATHS_PER_ROUND = 64
+_PATHS_PER_ROUND = 32
 _MODULE_ENTRIES = ("PyInit", "PyModExport")
 
 InFunction = tuple[Region, str]
@@ -114,10 +114,11 @@ class _Search:
         for _ in range(_MAX_ROUNDS):
             spread = self._graph.spread(starts)
             paths = self._paths(spread)
-            if not [edges for _, edges, _ in paths.values() if not self._is_real(edges)]:
+            real = {name for (_, name), (_, edges, _) in paths.items() if self._is_real(edges)}
+            if real == {name for _, name in paths}:
                 break
         leaks: dict[InFunction, Leak | None] = dict.fromkeys(self._leaking(spread))
-        leaks |= {use: self._leak(*path) for use, path in paths.items()}
+        leaks |= {use: self._leak(*path) for use, path in paths.items() if self._is_real(path[1])}
         if leaks and not self._callers.loader_may_test:
             leaks |= self._certain_leaks(spread)
         reached = {use for use, node in self._graph.uses.items() if spread.reached[node]}

@@ -25,7 +25,7 @@ _CHUNK, _OVERLAP = 2 << 20, 32 << 10
 _STUB_BYTES, _ALIGNMENT = 24, 16
 _RUN_UPS = (48, 101)
 _TAIL_CALL_DEPTH = 3
-_SMALL_FUNCTION, _PROLOGUE_BYTES = 1024, 160
+_SMALL_FUNCTION = 1024
 _NO_RETURN = re.compile(
     r"_?_?(?:exit|abort|longjmp|siglongjmp|longjmp_chk|stack_chk_fail|assert_fail|assert_rtn)"
     r"|_Unwind_Resume|__cxa_(?:re)?throw\w*|__cxa_bad_\w+|_ZSt\d+(?:__throw_|terminate)\w+"
@@ -58,7 +58,7 @@ class Program:
         inside = all(s.address in self.image for s in code.sections)
         if not inside or max(linkage.end, scan.extent(code).stop) > _MAX_ADDRESS:
             raise BadWheelError(f"{path.name} is a corrupt binary: its code lies outside its image")
-        self.keeps_result, self.inputs = cache(self._keeps_result), cache(self._inputs)
+        self.clobbered, self.inputs = cache(self._clobbered), cache(self._inputs)
         self.resolve, self.returns = cache(self._resolve), cache(self._returns)
 
         self._place(self._without_pointers(self._joined(scan.regions(path, code))))
@@ -225,11 +225,11 @@ class Program:
         return Flow.STOP in flows or self.falls_out(region)
 
     def _inputs(self, callee: int) -> set[str]:
-        """The registers that a function's first instructions read before they write them."""
+        """The registers that a function reads before it writes them, in the order of its code."""
         read: set[object] = set()
         written: set[object] = set()
-        for each in self.lifter.lift(self.read(callee, _PROLOGUE_BYTES), callee, callee):
-            if each.flow in (Flow.CALL, Flow.STOP):
+        for each in self.lift(region, callee) if (region := self.region_at(callee)) else ():
+            if each.flow is Flow.CALL or (read | written).issuperset(self.convention.arguments):
                 break
             for op in each.ops:
                 places = [x for x in (op.out, op.a, op.b) if isinstance(x, Memory)]
@@ -237,17 +237,21 @@ class Program:
                 written.add(op.out)
         return read.intersection(self.convention.arguments)  # type: ignore[return-value]
 
-    def _keeps_result(self, callee: int) -> bool:
-        """MSVC calls its check of the stack cookie with the function's result in a register."""
-        region = self.region_at(callee)
-        if self.code.format != "pe" or region is None or region.size > _STUB_BYTES * 3:
-            return False
-        lifted = list(self.lift(region, callee))
-        outs = {op.out for each in lifted for op in each.ops}
+    def _clobbered(self, callee: Callee | None) -> set[object] | None:
+        """The registers that a small function which calls nothing writes. GCC, and MSVC around its
+        check of the stack cookie, keep values in the others."""
+        region = self.region_at(callee) if isinstance(callee, int) else None
+        if region is None or region.size > _SMALL_FUNCTION >> 2 or region.address != callee:
+            return None
+        lifted = list(self.lift(region, region.address))
+        inside = range(region.address, region.address + region.size)
+        leaves = any(each.target and each.target not in inside for each in lifted)
         flows = {each.flow for each in lifted}
-        return (
-            Flow.STOP in flows and Flow.CALL not in flows and self.convention.results[0] not in outs
-        )
+        if Flow.CALL in flows or Flow.SWITCH in flows or Flow.STOP not in flows:
+            return None
+        written = {op.out for each in lifted for op in each.ops}
+        is_cookie_check = self.code.format == "pe" and self.convention.results[0] not in written
+        return None if leaves and not is_cookie_check else set(written)
 
     def falls_out(self, region: Region) -> bool:
         """Whether a function runs on into the next. Only assembly with no unwind table does."""
@@ -298,12 +302,23 @@ class Program:
             slots = (self.lifter.stub_slot(self.read(e, _STUB_BYTES), e) for e in entries.tolist())
             targets[calls] = numbers(slot or 0 for slot in slots)[which]
             targets[(sources >= stubs.start) & (sources < stubs.stop)] = 0
+        if self.code.format == "pe":
+            self._find_got(targets, uses)
         own = sorted((slot, at) for slot, at in self.linkage.got.items() if isinstance(at, int))
         index, through = position_in(numbers(slot for slot, _ in own), targets)
         targets[through] = numbers(at for _, at in own)[index[through]]
         uses[through & (uses > Use.JUMP)] = Use.ADDRESS
         order = np.argsort(targets)
         return sources[order], targets[order], uses[order]
+
+    def _find_got(self, targets: Numbers, uses: Numbers) -> None:
+        """Rust and MinGW reach a variable through a pointer to it, which code only ever loads."""
+        _, is_slot = position_in(self.slots, targets)
+        loaded = np.setdiff1d(targets[is_slot], targets[is_slot & (uses != Use.LOAD)])
+        pointers = self.linkage.pointers
+        for slot in np.setdiff1d(loaded, self.pointees).tolist():
+            if self.is_writable(pointers[slot]):
+                self.linkage.got[slot] = pointers.pop(slot)
 
     def _raw_references(self) -> Iterator[References]:
         for address, offset, size in self.code.sections:
@@ -314,7 +329,9 @@ class Program:
                 if (self.code.format, self.code.arch) == ("pe", "x86_64"):
                     from wheelset.formats.decoders.x86_64_operations import image_offsets
 
-                    found.append(image_offsets(content, address + low))
+                    sources, targets, uses = image_offsets(content, address + low)
+                    is_data = targets >= scan.extent(self.code).stop
+                    found.append((sources[is_data], targets[is_data], uses[is_data]))
                 for sources, targets, uses in found:
                     own = (sources >= first) & (sources < first + _CHUNK)
                     yield sources[own], targets[own], uses[own]

@@ -82,8 +82,10 @@ def is_answer(value: Value) -> bool:
 
 
 def is_only_answer(value: Value) -> bool:
-    """Whether a value depends on the CPU, and on no path is simply unknown or a pointer."""
-    return is_answer(value) and all(isinstance(each, int | Bits) for each, _ in cases_of(value))
+    """Whether a value proves something, and on no path is simply unknown or a pointer."""
+    if not is_answer(value) or not all(isinstance(each, int | Bits) for each, _ in cases_of(value)):
+        return False
+    return any(proof > ASKED for proof in (*bits_of(value).one, *bits_of(value).zero))
 
 
 def proves(value: Value) -> bool:
