@@ -154,7 +154,9 @@ class Detection:
         if not wanted or len(self._active) > _MAX_DEPTH:
             return None
         has_constants = len(arguments.registers) > 1
-        uses_them = region.size <= _HELPER_BYTES or has_answers or self._run(region).stores_through_pointer
+        uses_them = (
+            region.size <= _HELPER_BYTES or has_answers or self._run(region).stores_through_pointer
+        )
         if not has_answers and not (has_constants and uses_them):
             return self._run(region), False
         self._givers[region].add(self._active[-1])

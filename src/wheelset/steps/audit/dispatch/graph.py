@@ -209,6 +209,12 @@ class Graph:
             self._added = []
         self._alias = np.append(self._alias, np.arange(len(self._alias), self.size))
 
+    def unnamed_functions(self) -> Numbers:
+        """The addresses of the functions to whose start no code and no pointer refers."""
+        is_named = np.zeros(self.size, bool)
+        is_named[self.node[self.kind != Kind.FALL]] = True
+        return self._program.starts[~is_named[: self._first_object : 2]]
+
     def guarded_nodes(self) -> list[int]:
         """What the interpreted functions lead to after a CPU test."""
         self._take_in_runs()

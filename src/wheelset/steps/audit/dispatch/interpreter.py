@@ -391,7 +391,9 @@ class Interpreter:
         shared = was_given and arguments.registers[SP] != Stack(0)
         registers = state.registers
         if was_given:  # the callee's run shows what becomes of these
-            state.registers = {n: v for n, v in registers.items() if n == SP or n not in arguments.registers}
+            state.registers = {
+                n: v for n, v in registers.items() if n == SP or n not in arguments.registers
+            }
         self._call_unseen("address", may_write=not was_given, writes_stack=not shared)
         state.registers = registers
         self._forget_registers(callee.region.address)
@@ -643,7 +645,9 @@ class Interpreter:
         tells = is_answer(value) or (is_constant and (state.proof > 0 or self.run.vague))
         if not isinstance(place, Address):
             self.run.loses_answer |= tells
-            self.run.stores_through_pointer |= tells and not any(values.addresses(value)) and self._asks
+            self.run.stores_through_pointer |= (
+                tells and not any(values.addresses(value)) and self._asks
+            )
             if state.exposed < NOWHERE and self._forgotten is not state:
                 self._forget_exposed()
                 self._forgotten = state

@@ -28,7 +28,7 @@ from wheelset.steps.audit.scan import Hit
 from wheelset.steps.audit.trace import Region
 
 MAX_CODE_BYTES = 128 << 20
-_BUDGET, _BYTES_PER_EXTRA = 150_000, 1000
+_BUDGET, _BYTES_PER_EXTRA = 100_000, 1000
 """How many instructions may be interpreted: this many, and one more for so many bytes of code."""
 _MAX_ROUNDS = 12
 _PATHS_PER_ROUND = 32
@@ -169,38 +169,17 @@ class _Search:
     def _hidden_entries(self) -> list[int]:
         """What only an unrelocated number refers to: an exception handler on Windows, and anything
         in a program that is linked for a fixed address."""
-        program, graph, linkage = self._program, self._graph, self._program.linkage
-        if linkage.relocatable and program.code.format != "pe":
-            return []
-        if linkage.relocatable:
-            is_named = np.zeros(len(program.regions), bool)
-            is_named[
-                graph.node[
-                    (graph.node < 2 * len(is_named)) & (graph.kind != Kind.JUMP)
-                    | (graph.node < 2 * len(is_named)) & (graph.node & 1 == 0)
-                ]
-                >> 1
-            ] = True
-            candidates = np.setdiff1d(program.starts[~is_named], numbers(linkage.exports.values()))
-            code = {section.address for section in program.code.sections}
-            segments = [
-                s for s in linkage.segments if s.address not in code | {linkage.unwind_table.start}
-            ]
+        program, linkage = self._program, self._program.linkage
+        if not linkage.relocatable:
+            found = program.mentioned(np.union1d(program.starts, program.anchors), linkage.segments)
+        elif program.code.format == "pe":
+            skipped = {linkage.unwind_table.start, *(s.address for s in program.code.sections)}
+            data = [segment for segment in linkage.segments if segment.address not in skipped]
+            found = program.mentioned(self._graph.unnamed_functions(), data)
+            found = found[~np.isin(found, numbers(linkage.exports.values()))]
         else:
-            candidates, segments = np.union1d(program.starts, program.anchors), linkage.segments
-        found = [numbers(())]
-        for address, _, size in segments:
-            content = program.read(address, size)
-            for phase in range(min(4, len(content))):
-                words = np.frombuffer(content, "<u4", (len(content) - phase) // 4, phase)
-                words = words[
-                    (words >= candidates.min(initial=1 << 32))
-                    & (words <= candidates.max(initial=0))
-                ]
-                found.append(words[np.isin(words, candidates)].astype(np.int64))
-        return [
-            node for node in np.unique(graph.nodes_at(np.concatenate(found))).tolist() if node >= 0
-        ]
+            return []
+        return [node for node in self._graph.nodes_at(found).tolist() if node >= 0]
 
     # Checking the edges that were found without decoding.
 
@@ -273,7 +252,7 @@ class _Search:
                     and not self._is_probe(use[0])
                 ):
                     found[use] = self._leak(start, edges, fact, certain=True)
-            if not paths:
+            if not paths or self._detection.budget < _BUDGET >> 6:
                 break
         return found
 

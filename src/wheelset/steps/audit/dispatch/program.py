@@ -12,6 +12,7 @@ import numpy as np
 
 from wheelset.formats import binaries
 from wheelset.formats.binaries import Code
+from wheelset.formats.binaries.model import Section
 from wheelset.formats.decoders import isa, operations
 from wheelset.formats.decoders.isa import Flow
 from wheelset.formats.decoders.operations import Instruction, Memory, Numbers, References, Use
@@ -37,7 +38,12 @@ Callee = int | str
 
 
 def numbers(items: Iterable[int]) -> Numbers:
-    return np.fromiter((item & _MAX_ADDRESS - 1 for item in items), np.int64)
+    """A damaged file may hold any number, so each is cut to the size of an address."""
+    listed = list(items)
+    try:
+        return np.array(listed, np.int64) & _MAX_ADDRESS - 1
+    except OverflowError:
+        return np.array([item & _MAX_ADDRESS - 1 for item in listed], np.int64)
 
 
 def position_in(ordered: Numbers, wanted: Numbers) -> tuple[Numbers, np.ndarray]:
@@ -91,6 +97,17 @@ class Program:
 
     def holds(self, text: bytes) -> bool:
         return self._content.find(text) >= 0
+
+    def mentioned(self, addresses: Numbers, segments: Iterable[Section]) -> Numbers:
+        """Those of the sorted `addresses` that occur in the segments as 32-bit numbers."""
+        occurs = np.zeros(len(addresses), bool)
+        for address, _, size in segments if len(addresses) else ():
+            content = self.read(address, size)
+            words = np.ndarray((max(len(content) - 3, 0),), "<u4", content, strides=(1,))
+            words = words[(words >= addresses[0]) & (words <= addresses[-1])]
+            index, found = position_in(addresses, words.astype(np.int64))
+            occurs[index[found]] = True
+        return addresses[occurs]
 
     def is_writable(self, address: int) -> bool:
         return any(address in span for span in self.linkage.writable)
@@ -281,7 +298,11 @@ class Program:
 
     def _without_pointers(self, regions: list[Region]) -> Iterator[Region]:
         """MinGW's linker puts the lists of constructors and destructors after the last function."""
-        slots = sorted(self.linkage.pointers) if self.code.format == "pe" else []
+        code = scan.extent(self.code)
+        slots = sorted(slot for slot in self.linkage.pointers if slot in code)
+        if self.code.format != "pe" or not slots:
+            yield from regions
+            return
         for region in regions:
             index = bisect_left(slots, self.linkage.ends.get(region.address, region.address))
             size = min(
@@ -313,11 +334,12 @@ class Program:
 
     def _find_got(self, targets: Numbers, uses: Numbers) -> None:
         """Rust and MinGW reach a variable through a pointer to it, which code only ever loads."""
-        _, is_slot = position_in(self.slots, targets)
-        loaded = np.setdiff1d(targets[is_slot], targets[is_slot & (uses != Use.LOAD)])
         pointers = self.linkage.pointers
-        for slot in np.setdiff1d(loaded, self.pointees).tolist():
-            if self.is_writable(pointers[slot]):
+        loads = targets[uses == Use.LOAD]
+        loaded = set(loads[position_in(self.slots, loads)[1]].tolist())
+        others = np.sort(np.append(targets[uses != Use.LOAD], self.pointees))
+        for slot, is_named in zip(loaded, position_in(others, numbers(loaded))[1], strict=True):
+            if not is_named and self.is_writable(pointers[slot]):
                 self.linkage.got[slot] = pointers.pop(slot)
 
     def _raw_references(self) -> Iterator[References]:
