@@ -243,6 +243,16 @@ def test_what_cannot_be_decided_says_so_with_an_exemption_that_works(tmp_path, s
     assert standalone.audit(wheel, None, [exemption]).verdict == "pass"
 
 
+def test_a_call_through_the_plt_is_a_path(tmp_path):
+    source = SOURCE.replace("APART static int planted", "APART int planted")
+    source += (
+        "int PyModule_Create2(void); int PyInit_m(void) { return run() + PyModule_Create2(); }"
+    )
+    module = compile_for(X86, tmp_path, source, "-DFORM_branch", "-DLEAK_call")
+    (finding,) = failing(wheel_of(X86, module, python="cp311-cp311"))
+    assert (finding.symbol, finding.undecided) == ("planted", False)
+
+
 def test_a_kernel_is_an_entry_point_once_another_binary_imports_it(tmp_path):
     source = SOURCE.replace("APART static int fast", "APART int fast")
     library = compile_for(X86, tmp_path, source, "-DFORM_branch", name="libk.so")

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from wheelset.formats import binaries, wheels
@@ -55,6 +55,7 @@ class Users:
         """`asking` has the binaries that ask the CPU about itself."""
         self._archives, self._interfaces, self._policy = archives, interfaces, policy
         self._binaries = {policy.original(file): binary for file, binary in found.items()}
+        self._imports = cache(self._parse_imports)
         self._asking = set(map(policy.original, asking))
         self._needs = {
             name: set(filter(None, needed.values()))
@@ -133,7 +134,7 @@ class Users:
             self._is_always_loaded(user, seen) for each in (users, importers) for user in each
         )
 
-    def _imports(self, file: str) -> set[str]:
+    def _parse_imports(self, file: str) -> set[str]:
         with suppress(SyntaxError, ValueError, RecursionError):
             return set(_unconditional_imports(ast.parse(self._sources[file]).body))
         return set()

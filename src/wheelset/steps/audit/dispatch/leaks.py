@@ -282,7 +282,7 @@ class _Search:
             for node, run in runs
         ):
             return True
-        return self._gives_answers() or self._program.holds(b"/proc/cpuinfo")
+        return self._gives_answers() or system.parses_cpuinfo(self._program)
 
     def _gives_answers(self) -> bool:
         """Whether a function that returns an answer may be called from where it is not followed."""

@@ -165,7 +165,7 @@ class Program:
         }
 
     def jumps(self, source: int, target: int) -> bool:
-        """Whether the code around `source` really has a call or jump to `target`."""
+        """Whether the code around `source` really calls or jumps to `target`, or to its PLT entry."""
         region = self.region_at(source)
         if region is None or (self.code.arch != "x86_64" and region.entry):
             return region is not None
@@ -177,7 +177,7 @@ class Program:
         for distance in _RUN_UPS:
             start = max(region.address, source - distance)
             steps = self._isa.steps(self.read(start, source + 8 - start), start, start, False)
-            if any(step[3] == target for step in steps):
+            if any(step[3] and target in (step[3], self.resolve(step[3])) for step in steps):
                 return True
         return False
 

@@ -75,6 +75,12 @@ def _yes_or_no(proof: Proof) -> Value:
     return values.one_of([(0, ASKED), (1, proof | ASKED)])
 
 
+def parses_cpuinfo(program: Program) -> bool:
+    """On x86-64, most code reads that file only for the processor's name."""
+    words = (b"\0avx", b" avx", b"\0sse4", b" sse4") if program.code.arch == "x86_64" else (b"",)
+    return program.holds(b"/proc/cpuinfo") and any(map(program.holds, words))
+
+
 def holds_features(imported: str) -> bool:
     """Whether a variable of another library may hold the CPU's answers."""
     return bool(_FEATURE_VARIABLE.search(imported))
