@@ -3,7 +3,7 @@
    library. It needs none of their headers, so the few structures that it reads are declared here.
 
    It appends to the file that WHEELSET_VERIFY_LAUNCHES names: `r` once it is ready to count, and
-   `k` for each kernel. */
+   `k` for each kernel. With WHEELSET_VERIFY_HARDWARE, kernels on a software device do not count. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,6 +37,8 @@ static void record(char event, unsigned count) {
     fclose(file);
 }
 
+static int counts(int is_software) { return !(is_software && getenv("WHEELSET_VERIFY_HARDWARE")); }
+
 /* CUDA: CUPTI calls back before and after each call of the driver. */
 
 typedef struct {
@@ -67,19 +69,26 @@ EXPORT int InitializeInjection(void) {
 
 /* OpenCL: a layer is a `cl_icd_dispatch` table of the functions that it replaces. */
 
-enum { ENQUEUE_ND_RANGE_KERNEL = 59, ENQUEUE_TASK = 60 };
+enum { GET_DEVICE_INFO = 3, GET_QUEUE_INFO = 12, ENQUEUE_ND_RANGE_KERNEL = 59, ENQUEUE_TASK = 60 };
 static Function opencl_next[256], opencl_own[256];
 
-static int32_t launched(int32_t status) {
-    if (status == 0) record('k', 1);
-    return status;
+static int32_t enqueue(Function *table, int entry, PARAMETERS) {
+    enum { QUEUE_DEVICE = 0x1091, DEVICE_TYPE = 0x1000, CPU = 2 };
+    int32_t status = table[entry](ARGUMENTS);
+    if (status) return status;
+    Word device = 0;
+    uint64_t type = 0;
+    table[GET_QUEUE_INFO](a, QUEUE_DEVICE, sizeof device, (Word)&device, 0, 0, 0, 0, 0);
+    table[GET_DEVICE_INFO](device, DEVICE_TYPE, sizeof type, (Word)&type, 0, 0, 0, 0, 0);
+    record('k', counts(type & CPU));
+    return 0;
 }
 
 static int32_t enqueue_kernel(PARAMETERS) {
-    return launched(opencl_next[ENQUEUE_ND_RANGE_KERNEL](ARGUMENTS));
+    return enqueue(opencl_next, ENQUEUE_ND_RANGE_KERNEL, ARGUMENTS);
 }
 
-static int32_t enqueue_task(PARAMETERS) { return launched(opencl_next[ENQUEUE_TASK](ARGUMENTS)); }
+static int32_t enqueue_task(PARAMETERS) { return enqueue(opencl_next, ENQUEUE_TASK, ARGUMENTS); }
 
 EXPORT int32_t clGetLayerInfo(uint32_t name, size_t room, uint32_t *value, size_t *size) {
     enum { LAYER_API_VERSION = 0x4240, INVALID_VALUE = -30 };
@@ -112,7 +121,7 @@ EXPORT int32_t clDeinitLayer(void) { return 0; }
 /* The CUDA toolkit's ICD loader has no layers, so there this library is preloaded instead. Each
    OpenCL object starts with a pointer to its driver's table. */
 EXPORT int32_t clEnqueueNDRangeKernel(PARAMETERS) {
-    return launched((*(Function **)a)[ENQUEUE_ND_RANGE_KERNEL](ARGUMENTS));
+    return enqueue(*(Function **)a, ENQUEUE_ND_RANGE_KERNEL, ARGUMENTS);
 }
 #endif
 
@@ -131,18 +140,24 @@ typedef struct Chained {
 } Chained;
 
 static GetAddress next_of_instance;
+static void (*get_properties)(void *physical, void *properties);
 static unsigned recorded, device_count;
-/* A device, its queues and its command buffers all start with the same pointer. */
-static struct {
+/* A device, its queues and its command buffers all start with the same pointer, the key. */
+static struct Device {
     void *key, *handle;
     GetAddress next;
+    int is_software;
 } devices[256];
 
+static struct Device *device_of(Word object) {
+    unsigned n = device_count - 1;
+    while (n && devices[n % LENGTH(devices)].key != *(void **)object) n--;
+    return &devices[n % LENGTH(devices)];
+}
+
 static Function next_function(Word object, const char *name) {
-    for (unsigned n = device_count; n--;)
-        if (devices[n % LENGTH(devices)].key == *(void **)object)
-            return devices[n % LENGTH(devices)].next(devices[n % LENGTH(devices)].handle, name);
-    return NULL;
+    struct Device *device = device_of(object);
+    return device->next(device->handle, name);
 }
 
 /* The loader's link to the next layer, which each layer takes off the list. */
@@ -157,6 +172,8 @@ static int32_t create_instance(Chained *info, void *allocator, void **instance) 
     next_of_instance = take_link(info->next, 47)->of_instance;
     int32_t (*create)(void *, void *, void **) = (void *)next_of_instance(NULL, "vkCreateInstance");
     int32_t status = create(info, allocator, instance);
+    if (status == 0)
+        get_properties = (void *)next_of_instance(*instance, "vkGetPhysicalDeviceProperties");
     record('r', 1);
     return status;
 }
@@ -168,8 +185,11 @@ static int32_t create_device(void *physical, Chained *info, void *allocator, voi
     int32_t status = create(physical, info, allocator, device);
     if (status == 0) {
         unsigned n = __atomic_fetch_add(&device_count, 1, __ATOMIC_SEQ_CST) % LENGTH(devices);
-        devices[n].handle = *device, devices[n].next = link->of_device;
-        devices[n].key = *(void **)*device;
+        enum { TYPE = 4, CPU = 4 }; /* the index of `deviceType`, and its value */
+        _Alignas(8) uint32_t properties[256];
+        get_properties(physical, properties);
+        devices[n] = (struct Device){*(void **)*device, *device, link->of_device,
+                                     properties[TYPE] == CPU};
     }
     return status;
 }
@@ -179,10 +199,10 @@ static int32_t create_device(void *physical, Chained *info, void *allocator, voi
     X(vkCmdDraw) X(vkCmdDrawIndexed)
 #define SUBMITS(X) X(vkQueueSubmit) X(vkQueueSubmit2) X(vkQueueSubmit2KHR)
 
-#define COMMAND(name)                                           \
-    static int32_t own_##name(PARAMETERS) {                     \
-        __atomic_fetch_add(&recorded, 1, __ATOMIC_SEQ_CST);     \
-        return next_function(a, #name)(ARGUMENTS);              \
+#define COMMAND(name)                                                                       \
+    static int32_t own_##name(PARAMETERS) {                                                 \
+        __atomic_fetch_add(&recorded, counts(device_of(a)->is_software), __ATOMIC_SEQ_CST); \
+        return next_function(a, #name)(ARGUMENTS);                                          \
     }
 #define SUBMIT(name)                                                                      \
     static int32_t own_##name(PARAMETERS) {                                               \

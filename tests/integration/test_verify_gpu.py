@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
 from support import projects, user
 from support.drivers import Drivers, launching_check
 from wheelset.shipped.loader.gpu import probe
+from wheelset.steps.verify import launches
 
 pytestmark = [pytest.mark.compiler, pytest.mark.gpu, user.needs_linux]
 
@@ -83,6 +85,20 @@ def test_launches_are_counted_through_the_icd_loader_that_pyopencl_brings(dist, 
     (tmp_path / "check.py").write_text(check)
     arguments = ["--target=pocl", "--use-installed", "--check", tmp_path / "check.py"]
     assert verify(dist, *arguments, code=0)["pocl"]["launches"] == 2
+
+
+@pytest.mark.parametrize("api", ["vulkan", "opencl"])
+def test_a_launch_on_a_software_device_is_no_evidence_for_hardware(software, tmp_path, api):
+    launching_check(tmp_path)
+    code = f"import ctypes; assert not ctypes.CDLL('{tmp_path}/launch.so').{api}()"
+    env = launches.env(api, tmp_path, None, "") | {
+        "VK_LOADER_DRIVERS_SELECT": "*lvp*",
+        "OCL_ICD_VENDORS": "pocl.icd",
+    }
+    user.run(sys.executable, "-c", code, env=env | {"WHEELSET_VERIFY_HARDWARE": "1"})
+    assert launches.read(tmp_path) == 0
+    user.run(sys.executable, "-c", code, env=env)
+    assert launches.read(tmp_path) == 1
 
 
 def test_cuda_passes_only_with_a_counted_launch(dist, tmp_path):

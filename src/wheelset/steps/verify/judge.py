@@ -62,7 +62,7 @@ def kernels(case: Case, run: Run) -> Verdict | None:
     """A backend passes only if its kernels ran."""
     api = api_of(str(case.backend))
     if run.launches == 0 or (run.launches is None and case.can_count):
-        return Verdict("failed", f"no {api} kernel was launched\n{USE_THE_GPU}")
+        return Verdict("failed", f"no {api} kernel was launched on the device\n{USE_THE_GPU}")
     if run.launches is None and api in launches.NEEDS:
         return Verdict("untested", f"kernel launches cannot be counted: {launches.NEEDS[api]}")
     return None

@@ -211,7 +211,7 @@ class Launcher:
                 env = launches.env(api_of(backend), directory, self.cupti, manifest.directory)
                 if "OPENCL_LAYERS" in env and case.device and not case.can_count:
                     env["LD_PRELOAD"] = env["OPENCL_LAYERS"]  # this ICD loader has no layers
-                return env
+                return env | ({} if case.target.software else {"WHEELSET_VERIFY_HARDWARE": "1"})
         return {}
 
     def _run(
