@@ -9,8 +9,15 @@ import pytest
 from support import projects, releases, user
 from support.releases import BUILDERS, CONFIG, MODULE
 from support.user import needs_linux, needs_x86, run
+from wheelset.planning import catalogue
+from wheelset.system import host
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
+
+
+needs_aes = pytest.mark.skipif(
+    "aes" not in host.cpu_features(catalogue.builtin().features), reason="this machine has no AES"
+)
 
 
 def builds(message):
@@ -80,12 +87,15 @@ def test_a_module_that_any_build_script_gives_up_on_stops_the_release(tmp_path, 
     assert 'allow-missing = ["fast.c"]' in releases.refusal(root, builder)
 
 
+@needs_aes
 def test_a_module_that_only_the_ordinary_build_makes_stops_the_release(tmp_path):
-    probe = "cc -march=native -dM -E -xc /dev/null | grep -q __SSE4_2__"
+    probe = "cc -march=native -dM -E -xc /dev/null | grep -q __AES__"
     commands = [f"if {probe}; then touch src/NAME_/fast.py; fi"]
-    message = releases.refusal(projects.make(tmp_path, config=CONFIG, commands=commands))
+    message = releases.refusal(root := projects.make(tmp_path, config=CONFIG, commands=commands))
     assert "the ordinary wheel has sample.fast" in message
     assert builds(message) == ["ordinary", "x86-64"]
+    releases.follow(root, message, "allow-missing")
+    releases.released(root)
 
 
 @pytest.mark.parametrize("builder", BUILDERS)

@@ -51,7 +51,7 @@ def options(workspace: Workspace, step: Step) -> Options:
         timeout=config.timeout,
         check=project.root / config.check if config.check else None,
         tolerance=config.tolerance,
-        skip_imports=config.skip_imports,
+        skip_imports=(*config.skip_imports, *config.allow_missing),
         test=config.test,
         requires=config.test_requires,
         try_without_device=step.kind == "verify",
