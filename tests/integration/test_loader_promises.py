@@ -44,7 +44,7 @@ STATE = """
     import _cffi_backend as cffi, ctypes, importlib.machinery as machinery, inspect, sys
     def state():
         return {
-            "modules": machinery.ExtensionFileLoader.create_module,
+            "modules": dict(vars(machinery.ExtensionFileLoader)),
             "ctypes": ctypes.CDLL.__init__,
             "cffi": (cffi.FFI, cffi.load_library),
             "finders": (*sys.meta_path, *sys.path_hooks),
@@ -151,15 +151,16 @@ def test_a_module_that_was_loaded_before_the_loader_keeps_all_at_the_baseline(pl
     assert python(plugins, quiet + textwrap.dedent(script)).stderr == ""
 
 
-def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(extension):
-    script = """
+@pytest.mark.parametrize("file", ["_wheelset_sample/__init__.py", "cpuid.bin"])
+def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(extension, file):
+    script = f"""
         import sys, threading
         late = threading.Thread(target=__import__, args=["sample._core"])
-        def during_the_probe(event, arguments):
-            if event == "open" and str(arguments[0]).endswith("cpuid.bin"):
+        def on_opening(event, arguments):
+            if event == "open" and str(arguments[0]).endswith({file!r}) and not late.ident:
                 late.start()
                 late.join(0.5)
-        sys.addaudithook(during_the_probe)
+        sys.addaudithook(on_opening)
         import sample
         late.join()
         print(sample.level())

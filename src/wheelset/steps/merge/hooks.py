@@ -11,6 +11,24 @@ from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.system.errors import BuildError, UsageError
 
 _NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\s*\(")
+# Python puts a package into `sys.modules` before it runs `__init__.py`, and from then on another
+# thread loads the package's modules without waiting. This makes that thread start the loader first.
+# It may import nothing before it is in place, since reading a file lets the other thread go ahead.
+_GUARDED_START = """\
+def start():
+ try: {start}
+ except ModuleNotFoundError: pass
+def wait(loader, name):
+ if name == 'create_module' and loader.name.startswith(module['__name__'] + '.'): start()
+ return object.__getattribute__(loader, name)
+try:
+ loaders = type(module['__loader__']).__base__.__subclasses__()
+ [extensions] = [each for each in loaders if each.__name__ == 'ExtensionFileLoader']
+ extensions.__getattribute__ = wait
+except Exception: extensions = object
+try: start()
+finally:
+ if extensions.__getattribute__ is wait: del extensions.__getattribute__"""
 _COMPOUND = ("@", "async", "class", "def", "for", "if", "match", "try", "while", "with")
 
 
@@ -97,10 +115,11 @@ def main_entry(
     return by_module[configured]
 
 
-def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
+def hooked(entry: Entry, source: bytes, loader: str, *, has_extensions: bool = False) -> bytes:
     """A module's source, which starts the loader after its docstring and `__future__` imports.
 
     The call shares a line with the module's own code where it can, so that no line number changes.
+    `has_extensions` says that the package holds extension modules that have variants.
     """
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
@@ -108,7 +127,7 @@ def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
         header_end, first = _opening(lines)
     except (SyntaxError, UnicodeDecodeError, tokenize.TokenError) as error:
         raise BuildError(f"{entry.file} is not valid Python: {error}") from None
-    call = _call(entry, loader)
+    call = _call(entry, loader, has_extensions)
     if lines and not lines[-1].endswith("\n"):
         lines[-1] += "\n"
     if header_end:
@@ -123,16 +142,18 @@ def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
     return "".join([*lines, _explanation(loader)]).encode(encoding)
 
 
-def _call(entry: Entry, loader: str) -> str:
+def _call(entry: Entry, loader: str, is_guarded: bool = False) -> str:
     """One simple statement. It finds the loader in a vendored installation, and may find none."""
-    name = f"(__name__.rpartition('.{entry.module}')[0] + '.{loader}').lstrip('.')"
-    start = f"__import__({name}, fromlist=['enter']).enter(globals())"
-    return f'exec("try: {start}\\nexcept ModuleNotFoundError: pass")'
+    name = f"(module['__name__'].rpartition('.{entry.module}')[0] + '.{loader}').lstrip('.')"
+    start = f"__import__({name}, fromlist=['enter']).enter(module)"
+    code = _GUARDED_START if is_guarded else "try: {start}\nexcept ModuleNotFoundError: pass"
+    return f'exec({code.format(start=start)!r}, {{"module": globals()}})'
 
 
 def _explanation(loader: str) -> str:
     return f"""
-# wheelset added the call of `enter` above, which picks the best build for this machine.
+# wheelset added the `exec` above, which picks the best build for this machine. Other threads wait
+# for it before they load this package's extension modules. It is a string, to move no line.
 if not globals():  # pragma: no cover
     import {loader}.api  # never runs; freezers follow import statements
 """
