@@ -253,6 +253,15 @@ def test_a_call_through_the_plt_is_a_path(tmp_path):
     assert (finding.symbol, finding.undecided) == ("planted", False)
 
 
+@pytest.mark.parametrize(("leak", "passes"), [("none", True), ("table", False)])
+def test_a_static_program(tmp_path, leak, passes):
+    (tmp_path / "m.c").write_text(SOURCE + "int main(void) { return run(); }")
+    flags = ["-O2", "-static", "-fno-pie", "-w", "-DFORM_pointer", f"-DLEAK_{leak}"]
+    run(*require(COMPILERS[X86]), *flags, "m.c", "-o", "m", cwd=tmp_path)
+    found = failing(wheel_of(X86, tmp_path / "m"))
+    assert [finding.symbols for finding in found] == ([] if passes else [["planted"]])
+
+
 def test_a_kernel_is_an_entry_point_once_another_binary_imports_it(tmp_path):
     source = SOURCE.replace("APART static int fast", "APART int fast")
     library = compile_for(X86, tmp_path, source, "-DFORM_branch", name="libk.so")

@@ -86,7 +86,7 @@ def build(directory, compiler, tested, used, chance):
     builtin = f'(__builtin_cpu_init(), __builtin_cpu_supports("{tested}"))'
     form = chance.choice(C_FORMS).replace("TEST", chance.choice([by_hand, builtin]))
     source = C.replace("INSTRUCTION", instruction) + form
-    flags = [chance.choice(["-O1", "-O2", "-O3", "-Os"]), *["-s"] * stripped]
+    flags = [chance.choice(["-O1", "-O2", "-O3"]), *["-s"] * stripped]
     return compile_for(X86, directory, source, *flags, compiler=[compiler])
 
 

@@ -155,13 +155,15 @@ def linkage(path: Path, arch: str) -> Linkage:
 
 def _relocate(image: Image, symbols: list[_Symbol], found: Linkage) -> None:
     table = image.table("DT_RELA", "DT_RELASZ") + image.table("DT_JMPREL", "DT_PLTRELSZ")
+    if not image.tags:  # a static program applies its own ifunc relocations
+        table = b"".join(image.bytes_at(s.sh_offset, s.sh_size) for s in image.sections("SHT_RELA"))
     for slot, kind, number, addend in struct.iter_unpack("<QIIq", table):
         if kind in _RELATIVE:
             found.pointers[slot] = addend
         elif kind in _IRELATIVE:
             found.resolvers.add(addend)
             found.got[slot] = ""
-        elif kind in _GOT or kind in _ABSOLUTE:
+        elif symbols and (kind in _GOT or kind in _ABSOLUTE):
             symbol = symbols[number]
             if not symbol.defined or symbol.kind == _IFUNC:
                 found.got[slot] = symbol.name

@@ -59,7 +59,8 @@ class Detection:
         self._reruns = Counter[Region]()
         self._blocks = lru_cache(256)(self._decode)
         self.askers = {region for region, hit in program.hits.items() if QUERY in hit.counts}
-        self.askers |= program.regions_at(program.linkage.resolvers)
+        if not program.has_static_glibc:
+            self.askers |= program.regions_at(program.linkage.resolvers)
         for slot, name in program.linkage.got.items():
             if name in system.QUERIES or (isinstance(name, str) and name == "__cpu_model"):
                 self.askers |= program.regions_at(
@@ -258,7 +259,7 @@ class Detection:
         results = [
             value
             for value in [run.exit.registers.get(self.program.convention.results[0])]
-            if run.region.size < _HELPER_BYTES >> 3
+            if (run.region.size < _HELPER_BYTES >> 3 and not any(values.addresses(value)))
             or all(isinstance(each, int | Bits | str) for each, _ in values.cases_of(value))
         ]
         vague = run.vague and any(isinstance(value, Cases) for value in results)

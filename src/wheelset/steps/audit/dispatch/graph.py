@@ -92,11 +92,6 @@ class Graph:
     def object_of(self, node: int) -> int:
         return int(self._program.anchors[node - self._first_object])
 
-    def is_data(self, nodes: Numbers) -> np.ndarray:
-        return (nodes >= self._first_object) & (
-            nodes < self._first_object + len(self._program.anchors)
-        )
-
     def _pointed_at(self, addresses: Numbers) -> Numbers:
         """An address inside a function is a label or a constant, and no way into it."""
         nodes = self.nodes_at(addresses)

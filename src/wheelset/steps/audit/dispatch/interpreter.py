@@ -211,7 +211,8 @@ class Interpreter:
         block, self._block, self._state = self._block, target, state
         self.run.flow[block][target] = self.run.flow[block].get(target, IMPOSSIBLE) & state.proof
         region = self._program.region_at(target)
-        if state.registers.get(SP) != self._top or (region and region.address != target):
+        is_inside = region and region.address != target and self._program.resolve(target) == target
+        if state.registers.get(SP) != self._top or is_inside:
             # The cold part of a function goes on with its registers and its stack frame.
             for value in (*state.registers.values(), *(c.value for c in state.cells.values())):
                 self._escape(value, "address")
@@ -514,7 +515,7 @@ class Interpreter:
         if kind == "copy":
             if self._state.proof > 0 and type(a) is Address and type(out) is Memory:
                 self._stored.add((str(first), a.at))
-            return values.truncate(a, bits)
+            return a if type(a) is Address and self._program.absolute else values.truncate(a, bits)
         b = self._read(second)
         if kind == "select":
             holds, fails = self._outcome(instruction)
@@ -554,11 +555,11 @@ class Interpreter:
     def _address(self, operand: Memory) -> Value:
         base, offset, _, scaled, scale = operand
         if base and not scaled:
-            if (start := self._state.registers.get(base)) is None:
-                return None
-            if type(start) is Stack:
+            if type(start := self._state.registers.get(base)) is Stack:
                 return Stack(start.offset + offset)
-        place: Value = Address(offset) if base is None and not scaled else offset & (1 << 64) - 1
+            if start is None and offset not in self._program.absolute:
+                return None
+        place: Value = Address(offset) if base is None and not scaled else self._constant(offset)
         if base:
             place = self._compute(_ADD, self._state.registers.get(base), place)
         if scaled:
@@ -566,11 +567,14 @@ class Interpreter:
             place = self._compute(_ADD, place, index)
         return place
 
+    def _constant(self, number: int) -> Value:
+        return Address(number) if number in self._program.absolute else number & (1 << 64) - 1
+
     def _read(self, operand: Operand) -> Value:
         if type(operand) is str:
             return self._state.registers.get(operand)
         if not isinstance(operand, Memory):
-            return operand & (1 << 64) - 1 if isinstance(operand, int) else None
+            return self._constant(operand) if isinstance(operand, int) else None
         base = self._state.registers.get(operand.base or "")
         if isinstance(base, str):  # a variable of another library, or of Python
             return VAGUE if system.holds_features(base) else None

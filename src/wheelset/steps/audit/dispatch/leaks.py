@@ -95,8 +95,11 @@ class _Search:
         self._uses = {
             use: node
             for use, node in graph.uses.items()
-            if not question.exempt
-            or not matches(self._name(graph.node_at(use[0].address)), question.exempt)
+            if not system.is_glibc_own(program, *use)
+            and not (
+                question.exempt
+                and matches(self._name(graph.node_at(use[0].address)), question.exempt)
+            )
         }
         self._detection = found = Detection(program, self._features, budget)
         self._checked: set[int] = set()
@@ -111,14 +114,16 @@ class _Search:
 
     def answer(self) -> Answer:
         starts = dict.fromkeys([*self._hidden_entries(), *self._entries], EVERYTHING)
-        for _ in range(_MAX_ROUNDS):
+        for number in range(_MAX_ROUNDS):
             spread = self._graph.spread(starts)
             paths = self._paths(spread)
-            real = {name for (_, name), (_, edges, _) in paths.items() if self._is_real(edges)}
-            if real == {name for _, name in paths}:
+            real = {use for use, (_, edges, _) in paths.items() if self._is_real(edges)}
+            # Once each instruction set has a real path, more rounds only shorten the list.
+            is_settled = {name for _, name in real} == {name for _, name in paths}
+            if len(real) == len(paths) or (is_settled and number):
                 break
         leaks: dict[InFunction, Leak | None] = dict.fromkeys(self._leaking(spread))
-        leaks |= {use: self._leak(*path) for use, path in paths.items() if self._is_real(path[1])}
+        leaks |= {use: self._leak(*path) for use, path in paths.items() if use in real}
         if leaks and not self._callers.loader_may_test:
             leaks |= self._certain_leaks(spread)
         reached = {use for use, node in self._graph.uses.items() if spread.reached[node]}
@@ -161,24 +166,21 @@ class _Search:
             for name, address in sorted(linkage.exports.items(), reverse=True)
             if used is None or name in used or name.startswith(_MODULE_ENTRIES)
         ]
-        found += [(address, "ifunc resolver") for address in linkage.resolvers]
+        if not self._program.has_static_glibc:  # whose resolvers are taken to be right
+            found += [(address, "ifunc resolver") for address in linkage.resolvers]
         found += [(address, "initialiser") for address in linkage.initialisers]
         nodes = self._graph.nodes_at(numbers(address for address, _ in found)).tolist()
         return ((node, name) for node, (_, name) in zip(nodes, found, strict=True) if node >= 0)
 
     def _hidden_entries(self) -> list[int]:
-        """What only an unrelocated number refers to: an exception handler on Windows, and anything
-        in a program that is linked for a fixed address."""
+        """The exception handlers of a Windows file, to which only an offset in a table refers."""
         program, linkage = self._program, self._program.linkage
-        if not linkage.relocatable:
-            found = program.mentioned(np.union1d(program.starts, program.anchors), linkage.segments)
-        elif program.code.format == "pe":
-            skipped = {linkage.unwind_table.start, *(s.address for s in program.code.sections)}
-            data = [segment for segment in linkage.segments if segment.address not in skipped]
-            found = program.mentioned(self._graph.unnamed_functions(), data)
-            found = found[~np.isin(found, numbers(linkage.exports.values()))]
-        else:
+        if program.code.format != "pe":
             return []
+        skipped = {linkage.unwind_table.start, *(s.address for s in program.code.sections)}
+        data = [segment for segment in linkage.segments if segment.address not in skipped]
+        found = program.mentioned(self._graph.unnamed_functions(), data)
+        found = found[~np.isin(found, numbers(linkage.exports.values()))]
         return [node for node in self._graph.nodes_at(found).tolist() if node >= 0]
 
     # Checking the edges that were found without decoding.
@@ -225,10 +227,6 @@ class _Search:
         graph, question = self._graph, self._callers
         lost = question.callee_may_test or not self._complete or self._loses_answers(spread)
         asks = lost or bool(self._detection.askers)
-        if lost:
-            graph.unguardable[graph.kind == Kind.POINTER] &= np.where(
-                graph.is_data(graph.node[graph.kind == Kind.POINTER]), EVERYTHING, 0
-            )
         may_test = question.caller_may_test or self._gives_answers()
         if may_test:
             graph.unguardable[graph.kind == Kind.ENTRY] = 0
@@ -317,7 +315,7 @@ class _Search:
             if edge in graph.labels:
                 blocks = graph.runs[int(graph.source[edge])].edges[graph.labels[edge]]
                 proven |= next((p for p in blocks.values() if p >= 0 and not p & fact), 0)
-        entry = self._entries.get(start, "exception handler or absolute address")
+        entry = self._entries.get(start, "exception handler")
         route = (entry if entry.startswith("export") else f"{entry} {names[0]}", *names[1:])
         features = self._features
         return Leak(route, certain, tuple(features.names(proven)), "".join(features.names(fact)))

@@ -52,6 +52,11 @@ def position_in(ordered: Numbers, wanted: Numbers) -> tuple[Numbers, np.ndarray]
     return index, np.append(ordered, -1)[index] == wanted
 
 
+def _words(content: bytes) -> np.ndarray:
+    """The 32-bit number at each byte."""
+    return np.ndarray((max(len(content) - 3, 0),), "<u4", content, strides=(1,))
+
+
 class Program:
     def __init__(self, path: Path, code: Code, hits: list[Hit]) -> None:
         self.code, self.linkage = code, binaries.linkage(path, code)
@@ -64,6 +69,8 @@ class Program:
         inside = all(s.address in self.image for s in code.sections)
         if not inside or max(linkage.end, scan.extent(code).stop) > _MAX_ADDRESS:
             raise BadWheelError(f"{path.name} is a corrupt binary: its code lies outside its image")
+        self.absolute = range(0) if linkage.relocatable else self.image
+        """The constants in code that are addresses, in a program linked for a fixed address."""
         self.clobbered, self.inputs = cache(self._clobbered), cache(self._inputs)
         self.resolve, self.returns = cache(self._resolve), cache(self._returns)
 
@@ -95,6 +102,12 @@ class Program:
         """Microsoft's linker writes a "Rich" header before the PE header."""
         return self.code.format == "pe" and b"Rich" in self._content[:1024]
 
+    @cached_property
+    def has_static_glibc(self) -> bool:
+        return (
+            self.code.format == "elf" and not self.linkage.exports and self.holds(b"GLIBC_TUNABLES")
+        )
+
     def holds(self, text: bytes) -> bool:
         return self._content.find(text) >= 0
 
@@ -102,8 +115,7 @@ class Program:
         """Those of the sorted `addresses` that occur in the segments as 32-bit numbers."""
         occurs = np.zeros(len(addresses), bool)
         for address, _, size in segments if len(addresses) else ():
-            content = self.read(address, size)
-            words = np.ndarray((max(len(content) - 3, 0),), "<u4", content, strides=(1,))
+            words = _words(self.read(address, size))
             words = words[(words >= addresses[0]) & (words <= addresses[-1])]
             index, found = position_in(addresses, words.astype(np.int64))
             occurs[index[found]] = True
@@ -165,7 +177,7 @@ class Program:
         }
 
     def jumps(self, source: int, target: int) -> bool:
-        """Whether the code around `source` really calls or jumps to `target`, or to its PLT entry."""
+        """Whether the code at `source` really calls or jumps to `target` or its PLT entry."""
         region = self.region_at(source)
         if region is None or (self.code.arch != "x86_64" and region.entry):
             return region is not None
@@ -354,6 +366,13 @@ class Program:
                     sources, targets, uses = image_offsets(content, address + low)
                     is_data = targets >= scan.extent(self.code).stop
                     found.append((sources[is_data], targets[is_data], uses[is_data]))
+                if self.absolute and self.code.arch == "x86_64":
+                    words = _words(content)
+                    at = np.flatnonzero(
+                        (words >= self.absolute.start) & (words < self.absolute.stop)
+                    )
+                    uses = np.full(len(at), Use.ADDRESS)
+                    found.append((address + low + at, words[at].astype(np.int64), uses))
                 for sources, targets, uses in found:
                     own = (sources >= first) & (sources < first + _CHUNK)
                     yield sources[own], targets[own], uses[own]

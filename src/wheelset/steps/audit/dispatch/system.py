@@ -11,6 +11,7 @@ from wheelset.steps.audit.dispatch import values
 from wheelset.steps.audit.dispatch.features import ASKED, OVERRIDDEN, Features, Proof
 from wheelset.steps.audit.dispatch.program import Program
 from wheelset.steps.audit.dispatch.values import VAGUE, Address, Value
+from wheelset.steps.audit.trace import Region
 
 _SSE2_AND_OLDER = (0, 4, 8, 15, 23, 24, 25, 26)
 """The bits of EDX in leaf 1 that every x86-64 CPU sets."""
@@ -18,6 +19,8 @@ _NEON = (0, 1)
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _OF_EVERY_USER = re.compile(rb"PATH|HOME|USER\w*|LANG|LC_\w+|PWD|SHELL|TE?MP\w*|TERM|TZ|OS")
 _FEATURE_VARIABLE = re.compile(r"cpu|isa_|cap_P")
+_PROFILING_TRAMPOLINE = bytes.fromhex("4883ec20 48891c24 4889442408")
+"""How `_dl_runtime_profile` starts."""
 _FOREIGN = re.compile(r"_?Py|(?:m|c|re)alloc$|_Zn[aw]m|__cxa_")
 
 UNMODELLED = ("GetEnabledXStateFeatures", "android_getCpuFeatures", "__x86_get_cpuid_feature_leaf")
@@ -73,6 +76,14 @@ def call(program: Program, features: Features, name: str, argument: Value) -> Re
 
 def _yes_or_no(proof: Proof) -> Value:
     return values.one_of([(0, ASKED), (1, proof | ASKED)])
+
+
+def is_glibc_own(program: Program, region: Region, extension: str) -> bool:
+    """What a static glibc uses outside its ifuncs, after tests that it keeps in structs."""
+    return program.has_static_glibc and (
+        extension in ("XSAVE", "XSAVEC", "RTM", "HLE_OR_RTM", "FEAT_MTE")
+        or _PROFILING_TRAMPOLINE in program.read(region.address, 20)
+    )
 
 
 def parses_cpuinfo(program: Program) -> bool:
