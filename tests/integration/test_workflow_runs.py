@@ -188,7 +188,8 @@ def test_the_gate_needs_the_gpu_runners_result(workflow, server, tmp_path):
     assert (run.results["publish"], "announce" in run.results) == ("success", False), str(run)
     assert (len(server.files), server.minted) == (3, [])
     (family,) = json.loads((run.artifacts / "dist/release.json").read_text())["families"]
-    ((cell,),) = family["joined"].values()
+    (cells,) = family["joined"].values()
+    (cell,) = (each for each in cells if each["variant"] == "cuda")
     assert (cell["target"], cell["status"], cell["hardware"]) == ("cuda", "passed", True)
 
 
