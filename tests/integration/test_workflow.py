@@ -168,7 +168,8 @@ linux.archs = ["auto", "s390x"]"""
     ]
     assert rows["build-backend"] == ["build-linux-x86_64-cuda-sm75", "build-linux-x86_64-cuda-sm90"]
     assert rows["gpu"] == ["gpu-cuda"]
-    assert set(jobs["gate"]["needs"]) == {"plan", *rows}
+    assert jobs["merge"]["needs"] == ["plan", "build", "build-backend"]
+    assert set(jobs["gate"]["needs"]) == {"plan", *rows} - {"build-backend"}
     assert {"run": "echo a\necho b", "env": {"A": "${{ runner.os }}"}} in jobs["verify"]["steps"]
     assert "${{ secrets.UPLOAD }}" in str(jobs["publish"])
     assert "announce" not in jobs
