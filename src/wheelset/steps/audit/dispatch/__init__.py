@@ -5,10 +5,13 @@ Each module builds on those before it:
 features     what each bit of the CPU's answers proves
 values       what is known of a register: for each value or bit, the features that it proves
 program      a binary's functions, and an index of what refers to each address
+system       what the CPU, the operating system and the C runtimes answer
 blocks       one function's control-flow graph
 state        the registers and memory at one place in a function
-interpreter  one function, run on such states: the features that are proven at each call
+machine      the effect of one operation on a state; `calls` has that of a call
+interpreter  a `run` of one function: the features that are proven at each call
 detection    the functions and variables that hold the CPU's answers, found by running them
 graph        what each function and table leads to, and the features that are unproven there
+certainty    whether a branch in a function could be a CPU test
 leaks        the verdict on each instruction that the file's entry points reach
 """

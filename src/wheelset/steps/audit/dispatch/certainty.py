@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from wheelset.steps.audit.dispatch.features import Features, Proof
-from wheelset.steps.audit.dispatch.interpreter import How, Run
+from wheelset.steps.audit.dispatch.run import How, Run
 
 
 def is_reached(

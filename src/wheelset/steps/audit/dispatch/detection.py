@@ -16,8 +16,9 @@ from wheelset.formats.decoders.operations import SP, Use
 from wheelset.steps.audit.dispatch import system, values
 from wheelset.steps.audit.dispatch.blocks import Blocks
 from wheelset.steps.audit.dispatch.features import IMPOSSIBLE, Features
-from wheelset.steps.audit.dispatch.interpreter import Interpreter, Run, Shape
+from wheelset.steps.audit.dispatch.interpreter import Interpreter
 from wheelset.steps.audit.dispatch.program import Program
+from wheelset.steps.audit.dispatch.run import Run, Shape
 from wheelset.steps.audit.dispatch.state import State
 from wheelset.steps.audit.dispatch.values import Address, Bits, Cases, Stack, Value, is_answer
 from wheelset.steps.audit.trace import Region

@@ -30,6 +30,10 @@ _STATES[0x60000] = "the OS's support for AMX"
 _REGISTERS = ("eax", "ebx", "ecx", "edx")
 
 
+def without_mark(proof: Proof) -> Proof:
+    return proof & ~ASKED if proof > 0 else proof
+
+
 class _Table(msgspec.Struct):
     features: dict[str, dict[str, Feature]]
     usual: dict[str, dict[str, list[str]]]

@@ -12,8 +12,8 @@ import numpy as np
 
 from wheelset.formats.decoders.operations import Numbers, Use
 from wheelset.steps.audit.dispatch.features import MAX_FACTS, Features, Proof
-from wheelset.steps.audit.dispatch.interpreter import How, Run
 from wheelset.steps.audit.dispatch.program import Program, numbers, position_in
+from wheelset.steps.audit.dispatch.run import How, Run
 from wheelset.steps.audit.trace import Region
 
 EVERYTHING = (1 << MAX_FACTS) - 1
