@@ -168,6 +168,20 @@ def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(extension
     assert python(extension, script).stdout.split() == [V2]
 
 
+def test_an_interpreter_without_ctypes_takes_the_level_that_is_loaded(plugins):
+    """So it is in an isolated subinterpreter of Python 3.12."""
+    script = """
+        import sys, sample
+        for name in [name for name in sys.modules if "sample" in name or "ctypes" in name]:
+            del sys.modules[name]
+        sys.modules["_ctypes"] = None
+        from sample import _second, _wheelset
+        print(_second.level(), _wheelset.cpu())
+    """
+    result = python(plugins, script)
+    assert (result.stdout.split(), result.stderr) == ([V2, V2], "")
+
+
 def test_a_program_that_opens_a_plug_in_stops_the_merge(tmp_path):
     main = "void *dlopen(char *, int); int main(int n, char **v) { return !dlopen(v[1], 2); }"
     commands = ["COMPILE main.c kernel.c -o src/sample/tool"]

@@ -131,8 +131,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return {stored: variant for variant, paths in own for stored in paths}
 
     def source(self) -> bytes:
-        lines = (f"    {key!r}: {value!r},\n" for key, value in msgspec.to_builtins(self).items())
-        return f"{_PREFIX}{{\n{''.join(lines)}}}\n".encode()
+        """Each table or list has a line of its own."""
+        text = "".join(
+            ("\n " if value and isinstance(value, dict | list) else "") + f"{key!r}: {value!r}, "
+            for key, value in msgspec.to_builtins(self).items()
+        )
+        return f"{_PREFIX}{{{text}}}\n".encode()
 
 
 def levels(catalogue: Catalogue, baseline: str) -> tuple[dict[str, list[str]], dict[str, str]]:

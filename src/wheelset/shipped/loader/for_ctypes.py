@@ -1,6 +1,5 @@
 """Giving ctypes the chosen copy of a file of the package. Other files pass through."""
 
-import ctypes
 import os
 
 from .linking import LinkedOverlay
@@ -12,6 +11,11 @@ if TYPE_CHECKING:
 
 
 def install(overlay: LinkedOverlay) -> None:
+    try:
+        import ctypes
+    except ImportError:  # in a subinterpreter, whose modules must still be of the main one's level
+        return
+
     def initialise(usual: "Any", /, self: "Any", name: "Any", *more: "Any", **named: "Any") -> None:
         given = {**dict(zip(("mode", "handle"), more)), **named}
         mode = given.get("mode", ctypes.DEFAULT_MODE) & ~getattr(os, "RTLD_LAZY", 0)
