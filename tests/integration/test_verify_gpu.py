@@ -112,7 +112,7 @@ def test_cuda_passes_only_with_a_counted_launch(dist, tmp_path):
 
 
 def test_no_target_runs_shaders_that_were_compiled_for_another(dist, software, tmp_path):
-    test = f'--test=echo "$MESA_SHADER_CACHE_DIR" >> {tmp_path}/caches'
+    test = f'--test=ls -d "$MESA_SHADER_CACHE_DIR" >> {tmp_path}/caches'
     verify(dist, "--target=lavapipe:8", "--target=lavapipe:16", test, code=None)
     first, second = (tmp_path / "caches").read_text().splitlines()
     assert first != second

@@ -165,6 +165,7 @@ class Launcher:
         dropped = _OVERRIDES + (_HOST_TUNING if case.emulated else ())
         # Mesa would reuse a shader that it compiled for another subgroup size.
         root, key = self.runtime.root / "caches", files.digest(case.target.environment)[:8]
+        root.mkdir(exist_ok=True)  # Mesa makes no parent directory, and would cache nothing
         caches = {n: self.runtime.path(root / f"{n.lower()}-{key}") for n in _KERNEL_CACHES}
         forced = {
             "WHEELSET_GPU": case.backend,
