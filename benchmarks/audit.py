@@ -21,23 +21,28 @@ from measure import WHEELSET, Usage, compare, in_turns, median, row, usage
 
 from wheelset.formats import binaries, wheels
 
-TIMED = [("scipy", "1.17.1"), ("pandas", "3.1.2")]
-LARGE = ("tensorflow", "2.20.0")
+TIMED = [
+    ("duckdb", "2.0.1", "x86_64"),
+    ("polars-lts-cpu", "0.19.19", "win_amd64"),
+    ("pyarrow", "27.0.0", "x86_64"),
+    ("llvmlite", "0.50.0", "x86_64"),
+    ("duckdb", "2.0.1", "aarch64"),
+    ("scipy", "1.17.1", "x86_64"),
+    ("pandas", "3.1.2", "x86_64"),
+]
+LARGE = ("tensorflow", "2.20.0", "x86_64")
+TIMES_FASTER = 2
 MEMORY_LIMIT_MB = 1000
 RUNS = 3
 
 
-def download(name: str, version: str, arch: str, directory: Path) -> Path:
-    pattern = f"{name}-{version}-*manylinux*{arch}.whl"
+def download(name: str, version: str, platform: str, directory: Path) -> Path:
+    pattern = f"{name.replace('-', '_')}-{version}-*{platform}.whl"
     if not any(directory.glob(pattern)):
-        platforms = [f"--platform=manylinux_2_{minor}_{arch}" for minor in (17, 24, 27, 28)]
-        options = [
-            "--no-deps",
-            "--only-binary=:all:",
-            "--python-version=3.11",
-            f"--dest={directory}",
-        ]
-        command = [sys.executable, "-m", "pip", "download", "-q", *options, *platforms]
+        tags = [f"manylinux_2_{minor}_{platform}" for minor in (17, 24, 26, 27, 28)]
+        options = [f"--platform={tag}" for tag in ([platform] if "win" in platform else tags)]
+        options += ["--no-deps", "--only-binary=:all:", "--python-version=3.11"]
+        command = [sys.executable, "-m", "pip", "download", "-q", f"--dest={directory}", *options]
         subprocess.run([*command, f"{name}=={version}"], check=True, stdout=sys.stderr)
     return next(directory.glob(pattern))
 
@@ -52,7 +57,7 @@ def timed(wheel: Path, objdump: str) -> tuple[Usage, Usage]:
         native = [p for p in wheels.unpack(wheel, Path(directory)).values() if binaries.read(p)]
         result = json.loads(start_audit(wheel).communicate()[0])
         assert result["binaries"] == len(native), "the two did not read the same files"
-        # SciPy needs SSE3 on x86-64, so the audit may exit with 1.
+        # Several of the wheels do not pass, so the audit may exit with 1.
         sides = [
             lambda: usage("sh", "-c", '"$@" || test $? = 1', "-", *WHEELSET, "audit", wheel),
             lambda: usage("sh", "-c", '"$@" >/dev/null', "-", objdump, "-d", *native),
@@ -86,17 +91,18 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         directory = arguments.wheels or Path(temporary)
-        for arch, target in (("x86_64", 3), ("aarch64", 3)):
-            if not (objdump := shutil.which(f"{arch}-linux-gnu-objdump")):
-                print(f"skipped {arch}: {arch}-linux-gnu-objdump is missing", file=sys.stderr)
-                continue
-            for name, version in TIMED:
-                times = timed(download(name, version, arch, directory), objdump)
-                compare(f"Audit {name} {version}, {arch}", "`objdump -d`", *times, target)
-        if sys.platform == "linux" and not arguments.no_memory:
-            wheel = download(*LARGE, "x86_64", directory)
-            work = f"Audit {' '.join(LARGE)} ({wheel.stat().st_size // 10**6} MB), peak memory"
-            row(work, "the limit", peak_memory(wheel) / 1e6, MEMORY_LIMIT_MB, "MB", 1)
+        for name, version, platform in TIMED:
+            program = f"{'aarch64' if platform == 'aarch64' else 'x86_64'}-linux-gnu-objdump"
+            if objdump := shutil.which(program):
+                times = timed(download(name, version, platform, directory), objdump)
+                compare(f"Audit {name} {version}, {platform}", "`objdump -d`", *times, TIMES_FASTER)
+            else:
+                print(f"skipped {name}: {program} is missing", file=sys.stderr)
+        for name, version, platform in [*TIMED[:2], *([] if arguments.no_memory else [LARGE])]:
+            if sys.platform == "linux":
+                wheel = download(name, version, platform, directory)
+                work = f"Audit {name} {version} ({wheel.stat().st_size // 10**6} MB), peak memory"
+                row(work, "the limit", peak_memory(wheel) / 1e6, MEMORY_LIMIT_MB, "MB", 1)
 
 
 if __name__ == "__main__":

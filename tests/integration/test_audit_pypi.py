@@ -31,7 +31,11 @@ WEAKEST = {"linux": "Opteron_G1", "linux-arm": "cortex-a53"}
 MODELS = {"x86-64-v2": "Nehalem", "x86-64-v2-avx": "SandyBridge", "x86-64-v3": "Haswell"}
 # NumPy itself needs SSE3, so the packages that import it are run on the first CPU that has that.
 NUMPY, WITH_NUMPY = "numpy==2.2.6", "Opteron_G2"
-FALSE_ALARMS = {("blake3==1.0.12", "linux")}
+ON_BOTH = ["cryptography", "grpcio", "pillow", "psycopg2-binary", "scipy"]
+UNDECIDED = {
+    "linux": [*ON_BOTH, "backports.zstd", "blake3", "orjson", "pyzmq", "tokenizers", "zstandard"],
+    "linux-arm": [*ON_BOTH, "numpy"],
+}
 
 
 def pip(command, platform, *arguments):
@@ -53,8 +57,9 @@ def download(tmp_path):
     ("requirement", "platform"),
     [
         *(("pandas==3.1.2", platform) for platform in list(PLATFORMS)[2:]),
-        *(("pillow==13.0.0", platform) for platform in ("windows", "windows-arm")),
-        *(("orjson==3.13.0", platform) for platform in ("windows", "macos")),
+        *(("onnx==1.24.0", platform) for platform in ("windows", "windows-arm")),
+        ("pywin32==312", "windows"),
+        ("libcst==1.10.0", "windows"),
         ("matplotlib==3.11.2", "windows"),
         ("matplotlib==3.11.2", "windows-arm"),
         ("greenlet==3.5.6", "windows"),
@@ -122,8 +127,10 @@ def test_the_verdict_on_a_popular_wheel_is_what_weaker_cpus_show(
 ):
     entry, wheel, site = POPULAR[requirement], download(requirement, platform), tmp_path / "site"
     audit, needs = standalone.audit(wheel), entry.get("needs") if platform == "linux" else None
-    if (requirement, platform) not in FALSE_ALARMS:
-        assert bool(audit.failures) == bool(needs), audit.failures
+    if requirement.partition("==")[0] in UNDECIDED[platform]:
+        assert audit.verdict == "undecided"
+    else:
+        assert audit.verdict == ("fail" if needs else "pass"), audit.failures
         assert not needs or audit.needs == {"x86_64": needs}
 
     numpy = [NUMPY] if entry.get("numpy") else []

@@ -30,8 +30,10 @@ from wheelset.steps.audit.trace import Region
 MAX_CODE_BYTES = 128 << 20
 _BUDGET, _BYTES_PER_EXTRA = 100_000, 1000
 """How many instructions may be interpreted: this many, and one more for so many bytes of code."""
-_MAX_ROUNDS = 12
-_PATHS_PER_ROUND = 32
+_PATH_BUDGET = 24_000
+"""How many more for checking the paths that were found, and again for showing that one fails."""
+_MAX_ROUNDS = 8
+_PATHS_PER_ROUND = 16
 _MODULE_ENTRIES = ("PyInit", "PyModExport")
 
 InFunction = tuple[Region, str]
@@ -104,7 +106,7 @@ class _Search:
         self._detection = found = Detection(program, self._features, budget)
         self._checked: set[int] = set()
         self._complete = found.search()
-        found.budget = max(found.budget, budget // 4)
+        found.budget = max(found.budget, _PATH_BUDGET)
         for region, run in found.runs.items():
             graph.replace(graph.node_at(region.address), run)
         for region in program.hits:
@@ -114,6 +116,7 @@ class _Search:
 
     def answer(self) -> Answer:
         starts = dict.fromkeys([*self._hidden_entries(), *self._entries], EVERYTHING)
+        self._detection.budget = _PATH_BUDGET
         for number in range(_MAX_ROUNDS):
             spread = self._graph.spread(starts)
             paths = self._paths(spread)
@@ -146,7 +149,10 @@ class _Search:
         for number, (nodes, _, _) in enumerate(spread.steps):
             distance[nodes] = number
         by_set: dict[str, list[InFunction]] = {}
-        for use in sorted(self._leaking(spread), key=lambda use: distance[self._uses[use]]):
+        # A small function is cheap to interpret.
+        for use in sorted(
+            self._leaking(spread), key=lambda u: (distance[self._uses[u]], u[0].size)
+        ):
             by_set.setdefault(use[1], []).append(use)
         return {
             use: self._graph.path(spread, self._uses[use], self._needs[name])
@@ -225,6 +231,7 @@ class _Search:
 
     def _certain_leaks(self, spread: Spread) -> dict[InFunction, Leak]:
         graph, question = self._graph, self._callers
+        self._detection.budget = _PATH_BUDGET
         lost = question.callee_may_test or not self._complete or self._loses_answers(spread)
         asks = lost or bool(self._detection.askers)
         may_test = question.caller_may_test or self._gives_answers()
@@ -250,7 +257,7 @@ class _Search:
                     and not self._is_probe(use[0])
                 ):
                     found[use] = self._leak(start, edges, fact, certain=True)
-            if not paths or self._detection.budget < _BUDGET >> 6:
+            if not paths or self._detection.budget < _PATH_BUDGET >> 5:
                 break
         return found
 

@@ -10,6 +10,7 @@ from wheelset.steps.audit.dispatch.values import (
     FOREIGN,
     VAGUE,
     Address,
+    Bits,
     Cases,
     Comparison,
     Stack,
@@ -43,6 +44,8 @@ class Machine:
         state = self._state
         if kind == "compare" or kind == "result":
             a, b = values.truncate(self._read(first), bits), self._read(second or 0)
+            if isinstance(b, Bits | Cases) and bits < 64:  # its low bits may be a constant
+                b = values.compute("and", b, (1 << bits) - 1, bits)
             state.flags[str(out)] = (Comparison(a, b, bits, kind == "result"),)
             for operand, value in ((first, a), (second, b)):
                 if type(value) is Address and a != 0 != b:
