@@ -250,14 +250,16 @@ class _Search:
             paths = self._paths(
                 graph.spread(starts, unguardable=True), 8, {name for _, name in found}
             )
-            for use, (start, edges, fact) in paths.items():
+            # What a round interprets is judged in the next.
+            was_spent = self._detection.budget < _PATH_BUDGET >> 4
+            for use, (start, edges, fact) in sorted(paths.items(), key=lambda p: len(p[1][1])):
                 if (
                     self._is_real(edges)
                     and (not asks or self._is_unguardable(start, edges, fact, lost))
                     and not self._is_probe(use[0])
                 ):
                     found[use] = self._leak(start, edges, fact, certain=True)
-            if not paths or self._detection.budget < _PATH_BUDGET >> 5:
+            if not paths or was_spent:
                 break
         return found
 
@@ -291,12 +293,8 @@ class _Search:
 
     def _gives_answers(self) -> bool:
         """Whether a function that returns an answer may be called from where it is not followed."""
-        program, answering = (
-            self._program,
-            self._detection.answering
-            - self._program.linkage.resolvers
-            - self._program.linkage.initialisers,
-        )
+        program, linkage = self._program, self._program.linkage
+        answering = self._detection.answering - linkage.resolvers - linkage.initialisers
         used = self._callers.used_exports
         exported = {
             at for name, at in program.linkage.exports.items() if used is None or name in used
