@@ -198,7 +198,7 @@ ci = {{ builder = "host", platforms = ["{host.platform()}"] }}
         return user.run(*nox, cwd=tmp_path, env=variables, code=code).stderr
 
     assert "::group::sdist\n::stop-commands::" in job("sdist")
-    assert "build-linux-x86_64-x86-64 is missing" in job("merge-linux-x86_64", code=1)
+    assert "build-linux-x86_64-ordinary is missing" in job("merge-linux-x86_64", code=1)
     job("build-linux-x86_64-cpu")
     job("merge-linux-x86_64")
     assert sorted(os.listdir(work / "outgoing")) == ["audit-linux-x86_64", "merge-linux-x86_64"]
