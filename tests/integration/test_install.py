@@ -338,7 +338,7 @@ def test_upgrading_the_core_alone_or_removing_a_backend_leaves_it_working(
     links += ["--find-links", offered.dist(tmp_path_factory, "1.0.post1")]
     machine.pip("install", *links, "--upgrade", "sample")
     on_gpu, said = machine.compute()
-    assert not on_gpu and 'pip install "sample[cuda]==1.0.post1"' in said
+    assert not on_gpu and said.endswith(' "sample[cuda]==1.0.post1"\n') and "pip install" in said
     machine.pip("install", *links, "--upgrade", "sample[auto]")
     assert machine.compute() == (True, "")
 
