@@ -237,7 +237,9 @@ class _Search:
         may_test = question.caller_may_test or self._gives_answers()
         if may_test:
             graph.unguardable[graph.kind == Kind.ENTRY] = 0
-        behind = graph.spread(dict.fromkeys(graph.guarded_nodes(), 1)).reached
+        # Users of a library may test the CPU as it does, before they call an exported kernel.
+        kernels = graph.guarded_nodes() if question.used_exports is None else []
+        behind = graph.spread(dict.fromkeys(kernels, 1)).reached
         starts = {
             node: EVERYTHING
             for node, name in self._entries.items()

@@ -447,11 +447,7 @@ class Program:
         ]
         for _ in range(_TAIL_CALL_DEPTH):
             part_of = partial(bisect_right, sorted({start, *cuts, end}))
-            cuts |= {
-                t
-                for source, t in tail_calls
-                if part_of(source) != part_of(t) and t % _ALIGNMENT == 0
-            }
+            cuts |= {t for source, t in tail_calls if part_of(source) != part_of(t)}
         return cuts - {start, end}, called
 
     def _rescanned(self, path: Path, hits: list[Hit]) -> dict[Region, Hit]:
