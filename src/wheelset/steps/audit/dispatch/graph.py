@@ -17,6 +17,7 @@ from wheelset.steps.audit.dispatch.run import How, Run
 from wheelset.steps.audit.trace import Region
 
 EVERYTHING = (1 << MAX_FACTS) - 1
+_FEW = 200
 
 
 class Kind(IntEnum):
@@ -138,6 +139,8 @@ class Graph:
                 is_listed and regions[number + 1].entry and regions[number + 1] not in program.hits
             )
         )
+        if len(before) < _FEW:  # in a larger file, only those on a path are checked
+            before = numbers(n for n in before.tolist() if program.falls_out(regions[n]))
         ends = program.ends[before]
         return _edges(Kind.FALL, 2 * before + 1, 2 * before + 2, program.starts[before], ends)
 
