@@ -28,8 +28,13 @@ def release(project, platform, **options):
     return family
 
 
+def passing_cells(family):
+    """Those of the released wheel."""
+    return [c for c in family["cells"] if c["status"] == "passed" and c["variant"] != "ordinary"]
+
+
 def passed(family):
-    return [(c["target"], c["variant"]) for c in family["cells"] if c["status"] == "passed"]
+    return [(cell["target"], cell["variant"]) for cell in passing_cells(family)]
 
 
 def kernels(directory, **config):
@@ -162,7 +167,7 @@ def test_the_reference_package_under_wine(tmp_path):
     assert "x86-64-v3" in shipped
     # The last of these is not forced: a loader that picked another would have failed its cell.
     assert passed(family) == [("native", level) for level in host_levels() if level in shipped]
-    assert all("test" in c["reason"] for c in family["cells"] if c["status"] == "passed")
+    assert all("test" in c["reason"] for c in passing_cells(family))
     assert family["wheels"]["core"].endswith("-win_amd64.whl")
 
 
