@@ -94,6 +94,7 @@ def test_code_fuses_where_the_ordinary_build_does_and_nowhere_else(tmp_path, cc)
         *((flags, "plain.c") for flags in ("-ffast-math", "-ffp-contract=fast")),
         ("", "both.c"),
         ("-mavx", "both.c"),
+        ("-mtune=native", "both.c"),
         ("", "complex.c"),
     ]:
         command = f"{cc} -O3 {flags} -c {name} -o k.o && objdump -d k.o"
@@ -105,6 +106,7 @@ def test_fast_math_sums_keep_their_order_unless_the_config_allows_another(tmp_pa
     command = f"{cc} -Ofast -c sum.c -o k.o && objdump -d k.o"
     wrapped = Wrapped(tmp_path / "exact", {"sum.c": SUM})
     assert wrapped.run(command) == wrapped.ordinary(command)
+    assert "ymm" not in wrapped.run(command.replace("-Ofast", "-Ofast -mtune=native"))
     assert "ymm" in Wrapped(tmp_path / "free", {"sum.c": SUM}, config="fp-contract = true").run(
         command
     )
@@ -134,6 +136,7 @@ LAYOUTS = {
     "plain.h": "int second(int);",
     "first.c": '#include "block.h"\nint first(struct block *b) { return b->v[0]; }',
     "fused.c": f'#include "block.h"\n{TARGETED}int first(struct block *b) {{ return b->v[0]; }}',
+    "elsewhere.c": "int first(void *p) { return !p; }",
     "second.c": "int second(int n) { return n; }",
     "calls_first.c": '#include "block.h"\nstruct block b; int f(void) { return first(&b); }',
     "calls_second.c": '#include <stdlib.h>\n#include "block.h"\n#include "plain.h"\n'
@@ -154,6 +157,8 @@ LINK = "cc -O2 -fPIC -shared -o m.so"
         (f"{LINK} calls_first.c -L. -lprebuilt", 'same-layout = ["block.h"]', None),
         (f"{LINK} calls_second.c -L. -lprebuilt", "", None),
         (f"{LINK} calls_first.c first.c", "", None),
+        (f"cc -fPIC -c elsewhere.c -o e.o; {LINK} calls_first.c e.o", "", None),
+        (f"{LINK} -mavx512f elsewhere.c -o earlier.so; {LINK} calls_first.c", "", None),
         (f"{LINK} calls_first.c; cc -fPIC -shared first.c -o later.so", "", None),
         (
             f"cc -O2 -c fused.c -o f.o; {LINK} calls_first.c f.o",

@@ -67,7 +67,7 @@ class Command:
 
     def keep_ordinary(self, reason: str) -> None:
         """Compile as the ordinary build does. In place of overridden flags go the baseline's."""
-        self.change = self._adding(self._settings["baseline"] if self.overridden else None)
+        self.change = self._adding(self._settings["baseline"] if self._lost_features() else None)
         self.exception = reason
 
     def gains(self, change: Change) -> bool:
@@ -135,9 +135,16 @@ class Command:
 
     def _ordinary_has_fma(self) -> bool:
         """`native` counts as having FMA, so that no variant depends on the build machine."""
-        if any(_is_native(flag) and flag.startswith(_WHOLE_CPU) for flag in self.overridden):
-            return True
-        return not _FMA_MACROS.isdisjoint(self._driver.macros([*self._own, *self.overridden]))
+        ordinary = [*self._own, *self.overridden]
+        return self._was_native() or not _FMA_MACROS.isdisjoint(self._driver.macros(ordinary))
+
+    def _was_native(self) -> bool:
+        return any(_is_native(flag) and flag.startswith(_WHOLE_CPU) for flag in self.overridden)
+
+    def _lost_features(self) -> bool:
+        """Whether the overridden flags turned instruction sets on, as `-mtune` does not."""
+        ordinary = [*self._own, *self.overridden]
+        return self._was_native() or self._driver.macros(ordinary) != self._macros
 
     def _why_results_would_change(self) -> str:
         if not self._settings["exact"]:
@@ -147,7 +154,7 @@ class Command:
             return "it has FMA code of its own"
         # With overridden flags, the ordinary build's vectors are those of another level anyway.
         reordering = [flag for flag in self.args if flag in _REORDERING]
-        if reordering and not self.overridden:
+        if reordering and not self._lost_features():
             code = self._driver.assembly(self.at_level.applied_to(self.args))
             if _holds(code, f"{_FMA}|{_VECTOR_MATH}"):
                 return f"{reordering[0]} would round it differently"

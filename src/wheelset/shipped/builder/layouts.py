@@ -39,7 +39,7 @@ if TYPE_CHECKING:
         other_options: list[str]
         """The options of the code that it may meet: the level's, or else the ordinary build's."""
         macros: list[str]
-        """The macros that differ between the two."""
+        """The macros that differ between the two. Without any, only its symbols matter."""
         is_levelled: bool
         depfile: str
 
@@ -53,7 +53,9 @@ def record(settings: Settings, driver: Driver, command: Command, depfile: str) -
     other = command.at_level if command.exception else Change()
     macros = command.macros(command.change).items() ^ command.macros(other).items()
     # A baseline that only takes a compiler's higher default away has nothing to disagree with.
-    if driver.program["fortran"] or not (macros and command.gains(command.at_level)):
+    if driver.program["fortran"] or not command.gains(command.at_level):
+        macros = set()
+    if not (macros or (settings["level"] and settings["level"]["features"])):
         return
     directory, options = (
         os.path.join(settings["directory"], _RECORDS),
@@ -71,7 +73,7 @@ def record(settings: Settings, driver: Driver, command: Command, depfile: str) -
             "other_options": other.applied_to(options),
             "macros": sorted({name for name, _ in macros}),
             "is_levelled": not command.exception,
-            "depfile": os.fsdecode(_read(depfile)) if is_alone else "",
+            "depfile": os.fsdecode(_read(depfile)) if is_alone and macros else "",
         }
         partial = os.path.join(settings["directory"], f"{os.getpid()}.unit")
         with open(partial, "wb") as file:
@@ -102,10 +104,13 @@ class _Examiner:
         self._mentions: dict[tuple[str, ...], dict[str, bool]] = {}
         self._builtin: dict[str, str] = {}
         self._levelled: set[str] = set()
-        self._defined: set[str] = set()
+        self._units: list[Unit] = []
         self._callers: list[tuple[Unit, list[str], set[str]]] = []
 
     def examine(self, unit: Unit) -> None:
+        self._units.append(unit)
+        if not unit["macros"]:
+            return
         driver = Driver(self._settings, unit["program"])
         source = os.path.abspath(unit["source"])
         listed = arguments.prerequisites(unit["depfile"]) or driver.headers(unit["options"], source)
@@ -113,19 +118,17 @@ class _Examiner:
         is_assembly = source.lower().endswith((".s", ".sx"))
         if not (is_assembly or self._any_mentions(files, unit["macros"])):
             return
-        defined, undefined = _symbols(driver, unit)
-        self._defined |= defined
         if unit["is_levelled"]:
             self._levelled.update(files)
-            self._callers.append((unit, files, undefined))
+            self._callers.append((unit, files, _symbols(self._settings, [unit], "-u")))
         else:
             shared = self._differing(driver, unit) - {source}
             state.note(self._settings["state"], source, {"shared": sorted(shared)})
 
     def finish(self) -> None:
-        notes = {"levelled": sorted(self._levelled), "defined": sorted(self._defined)}
+        seen = _symbols(self._settings, self._units, "--defined-only")
+        notes = {"levelled": sorted(self._levelled), "defined": sorted(seen)}
         state.note(self._settings["state"], "", notes)
-        seen = set(self._defined)
         for unit, files, undefined in self._callers:
             if external := sorted(filter(_is_from_library, undefined - seen)):
                 start = os.getcwd()
@@ -189,27 +192,36 @@ class _Examiner:
         return self._texts[path]
 
 
-def _symbols(driver: Driver, unit: Unit) -> tuple[set[str], set[str]]:
-    """The demangled global symbols that a source defines, and those that it needs."""
+def _symbols(settings: Settings, units: list[Unit], which: str) -> set[str]:
+    """The demangled global symbols of some sources, as one of nm's options selects them."""
     import shutil
     import tempfile
 
+    if not units:
+        return set()
+    driver = Driver(settings, units[0]["program"])
     named = driver.ask(["-print-prog-name=nm"]).strip()
     nm = shutil.which(named, path=driver.env["PATH"]) or shutil.which("nm")
     if nm is None:
-        return set(), set()
+        return set()
+    start, objects = os.getcwd(), []
     with tempfile.TemporaryDirectory() as directory:
-        path = unit["object"]
-        if not os.path.exists(path):  # it was compiled and linked in one command
-            path = os.path.join(directory, "unit.o")
-            driver.ask([*unit["options"], "-O0", "-w", "-c", unit["source"], "-o", path])
-        lines = driver.output([nm, "-g", "-C", path], driver.env).splitlines()
-    defined: set[str] = set()
-    undefined: set[str] = set()
-    for line in filter(str.strip, lines):
-        kind, _, name = (line.lstrip() if line[0] == " " else line.partition(" ")[2]).partition(" ")
-        (undefined if kind == "U" else defined).add(name)
-    return defined, undefined
+        for number, unit in enumerate(units):
+            path = os.path.join(unit["cwd"], unit["object"])
+            if not os.path.isfile(path):  # it was compiled and linked in one command
+                path = os.path.join(directory, f"{number}.o")
+                os.chdir(unit["cwd"])
+                args = [*unit["options"], "-O0", "-w", "-c", unit["source"], "-o", path]
+                Driver(settings, unit["program"]).ask(args)
+            objects.append(path)
+        os.chdir(start)
+        listings = [
+            driver.output([nm, "-g", "-C", which, *objects[n : n + 500]], driver.env)
+            for n in range(0, len(objects), 500)
+        ]
+    # A line is an address or spaces, a letter, and the name. Other lines name an object.
+    rows = (line.partition(" ")[2].lstrip() for each in listings for line in each.splitlines())
+    return {row[2:] for row in rows if row[1:2] == " "}
 
 
 def _is_from_library(symbol: str) -> bool:
