@@ -240,7 +240,8 @@ def test_cuda_code_is_compiled_again_only_when_it_changes(tmp_path):
         with (project / name).open("a") as file:
             file.write(f"\nint edited{file.tell()};\n")
         log.write_text("")
-        user.release(project, "--step=build-linux-x86_64-x86-64", env={"CCACHE_STATSLOG": str(log)})
+        step = "--step=build-linux-x86_64-ordinary"
+        user.release(project, step, env={"CCACHE_STATSLOG": str(log)})
         return "cache_hit" in log.read_text().partition("k.cu")[2]
 
     assert list(map(is_hit_after_editing, ["kernel.c", "kernel.c", "k.cu"])) == [False, True, False]

@@ -12,6 +12,7 @@ from wheelset.formats.results.verify import ORDINARY, Cell
 from wheelset.pipeline.tune import config, output
 from wheelset.pipeline.tune.result import Tuning
 from wheelset.planning import project as projects
+from wheelset.planning import variants
 from wheelset.steps.gate import report
 
 V1, V3, V4 = "x86-64", "x86-64-v3", "x86-64-v4"
@@ -90,6 +91,27 @@ def test_every_form_of_the_report_opens_with_the_verdict_and_the_gain(seconds, s
         text = form(replace(release, families=[family])).replace("&#39;", "'")
         assert text.index("the gate") < text.index(said) < text.index("Old CPU")
         assert "2 passed" in text and unsaid not in text
+
+
+def test_only_the_best_level_must_match_an_ordinary_wheel_for_this_cpu_alone():
+    release = release_json.read(REPOSITORY / "tests/stored/format-1")
+    (family,) = release.families
+    cells = [
+        Cell(name, "native", "passed", "check", timings={"a": 1}, samples=each)
+        for name, each in samples({ORDINARY: 3, V1: 6, V3: 4}).items()
+    ]
+    family = replace(family, cells=cells, wheels=replace(family.wheels, ordinary_is_native=True))
+    text = " ".join(report.text(replace(release, families=[family])).split())
+    assert f"{V3} is slower" in text and f"{V1} is slower" not in text
+
+
+def test_an_added_feature_reaches_ggml_by_its_switch_or_else_by_its_flag(tmp_path):
+    level = "x86-64-v4+avx512fp16+avx512vnni"
+    config = f'[project]\nname = "p"\n[tool.wheelset]\npreset = "ggml"\ncpu = ["{level}"]'
+    project = load(tmp_path, config)
+    options = variants._from_preset(project, "gnu", project.catalogue.level_name(level), None)
+    assert options.flags == ("-march=x86-64", "-mavx512fp16")
+    assert options.defines["GGML_AVX512_VNNI"]
 
 
 def test_comments_in_the_list_stay_with_their_levels(tmp_path):

@@ -101,8 +101,8 @@ def _audit(inputs: Inputs, wheel: Path, built: Built, is_ordinary: bool) -> list
     # What sets the baseline apart from the ordinary wheel may put the latter's faults right.
     has_own_options = is_ordinary and platform.baseline_has_own_options
     giving_way = {DEFAULT_CPU, *(flag.replace(" ", "") for flag in inputs.override_flags)}
-    has_other_flags = any(
-        "=native" in flag or {flag, flag.replace(" ", "")} & giving_way for flag in built.kept_flags
+    has_other_flags = built.is_native or any(
+        {flag, flag.replace(" ", "")} & giving_way for flag in built.kept_flags
     )
     exemptions = [*inputs.exemptions, *[_ANY_INSTRUCTION] * (has_own_options or has_other_flags)]
     audit = standalone.audit(wheel, platform.ordinary.level, exemptions, adviser.catalogue)

@@ -80,6 +80,9 @@ def _from_preset(
     # baseline has FMA, so all its levels agree. MSVC fuses only on request.
     if "fma" in present and compiler != "msvc" and not project.config.fp_contract:
         flags = (*flags, NO_CONTRACTION)
+    # An added feature for which the preset has no switch needs its flag.
+    added = {f"-m{name}" for name in level.split("+")[1:] if name not in preset.switches.values()}
+    flags = (*flags, *sorted(added.intersection(entry.flags_for(compiler) or ()) - {*flags}))
     return BuildOptions(flags=flags, defines=defines)
 
 

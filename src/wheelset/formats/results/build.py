@@ -27,6 +27,10 @@ class Built(msgspec.Struct, frozen=True):
     """For a backend whose one wheel serves every Python, the files that the CPU build lacks or
     has otherwise."""
 
+    @property
+    def is_native(self) -> bool:
+        return any("=native" in flag for flag in self.kept_flags)
+
 
 class Inspected(msgspec.Struct, frozen=True):
     """The result of inspecting the ordinary wheel. A fault stops the release instead."""
@@ -76,6 +80,8 @@ class WheelFamily(msgspec.Struct, frozen=True):
     ordinary: str = ""
     """The ordinary wheel, by its path in the merge step's directory. Empty if none was built."""
     ordinary_size: int = 0
+    ordinary_is_native: bool = False
+    """Whether it was compiled for the build machine's own CPU."""
     build_seconds: dict[str, float] = {}
     """How long each variant took when it was last built, with the compiler cache as it then was."""
 

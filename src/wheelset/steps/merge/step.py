@@ -95,6 +95,7 @@ def execute(inputs: Inputs, context: Context) -> Merged:
                 if reference
                 else "",
                 ordinary_size=reference.wheel.stat().st_size if reference else 0,
+                ordinary_is_native=ordinary.result(Built).is_native,
                 build_seconds={
                     b.variant.name: steps[b.variant.name].record.seconds for b in builds
                 },

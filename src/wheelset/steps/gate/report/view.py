@@ -127,6 +127,9 @@ class FamilyView:
             if row.variant.backend and row.speedup:
                 yield f"{row.name} runs at {row.speed}."
         levels = {row.name: self._samples[row.name] for row in self._levels}
+        if self._family.wheels.ordinary_is_native and self._samples[ORDINARY]:
+            yield "The ordinary wheel is built for this CPU alone, and may crash on others."
+            levels = dict([each for each in levels.items() if each[1]][-1:])
         yield from timings.losses(levels, self._samples[ORDINARY])
         gains = [row.speedup.value for row in self._levels if row.speedup]
         if self._samples[ORDINARY] and gains and gains[-1] < timings.SLOWEST:
