@@ -296,7 +296,13 @@ class _Search:
     def _gives_answers(self) -> bool:
         """Whether a function that returns an answer may be called from where it is not followed."""
         program, linkage = self._program, self._program.linkage
-        answering = self._detection.answering - linkage.resolvers - linkage.initialisers
+        found = self._detection
+        answering = {
+            region.address
+            for region, run in found.runs.items()
+            if region.address in found.answering and not run.returns_only_status
+        }
+        answering -= linkage.resolvers | linkage.initialisers
         used = self._callers.used_exports
         exported = {
             at for name, at in program.linkage.exports.items() if used is None or name in used

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from wheelset.steps.audit.dispatch import values
 from wheelset.steps.audit.dispatch.features import Features, Proof
 from wheelset.steps.audit.dispatch.program import Program
 from wheelset.steps.audit.dispatch.state import State
@@ -43,6 +44,14 @@ class Run:
     """Whether an answer goes where the audit cannot follow it."""
     stores_through_pointer: bool = False
     """Whether an answer is stored through an unknown pointer, which may be an argument."""
+
+    @property
+    def returns_only_status(self) -> bool:
+        """Whether its result is zero or an error code, as that of `__cpu_indicator_init` is."""
+        results = self.exit.registers if self.exit else {}
+        result = results.get("rax", results.get("x0"))
+        codes = {value for value, _ in values.cases_of(result)}
+        return codes <= {0, 0xFFFFFFFF} and not values.is_only_answer(result) and bool(self.stores)
 
 
 class Knowledge(Protocol):
