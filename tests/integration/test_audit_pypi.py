@@ -33,7 +33,16 @@ MODELS = {"x86-64-v2": "Nehalem", "x86-64-v2-avx": "SandyBridge", "x86-64-v3": "
 NUMPY, WITH_NUMPY = "numpy==2.2.6", "Opteron_G2"
 ON_BOTH = ["cryptography", "grpcio", "pillow", "psycopg2-binary", "scipy"]
 UNDECIDED = {
-    "linux": [*ON_BOTH, "backports.zstd", "blake3", "orjson", "pyzmq", "tokenizers", "zstandard"],
+    "linux": [
+        *ON_BOTH,
+        "backports.zstd",
+        "blake3",
+        "orjson",
+        "pynacl",
+        "pyzmq",
+        "tokenizers",
+        "zstandard",
+    ],
     "linux-arm": [*ON_BOTH, "numpy"],
 }
 

@@ -8,7 +8,6 @@ import heapq
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import lru_cache
 
 from wheelset.formats.decoders.isa import QUERY
@@ -26,6 +25,7 @@ from wheelset.steps.audit.trace import Region
 _VPCMPEQW = re.compile(rb"(?:\xc5|\xc4.).\x75", re.DOTALL)
 _MAX_DEPTH = 5
 _MAX_RERUNS = 24
+_FEW_USES = 200
 _HELPER_BYTES = 1024
 """A function up to this size is run anew for each set of arguments."""
 _CALLEE_BYTES = 12 << 10
@@ -56,7 +56,7 @@ class Detection:
         self._queued: set[Region] = set()
         self._writes: dict[Region, set[Shape]] = {}
         """The tracked variables that each function may write to."""
-        self._floor = 0
+        self._floor, self._reserve = 0, 4 * budget
         self._reruns = Counter[Region]()
         self._blocks = lru_cache(256)(self._decode)
         self.askers = {region for region, hit in program.hits.items() if QUERY in hit.counts}
@@ -87,11 +87,20 @@ class Detection:
         return is_complete
 
     def try_run(self, region: Region, from_sides: bool = False) -> Run | None:
-        """No function may take more than half of the budget that is left."""
-        self._floor = self.budget // 2
-        with suppress(_OutOfBudget):
-            if region.size // 4 < self._floor:
+        """No function may take more than half of the budget that is left. One that has its own
+        test around a few instructions must be run whatever its size, so it has a second budget."""
+        hit, before = self.program.hits.get(region), self.budget
+        is_mixed = hit and hit.counts.total() < _FEW_USES and region in self._reruns
+        lent = self._reserve if is_mixed else 0
+        self._floor, self.budget = before // 2, before + lent
+        try:
+            if region.size // 4 < self.budget - self._floor:
                 return self._interpret(region, None) if from_sides else self._run(region)
+        except _OutOfBudget:
+            pass
+        finally:
+            self._reserve -= min(lent, before + lent - self.budget)
+            self.budget = min(self.budget, before)
         return None
 
     def _give_up(self, region: Region) -> None:
