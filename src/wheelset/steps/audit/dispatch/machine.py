@@ -146,6 +146,8 @@ class Machine:
         base = self._state.registers.get(operand.base or "")
         if isinstance(base, str):  # a variable of another library, or of Python
             return VAGUE if system.holds_features(base) else None
+        if operand.scaled and operand.scale == 1 and base is None:  # either may be the index
+            base = self._state.registers.get(operand.scaled)
         if operand.scaled and type(base) is Address:
             self._table = base.at + operand.offset
         place, size = self._address(operand), operand.size
