@@ -35,11 +35,10 @@ def digest(value: object, convert: Callable[[Any], object] = os.fspath) -> str:
 
 def listing(directory: Path) -> dict[str, Path]:
     """Every file below a directory, by its relative POSIX path, in order."""
-    found = {
-        Path(parent, name).relative_to(directory).as_posix(): Path(parent, name)
-        for parent, _, names in os.walk(directory)
-        for name in names
-    }
+    found = {}
+    for parent, _, names in os.walk(directory):
+        prefix = f"{Path(parent).relative_to(directory).as_posix()}/".removeprefix("./")
+        found.update({prefix + name: Path(parent, name) for name in names})
     return dict(sorted(found.items()))
 
 

@@ -59,6 +59,7 @@ def _render(template: str, release: Release, is_html: bool) -> str:
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        bytecode_cache=jinja2.FileSystemBytecodeCache(),
         autoescape=is_html,
         finalize=None if is_html else _markdown_text,
         undefined=jinja2.StrictUndefined,
