@@ -1,5 +1,6 @@
 """Each API's probe, on fake drivers and on real software ones, and `wheelset doctor`."""
 
+import importlib
 import json
 import re
 import sys
@@ -25,6 +26,11 @@ def ask(tmp_path):
         return found
 
     return ask
+
+
+def test_an_app_that_is_ready_to_be_frozen_also_probes_unfrozen(ask):
+    importlib.import_module("wheelset.shipped.loader.gpu.frozen")
+    assert ask("cuda")["name"]
 
 
 def test_cuda(ask):

@@ -16,7 +16,8 @@ SOURCE = user.REPOSITORY / "examples" / "kernels"
 COMPUTE = f"""
 import json, runpy, sys, wheelset_kernels
 assert runpy.run_path({str(SOURCE / "check.py")!r})["check"]() and "numpy" not in sys.modules
-print(json.dumps([line.split()[-1] for line in open("/proc/self/maps") if "_cpu.abi3" in line]))
+maps = [line.split()[-1] for line in open("/proc/self/maps")]
+print(json.dumps([path for path in maps if "_cpu.abi3" in path or "/variants/" in path]))
 """
 
 
@@ -38,7 +39,7 @@ def level_that_ran(*command):
     level = json.loads(explained)["cpu"]["chosen"]
     (mapped,) = set(json.loads(run(*command, "-c", COMPUTE).stdout))
     is_baseline = catalogue.builtin().levels[level].base is None
-    assert mapped.endswith(".so" if is_baseline else f".so.{level}")
+    assert mapped.endswith(".so" if is_baseline else f".{level}")
     return level
 
 

@@ -59,16 +59,20 @@ def run(jobs: list[Table], limit: float, wait_for_exit: bool = False) -> list[Ta
 
 def _command() -> list[str] | None:
     """In a frozen or embedding program `sys.executable` is that program, which is no Python."""
-    if f"{__spec__.parent}.frozen" in sys.modules:
+    own = "" if getattr(sys, "frozen", False) else sys.executable or ""
+    if f"{__spec__.parent}.frozen" in sys.modules and not _is_python(own):
         return [sys.executable]
     usual = "python.exe" if sys.platform == "win32" else "bin/python{}.{}".format(*sys.version_info)
-    own = "" if getattr(sys, "frozen", False) else sys.executable or ""
     for path in (own, *(os.path.join(each, usual) for each in (sys.exec_prefix, sys.base_prefix))):
-        if os.path.basename(path).lower().startswith(("python", "pypy")) and os.path.isfile(path):
+        if _is_python(path):
             root = os.path.abspath(os.path.join(__file__, *[os.pardir] * len(__name__.split("."))))
             flags = "-S" + "B" * sys.dont_write_bytecode + "s" * bool(sys.flags.no_user_site)
             return [path, flags, "-c", _BOOT, root, f"{__spec__.parent}.child"]
     return None
+
+
+def _is_python(path: str) -> bool:
+    return os.path.basename(path).lower().startswith(("python", "pypy")) and os.path.isfile(path)
 
 
 class _Child:
