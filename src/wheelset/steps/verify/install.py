@@ -136,7 +136,7 @@ class Installation:
         self._runtime.create()
         if not (self._runtime.site / "pip").exists():
             pip = metadata.distribution("pip")
-            for name in {path.parts[0] for path in pip.files or ()} - {".."} | {"pip"}:
+            for name in ("pip", f"pip-{pip.version}.dist-info"):
                 _link_tree(Path(str(pip.locate_file(name))), self._runtime.site / name)
             self._add_command("pip", ["-m", "pip"])
 
