@@ -109,7 +109,7 @@ def test_the_default_requirement_is_this_very_install(tmp_path):
     assert wheel.name == f"wheelset-{__version__}-py3-none-any.whl"
     steps = workflow["jobs"]["publish"]["steps"]
     locked = steps[2]["env"]["LOCKED"].splitlines()
-    assert len(locked) == 8
+    assert len(locked) == 7
     assert all(" --hash=sha256:" in line for line in locked)
     assert locked[-1].endswith(files.sha256(wheel))
     assert not any("nox" in step.get("run", "") for step in steps)
