@@ -22,7 +22,7 @@ sys.path.insert(0, str(REPOSITORY / "src"))
 
 from wheelset.shipped.loader import cpu
 from wheelset.shipped.loader.gpu import probe, rules
-from wheelset.shipped.loader.gpu.api_table import APIS
+from wheelset.shipped.loader.gpu.api_table import APIS, for_system
 
 PEERS = {
     "cupy": "import cupy; r = cupy.cuda.runtime\n"
@@ -62,6 +62,7 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "common": layer,
         "variants": variants,
         "backends": backends,
+        "apis": for_system(cpu.system()),
         "extensions": {},
         "parts": ["linking"] if apis else [],
         "check": None,

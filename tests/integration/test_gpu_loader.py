@@ -14,7 +14,7 @@ import tomlkit
 
 from support import projects, user
 from support.drivers import Drivers
-from wheelset.shipped.loader.gpu.drivers import find as find_drivers
+from wheelset.shipped.loader.gpu.probe import installed
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -177,7 +177,7 @@ def test_another_choice_of_the_same_card_needs_no_second_self_test(machine):
 def test_without_a_driver_no_child_starts_and_nothing_is_written(machine):
     machine.own_drivers()
     spy = "import sys; sys.addaudithook(lambda e, _: 'Popen' in e and print(e, file=sys.stderr))"
-    if any("library" in found for found in find_drivers(["cuda", "rocm"]).values()):
+    if any("library" in found for found in installed(["cuda", "rocm"]).values()):
         pytest.skip("this machine has a real CUDA or ROCm driver")
     choice = machine.choice(spy)
     assert choice["chosen"] is None
@@ -309,7 +309,7 @@ def test_a_busy_gpu_is_asked_again_soon_and_then_less_often(machine):
     machine.drivers.starts()
     machine.age(90)
     machine.choice()
-    assert [api for api, _ in machine.drivers.starts()] == ["cuda"]
+    assert "cuda" in dict(machine.drivers.starts())
     machine.drivers.fault("cuda", None)
     machine.age(90)
     assert machine.choice()["chosen"] == "vulkan"

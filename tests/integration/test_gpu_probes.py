@@ -12,7 +12,7 @@ import pytest
 from support import user
 from support.drivers import CUDA_HEADER, GIB, Drivers
 from wheelset.cli import cross_check
-from wheelset.shipped.loader.gpu import probe
+from wheelset.shipped.loader.gpu import children, probe
 from wheelset.shipped.loader.gpu.apis import cuda, opencl, vulkan, vulkan_features
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.compiler, user.needs_linux]
 def ask(tmp_path):
     def ask(api, **device):
         (library,) = Drivers(tmp_path).add(api, **device).directory.iterdir()
-        (found,) = probe.ask({api: {"library": str(library)}})[api]["devices"]
+        (found,) = children.probe({api: {"library": str(library)}})[api]["devices"]
         return found
 
     return ask
@@ -111,7 +111,7 @@ def _assert_in_c(tmp_path, header, claims):
 
 def test_cuda_numbers_match_the_header(tmp_path):
     numbers = cuda.LIMITS | cuda.FEATURES
-    _assert_in_c(tmp_path, CUDA_HEADER, [f"{cuda.PREFIX}{k} == {n}" for k, n in numbers.items()])
+    _assert_in_c(tmp_path, CUDA_HEADER, [f"{k} == {n}" for k, n in numbers.items()])
 
 
 def test_opencl_numbers_match_the_header(tmp_path):
@@ -122,7 +122,7 @@ def test_opencl_numbers_match_the_header(tmp_path):
 def test_vulkan_offsets_match_the_header(tmp_path):
     claims = [
         f"offsetof(VkPhysicalDeviceProperties, limits.{name}) == {offset}"
-        for name, (_, offset) in vulkan.LIMITS.items()
+        for name, (_, offset) in vulkan.CORE_LIMITS.items()
     ]
     structures = {"": (0, vulkan_features.CORE)}
     for name, key in (("11", (49, "1.2")), ("12", (51, "1.2")), ("13", (53, "1.3"))):
@@ -137,7 +137,7 @@ def test_vulkan_offsets_match_the_header(tmp_path):
 
 def test_a_library_that_is_no_driver_is_reported(tmp_path):
     (tmp_path / "empty.so").touch()
-    reports = probe.ask(
+    reports = children.probe(
         {"cuda": {"library": str(tmp_path / "empty.so")}, "rocm": {"library": "libc.so.6"}}
     )
     assert "cannot be loaded" in reports["cuda"]["error"]

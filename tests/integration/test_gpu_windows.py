@@ -9,6 +9,7 @@ from support import user
 from support.drivers import Drivers
 from wheelset.formats import manifest
 from wheelset.planning.catalogue.gpu import Requirements
+from wheelset.shipped.loader.gpu.api_table import for_system
 from wheelset.system import resources
 from wheelset.workspace import cross, wine
 
@@ -55,6 +56,7 @@ def install(site):
         common=manifest.Layer(),
         variants=[manifest.Variant("base", "base", manifest.Layer())],
         backends=[cuda],
+        apis=for_system("windows"),
         parts=["linking"],
         check="check.py",
     )

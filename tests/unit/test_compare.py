@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wheelset.shipped.guest.results import validate
 from wheelset.shipped.loader import compare
 
 finite = st.floats(allow_nan=False, allow_infinity=False)
@@ -21,7 +22,7 @@ exact = st.integers() | st.binary() | st.text(st.characters())
 
 
 def differences(expected, actual, tolerance=None):
-    both = (compare.validate({"a": values}) for values in (expected, actual))
+    both = (validate({"a": values}) for values in (expected, actual))
     return "\n".join(compare.differences(*both, {} if tolerance is None else {"a": tolerance}))
 
 
@@ -33,7 +34,7 @@ def differences(expected, actual, tolerance=None):
 )  # fmt: skip
 def test_a_wrong_shape_is_refused(returned):
     with pytest.raises(ValueError, match=r"must return \{name: \[numbers\]\}"):
-        compare.validate(returned)
+        validate(returned)
 
 
 @pytest.mark.parametrize(
@@ -52,12 +53,12 @@ def test_a_wrong_shape_is_refused(returned):
     ],
 )
 def test_each_value_keeps_its_kind(given_, plain):
-    assert repr(compare.validate({"a": given_})["a"]) == repr(plain)
+    assert repr(validate({"a": given_})["a"]) == repr(plain)
 
 
 @given(st.lists(exact | finite | st.booleans(), min_size=1))
 def test_results_survive_marshal_and_json_and_agree_with_themselves(values):
-    results = compare.validate({"a": values})
+    results = validate({"a": values})
     for write, read in (
         (marshal.dumps, marshal.loads),
         (json.dumps, json.loads),
@@ -71,7 +72,7 @@ def test_results_survive_marshal_and_json_and_agree_with_themselves(values):
 def test_too_many_values_are_refused(monkeypatch, endless):
     monkeypatch.setattr(compare, "MAX_VALUES", 100)
     with pytest.raises(ValueError, match="limit of 100"):
-        compare.validate({"a": endless})
+        validate({"a": endless})
 
 
 @given(exact, exact)

@@ -7,20 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wheelset.shipped.loader.gpu import cache, drivers, files
+from wheelset.shipped.loader.gpu import cache, files, posix, probe
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def fetch(store, key, result):
-    options = {"lifetime": 1e9, "timeout": 1, "work": "", "retry": False}
-    return store.fetch({"name": key}, lambda _: {"name": result}, **options)["name"]
+    return store.fetch(key, lambda: result, work="", limit=1, lifetime=1e9)
 
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("WHEELSET_CACHE", str(tmp_path))
-    return cache.Cache("sample")
+    return cache.Cache("sample", retry=False)
 
 
 def test_any_damage_to_an_entry_is_a_miss(store, tmp_path):
@@ -93,9 +92,9 @@ def test_a_driver_is_found_through_the_linkers_cache(tmp_path, monkeypatch):
     library.touch()
     header = b"glibc-ld.so.cache1.1" + (1).to_bytes(4, "little") + bytes(48)
     (tmp_path / "ld.so.cache").write_bytes(header + f"{library}\0/gone/libcuda.so.1\0".encode())
-    monkeypatch.setattr(drivers, "LINKER_CACHE", str(tmp_path / "ld.so.cache"))
+    monkeypatch.setattr(posix, "LINKER_CACHE", str(tmp_path / "ld.so.cache"))
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    assert drivers.find(["cuda"])["cuda"]["files"] == [files.fingerprint(str(library))]
+    assert probe.installed(["cuda"])["cuda"]["files"] == [files.fingerprint(str(library))]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +110,7 @@ def test_an_update_behind_an_icd_file_is_noticed(tmp_path, monkeypatch, api, var
     (tmp_path / name).write_text(text.replace("DIRECTORY", str(tmp_path)))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv(variable, str(tmp_path))
-    before = drivers.find([api])
-    assert drivers.find([api]) == before
+    before = probe.installed([api])
+    assert probe.installed([api]) == before
     (tmp_path / "libvendor.so").write_text("newer")
-    assert drivers.find([api]) != before
+    assert probe.installed([api]) != before

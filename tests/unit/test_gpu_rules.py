@@ -1,6 +1,7 @@
 """Requirements and ranking, on recorded and made-up machines."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import msgspec
@@ -11,8 +12,9 @@ from msgspec.structs import replace
 
 from wheelset.planning import catalogue, validation
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader.gpu import apis, frozen, rules, selection
+from wheelset.shipped.loader.gpu import frozen, rules
 from wheelset.shipped.loader.gpu.api_table import APIS
+from wheelset.shipped.loader.gpu.selection import Selection
 from wheelset.system.errors import UsageError
 
 DEFAULTS = [
@@ -127,13 +129,16 @@ def test_software_devices_are_used_only_when_forced_and_then_last(devices):
 def test_a_backend_takes_its_best_variant_that_the_cpu_runs():
     variants = [{"name": f"vulkan-{level}", "level": level, "layer": {}} for level in ("v3", "v2")]
     manifest = {
+        "name": "sample",
+        "folder": "_wheelset_sample",
+        "apis": APIS,
         "levels": {"v2": ["sse4"], "v3": ["sse4", "avx2"]},
         "backends": [{"name": "vulkan", "group": "vulkan", "mixes": True, "variants": variants}],
     }
     reports = {"vulkan": {"devices": [device()]}}
-    assert selection.replay(manifest, reports, ["sse4", "avx2"])["variant"] == "vulkan-v3"
-    assert selection.replay(manifest, reports, ["sse4"])["variant"] == "vulkan-v2"
-    assert "built for v2" in selection.replay(manifest, reports, [])["passed_over"]["vulkan"]
+    assert Selection(manifest).replay(reports, ["sse4", "avx2"])["variant"] == "vulkan-v3"
+    assert Selection(manifest).replay(reports, ["sse4"])["variant"] == "vulkan-v2"
+    assert "built for v2" in Selection(manifest).replay(reports, [])["passed_over"]["vulkan"]
 
 
 @pytest.mark.parametrize(
@@ -159,8 +164,8 @@ def test_requirements_that_no_device_could_meet_are_pointed_out():
 
 @pytest.mark.parametrize("name", APIS)
 def test_each_api_in_the_table_has_a_probe_and_a_backend(name):
-    probe = apis.probe_of(name)
-    assert callable(probe.devices) and probe.vocabulary()[1]
+    probe = import_module(f"wheelset.shipped.loader.gpu.apis.{name}")
+    assert callable(probe.devices) and probe.LIMITS
     assert name in frozen._bundle.__code__.co_names
     assert set(catalogue.builtin().backends[name].systems) == set(APIS[name].libraries)
 

@@ -8,6 +8,7 @@ project puts it; its *stored* path is where a variant's copy is.
 import ast
 import re
 import zipfile
+from typing import Any
 
 import msgspec
 
@@ -109,6 +110,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The CPU variants, best first; the last is the baseline."""
     backends: list[Backend] = []
     """Most preferred first."""
+    apis: dict[str, Any] = {}
+    """With backends: the libraries, paths and variables of each GPU API's drivers."""
     offered: list[str] = []
     """The distribution of every backend that the metadata names, built for this platform or not."""
     extensions: dict[str, str] = {}

@@ -39,7 +39,7 @@ def _pick() -> str:
     machines = json.loads((_HERE / "backends.json").read_bytes())
     backends = machines.get(f"{cpu.system()}-{cpu.architecture()}", [])
     names = [backend[key] for backend in backends for key in ("group", "name")]
-    forced = rules.requested(os.environ.get("WHEELSET_GPU", ""), names)
+    forced = rules.requested(os.environ.get("WHEELSET_GPU", ""), backends, api_table.APIS)
     if forced:  # No probe: an image is often built away from its GPU.
         return forced if forced in names else "none"
 

@@ -1,6 +1,7 @@
 """Catalogue entries for GPU backends."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -54,9 +55,8 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
                 yield f"`{key}` has no meaning for {api}"
         if not (self.features or self.limits):
             return
-        from wheelset.shipped.loader.gpu import apis  # slow to import, and seldom needed
-
-        features, limits = apis.probe_of(api).vocabulary()
+        probe = import_module(f"wheelset.shipped.loader.gpu.apis.{api}")  # slow, and seldom needed
+        features, limits = getattr(probe, "FEATURES", None), probe.LIMITS
         for name in self.features:
             if features is not None and name not in features:
                 yield unknown("feature", name, features)

@@ -9,8 +9,9 @@ import sys
 import time
 from importlib import machinery
 
-from ..loader import compare, cpu
+from ..loader import cpu
 from . import float_mode, tracer
+from .results import validate
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ def _check(job: Job) -> Answer:
     results = {}
     if not _is_empty(returned):
         try:
-            results = compare.validate(returned)
+            results = validate(returned)
         except ValueError as error:
             raise Malformed(error) from None
         tracer.end_of_use()

@@ -33,14 +33,13 @@ def explain() -> "dict[str, Any]":
     return {"name": MANIFEST["name"], "version": MANIFEST["version"], "cpu": cpu_choice, "gpu": gpu}
 
 
-def lay(files: Overlay, backend: "Candidate | None") -> Overlay:
+def lay(files: Overlay, backend: "Candidate | None") -> None:
     """Lay the chosen CPU variant over the baseline, and then a backend."""
     variant = next(each for each in MANIFEST["variants"] if each["name"] == cpu_choice["chosen"])
     files.add(variant["layer"], SITE, variant["name"])
     if backend:
         files.add(backend.layer, backend.site, backend.variant)
         files.before_open = backend.load_runtimes
-    return files
 
 
 def _create_module(create: "Any", loader: object, spec: "Any") -> "Any":
@@ -136,9 +135,7 @@ else:
         _choose(_requested)
         for _part in ("finder", "for_ctypes", "for_cffi") if overlay.files else ():
             if _part in MANIFEST["parts"]:
-                __import__(f"{PREFIX}{MANIFEST['folder']}.{_part}", fromlist=["install"]).install(
-                    overlay
-                )
+                __import__(f"{__spec__.parent}.{_part}", fromlist=["install"]).install(overlay)
     except Exception as error:
         if getattr(error, "requested", False):
             raise

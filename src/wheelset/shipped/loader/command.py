@@ -45,6 +45,7 @@ def _replay(path: str) -> "dict[str, object]":
     choice = cpu.choose(MANIFEST, machine["cpu"], requested)
     if not MANIFEST["backends"]:
         return {"cpu": choice}
-    from .gpu.selection import replay
+    from .gpu.selection import Selection
 
-    return {"cpu": choice, "gpu": replay(MANIFEST, machine.get("gpu", {}), choice["features"])}
+    gpu = Selection(MANIFEST).replay(machine.get("gpu", {}), choice["features"])
+    return {"cpu": choice, "gpu": gpu}

@@ -1,8 +1,7 @@
 """The results that a project's `check()` returns, and whether two sets of them agree."""
 
-from __future__ import annotations
-
 import math
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import compress, count, islice
@@ -14,9 +13,6 @@ Value = Union[bool, int, float, str]
 
 DEFAULT_TOLERANCE = 1e-7
 MAX_VALUES = 5_000_000
-
-_SHAPE = "check() must return {name: [numbers]}"
-_LARGEST_INTEGER = 2**63 - 1  # some JSON libraries stop at 64 bits
 
 # One element may be off by this many times the relative error that the tolerance allows overall.
 _ELEMENT_FACTOR = 4
@@ -30,62 +26,31 @@ _LARGEST_NOISE = 1e-3
 _SAMPLE = 10_000
 
 
-def validate(returned: object) -> dict[str, list[Value]]:
-    """What `check()` returned, as lists that marshal and JSON carry exactly.
-
-    Raises ValueError if it has the wrong shape.
-    """
-    if not isinstance(returned, dict):
-        raise ValueError(f"{_SHAPE}, not {type(returned).__name__}")
-    results = {}
-    room = MAX_VALUES
-    for name, given in returned.items():
-        if not isinstance(name, str):
-            raise ValueError(f"{_SHAPE}, but the name {name!r} is not a string")
-        try:
-            items = _items(given, room + 1)
-            room -= len(items)
-            kinds = {*map(type, items)}
-            if any(issubclass(kind, (str, bytes, bytearray)) for kind in kinds):
-                room -= sum(len(x) for x in items if isinstance(x, (str, bytes, bytearray)))
-            if room >= 0:
-                results[str(name)] = items if kinds == {float} else list(map(_value, items))
-        except (TypeError, OverflowError):
-            raise ValueError(
-                f"{_SHAPE}, but {name!r} is not a real number, boolean, string or bytes, "
-                "nor a flat sequence of them"
-            ) from None
-        if room < 0:
-            raise ValueError(f"check() returned more than the limit of {MAX_VALUES:,} values")
-    if room == MAX_VALUES:
-        raise ValueError(f"{_SHAPE}, but it returned no numbers")
-    return results
+def values(given: Any) -> list[Value]:
+    """One result, as a list that marshal and JSON carry exactly."""
+    found = items(given)
+    return found if {*map(type, found)} == {float} else list(map(_value, found))
 
 
-def _items(given: Any, most: int) -> list[Any]:
-    dimensions = getattr(given, "ndim", None)
-    if isinstance(given, (dict, set, frozenset)) or dimensions not in (None, 0, 1):
-        raise TypeError
+def items(given: Any) -> list[Any]:
     is_sequence = hasattr(given, "__iter__") or hasattr(given, "__getitem__")
-    if isinstance(given, str) or dimensions == 0 or not is_sequence:
+    if isinstance(given, str) or getattr(given, "ndim", None) == 0 or not is_sequence:
         return [given]
     if hasattr(given, "tolist"):  # an array, which converts its elements much faster than we can
-        return list(given[:most].tolist())
-    return list(islice(given, most))
+        return list(given[: MAX_VALUES + 1].tolist())
+    return list(islice(given, MAX_VALUES + 1))
 
 
 def _value(item: Any) -> Value:
     if hasattr(item, "tolist"):  # a scalar of NumPy or the like
         item = item.tolist()
-    if isinstance(item, (bool, float)):
-        return item if isinstance(item, bool) else float(item)
+    if isinstance(item, bool):
+        return item
     if isinstance(item, (str, bytes, bytearray)):
         return ascii(str.__str__(item) if isinstance(item, str) else bytes(item))
     if hasattr(item, "__index__"):
         number: int = item.__index__()
-        return number if abs(number) <= _LARGEST_INTEGER else hex(number)
-    if "complex" in type(item).__name__ or "clong" in type(item).__name__:
-        raise TypeError  # float() would drop the imaginary part of NumPy's numbers
+        return number if abs(number) < 2**63 else hex(number)  # where some JSON libraries stop
     return float(item)
 
 
@@ -97,27 +62,24 @@ def differences(
 ) -> list[str]:
     """Each way in which `actual` departs from the results of `reference`; empty if they agree."""
     found = [f"{name!r} is missing" for name in expected if name not in actual]
-    for name, values in actual.items():
+    for name, got in actual.items():
+        allowed = tolerance_for(name, tolerance)
         if name not in expected:
             found.append(f"{name!r} is not among {reference}'s results")
-        elif problem := _difference(
-            expected[name], values, tolerance_for(name, tolerance), reference
-        ):
+        elif problem := _difference(expected[name], got, allowed, reference):
             found.append(f"{name!r}{problem}")
     return found
 
 
 def tolerance_for(name: str, tolerance: Mapping[str, float]) -> float:
     """The entry for exactly this name, or else for the longest glob that matches it."""
-    if name in tolerance:
-        return tolerance[name]
-    globs = [glob for glob in tolerance if fnmatchcase(name, glob)]
+    globs = [name] if name in tolerance else [g for g in tolerance if fnmatchcase(name, g)]
     return tolerance[max(globs, key=len)] if globs else DEFAULT_TOLERANCE
 
 
 def _difference(
     expected: Sequence[Any], actual: Sequence[Any], allowed: float, reference: str
-) -> str | None:
+) -> "str | None":
     def element(index: int) -> str:
         return f"[{index}] {_contrast(expected[index], actual[index], reference)}"
 
@@ -138,9 +100,9 @@ def _difference(
                 return f"{element(index)} ({share}){hint}"
         places = [index for index in places if type(expected[index]) is float]
         right, got = [expected[index] for index in places], [actual[index] for index in places]
-    for values in (got, right):
-        if not all(map(math.isfinite, values)):
-            index = list(map(math.isfinite, values)).index(False)
+    for numbers in (got, right):
+        if not all(map(math.isfinite, numbers)):
+            index = list(map(math.isfinite, numbers)).index(False)
             return f"{element(places[index])}; NaN and infinity always fail"
     if first is None:
         return None
@@ -158,7 +120,7 @@ def _difference(
 
 def _first_outlier(
     expected: Sequence[float], actual: Sequence[float], allowed: float
-) -> int | None:
+) -> "int | None":
     """The first element whose own error is too large.
 
     The bound is relative to the element. But an element near zero is often a difference of large
@@ -181,8 +143,6 @@ def _first_outlier(
 
 def _noise(values: list[float]) -> float:
     """The rounding noise of the narrowest format that holds every value exactly."""
-    import struct
-
     for code, noise in _NOISE:
         layout = struct.Struct(f"={len(values)}{code}")
         try:

@@ -27,9 +27,7 @@ def collect(
         if is_ours or path.suffix != ".py":
             data.append((str(path.locate()), str(path.parent)))
         parts = [part for part in path.with_suffix("").parts if part != "__init__"]
-        is_tool = {"__main__", "pyinstaller", "hooks", "test", "tests", "conftest"}.intersection(
-            parts
-        )
+        is_tool = {"__main__", "pyinstaller", "hooks", "test", "tests", "conftest"} & set(parts)
         if path.suffix == ".py" and (is_ours or every_module) and not is_tool:
             modules.append(".".join(parts))
     return data, modules

@@ -1,6 +1,8 @@
 """The manifest as the loader reads it. A test keeps these equal to formats/manifest.py."""
 
 from collections.abc import Callable as Callable
+from collections.abc import Mapping as Mapping
+from collections.abc import Sequence as Sequence
 from typing import Any as Any
 from typing import TypedDict
 
@@ -57,6 +59,7 @@ class Manifest(TypedDict):
     common: Layer
     variants: list[Variant]
     backends: list[Backend]
+    apis: dict[str, Any]
     offered: list[str]
     extensions: dict[str, str]
     parts: list[str]

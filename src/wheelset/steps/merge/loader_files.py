@@ -4,12 +4,13 @@ import posixpath
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from packaging.metadata import parse_email
 
 from wheelset.formats.manifest import Manifest
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.loader import amx
-from wheelset.shipped.loader.gpu.api_table import APIS, api_of
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of, for_system
 from wheelset.steps.merge import delvewheel, freezing, hooks
 from wheelset.steps.merge.builds import Build
 from wheelset.steps.merge.hooks import Entry
@@ -30,7 +31,7 @@ def extensions(layout: Layout) -> dict[str, str]:
 
 def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list[str]:
     """The optional modules of the loader that a wheel needs. The first build is the baseline."""
-    baseline, has_backends = builds[0], any(build.variant.backend for build in builds)
+    baseline = builds[0]
     rules = catalogue.features[catalogue.levels[baseline.variant.level].arch]
     used = {name for build in builds for name in catalogue.level_features(build.variant.level)}
     layers = [layout.common, *layout.layers.values()]
@@ -51,24 +52,30 @@ def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list
         needed and baseline.binaries[name].format != "elf"
         for name, needed in layout.common.needs.items()
     )
-    wanted["linking"] = has_backends or is_linked or wanted["for_ctypes"] or wanted["for_cffi"]
+    is_linked |= any(layer.stubs for layer in layers)
+    is_linked |= any(layout.layers[b.variant.name].needs for b in builds if b.variant.backend)
+    wanted["linking"] = is_linked or wanted["for_ctypes"] or wanted["for_cffi"]
     return [part for part in _OPTIONAL if wanted[part]]
 
 
 def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:
     """The loader with its manifest, and PyInstaller's hook."""
     platform = next(iter(baseline.tags)).platform
+    system = {"win": "windows", "mac": "macos"}.get(platform[:3], "linux")
     apis = {api_of(backend.name) for backend in described.backends}
+    described = replace(described, apis=for_system(system) if apis else {})
     unused = [
         *(f"{part}.py" for part in _OPTIONAL if part not in described.parts),
         *(f"gpu/apis/{api}" for api in APIS if api not in apis),
+        *([] if "rocm" in apis else ["gpu/amd.py"]),
         *([] if any(APIS[api].has_icds for api in apis) else ["gpu/icd.py"]),
         *([] if any(backend.runtimes for backend in described.backends) else ["gpu/runtimes.py"]),
         *([] if apis else ["gpu/", "compare.py"]),
         *([] if apis or described.offered else ["api/devices.py"]),
-        *(["cpuid.bin", "arm.py"] if platform.startswith("macosx") else ["macos.py"]),
-        *([] if platform.startswith("win") else ["windows.py"]),
+        *(["cpuid.bin", "arm.py"] if system == "macos" else ["macos.py"]),
+        *(["gpu/posix.py"] if system == "windows" else ["windows.py", "gpu/windows.py"]),
         *(["arm.py"] if described.arch == "x86_64" else ["x86.py", "cpuid.bin"]),
+        *("gpu/api_table.py", "gpu/probe.py"),  # for the tool and the selector
         "LICENSE",  # it goes into `.dist-info`
     ]
     return {

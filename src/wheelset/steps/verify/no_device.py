@@ -15,8 +15,8 @@ from wheelset.formats.results.verify import NO_DEVICE
 from wheelset.planning.catalogue.targets import Target
 from wheelset.shipped.guest import tracer
 from wheelset.shipped.loader.compare import differences
-from wheelset.shipped.loader.gpu import drivers
 from wheelset.shipped.loader.gpu.api_table import APIS, api_of
+from wheelset.shipped.loader.gpu.probe import installed
 from wheelset.steps.verify import cases, crashes, judge, launches
 from wheelset.steps.verify.cases import Case, Outcome, Probe, Verdict
 from wheelset.steps.verify.runs import Launcher
@@ -108,7 +108,7 @@ def _stub_driver(launcher: Launcher, backend: str, libraries: list[str]) -> str:
     found = {runtime.site / name: binaries.read(runtime.site / name) for name in libraries}
     needed = {name.lower() for binary in found.values() if binary for name in binary.needed}
     names = [n for n in APIS[api].libraries.get(runtime.system, ()) if n.lower() in needed]
-    if not names or runtime.system == "macos" or "library" in drivers.find([api])[api]:
+    if not names or runtime.system == "macos" or "library" in installed([api])[api]:
         return ""
     imports = (binaries.interface(path, binary).imports for path, binary in found.items() if binary)
     functions = sorted(filter(_DRIVER_FUNCTION.fullmatch, frozenset().union(*imports)))

@@ -76,10 +76,10 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 
 def _gpus(backends: Iterable[str]) -> object:
     """What changes when a GPU target may have come or gone."""
-    from wheelset.shipped.loader.gpu import drivers
+    from wheelset.shipped.loader.gpu import probe
 
     apis = sorted(set(map(api_of, backends)))
-    return apis and ascii([drivers.find(apis), drivers.hardware(), drivers.variables()])
+    return apis and ascii(probe.state(apis))
 
 
 def execute(inputs: Inputs, context: Context) -> Verified:

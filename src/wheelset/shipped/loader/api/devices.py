@@ -6,30 +6,25 @@ from .. import active
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
     from ..gpu.selection import Candidate
 
 
 class Device:
-    """A device that meets a backend's requirements. Names are those of the backend's API."""
+    """A device that meets a backend's requirements. wheelset's docs/gpu.md has the details."""
 
-    def __init__(self, report: "Mapping[str, Any]") -> None:
+    def __init__(self, report: "dict[str, Any]") -> None:
         self.index: int = report["index"]
-        """Its place in the API's own enumeration; for OpenCL, counted across platforms."""
         self.name: str = report["name"]
         self.kind: str = report["kind"]
-        """`discrete`, `integrated`, `virtual`, `other` or `cpu`."""
         self.memory: int = report["memory"]
-        """In bytes."""
         self.api: str | None = report.get("api")
         self.architecture: str | None = report.get("architecture")
         self.subgroup_sizes: tuple[int, ...] = tuple(report.get("subgroup_sizes", ()))
         self.features: frozenset[str] = frozenset(report.get("features", ()))
         self.extensions: frozenset[str] = frozenset(report.get("extensions", ()))
         self.limits: dict[str, Any] = dict(report.get("limits", {}))
-        """Integers; a limit with several dimensions is a list of them."""
 
     def __repr__(self) -> str:
         return f"<Device {self.index}: {self.name}>"
@@ -42,9 +37,8 @@ class Backend:
         self.name: str = candidate.group
         self.devices: list[Device] = [Device(report) for report in candidate.devices]
         """Best first."""
-        self._files = active.lay(
-            type(active.overlay)(active.SITE, active.overlay.common), candidate
-        )
+        self._files = type(active.overlay)(active.SITE, active.overlay.common)
+        active.lay(self._files, candidate)
 
     def path(self, original: str) -> str:
         """Where a file of this backend's build is installed, given its path in a plain wheel.

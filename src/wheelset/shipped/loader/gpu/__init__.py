@@ -1,17 +1,32 @@
 """Choosing a GPU backend.
 
-For the APIs in `api_table`, `drivers` sees what is installed, `probe` asks it through `children`,
-and `rules` ranks the answers. None of these needs a manifest. `selection` joins them with
-`self_test`, `cache` and `notices` for one release.
+`drivers` sees what is installed, `children` ask it for its devices, and `rules` ranks the answers.
+`selection` joins these with `self_test`, `cache` and `notices` for one release.
 """
 
 import os
+import sys
 
+if sys.platform == "win32":
+    from . import windows as system
+else:
+    from . import posix as system
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["system"]
+
+Table = dict[str, "Any"]
 PROBE_SECONDS, CHECK_SECONDS = 15, 60
-JOB = f"_WHEELSET_JOB_{__name__}".upper().replace(".", "_")
-"""The environment variable that holds a child's job."""
-MARK = b"\0wheelset answer\n"
-"""What a child writes before its answer."""
+# The environment variable that holds a child's job, and what the child writes before its answer.
+JOB, MARK = f"_WHEELSET_JOB_{__name__}".upper().replace(".", "_"), b"\0wheelset answer\n"
+
+
+def api_of(backend: str) -> str:
+    """The API of a backend. A project's own entry is named after one, as in `cuda-12`."""
+    return backend.partition("-")[0]
 
 
 def time_limit(default: float) -> float:

@@ -1,36 +1,31 @@
-"""The GPU APIs, from most to least preferred. Each has a probe in `apis`, under the same name."""
+"""The GPU APIs, from most to least preferred. Each has a probe in `apis`, under the same name.
+
+A wheel does not hold this file: its manifest has the part that its own system needs.
+"""
 
 from __future__ import annotations
 
+from typing import NamedTuple
 
-class Api:
-    """A dataclass would take too long to import."""
+from . import Table
+from . import api_of as api_of
 
-    def __init__(
-        self,
-        libraries: dict[str, tuple[str, ...]],
-        variables: tuple[str, ...],
-        *,
-        roots: tuple[str, ...] = (),
-        nodes: tuple[str, ...] = (),
-        has_icds: bool = False,
-        has_architectures: bool = False,
-        binding: str | None = None,
-    ) -> None:
-        self.libraries = libraries
-        """For each system, the names of the driver's library, newest first."""
-        self.variables = variables
-        """How the names of the environment variables that steer its drivers begin."""
-        self.roots = roots
-        """Installations that the dynamic linker may not know. `$NAME` is a variable."""
-        self.nodes = nodes
-        """On Linux, no device works without one of these."""
-        self.has_icds = has_icds
-        """Whether the library only loads the vendors' installable client drivers."""
-        self.has_architectures = has_architectures
-        """Whether code is built for named chips and a driver version, not for an API version."""
-        self.binding = binding
-        """The Python package that `verify` and `doctor` cross-check the probe with."""
+
+class Api(NamedTuple):
+    libraries: dict[str, tuple[str, ...]]
+    """For each system, the names of the driver's library, newest first."""
+    variables: tuple[str, ...]
+    """How the names of the environment variables that steer its drivers begin."""
+    roots: tuple[str, ...] = ()
+    """Installations that the dynamic linker may not know. `$NAME` is a variable."""
+    nodes: tuple[str, ...] = ()
+    """On Linux, no device works without one of these."""
+    has_icds: bool = False
+    """Whether the library only loads the vendors' installable client drivers."""
+    has_architectures: bool = False
+    """Whether code is built for named chips and a driver version, not for an API version."""
+    binding: str | None = None
+    """The Python package that `verify` and `doctor` cross-check the probe with."""
 
 
 APIS = {
@@ -70,6 +65,17 @@ APIS = {
 }
 
 
-def api_of(backend: str) -> str:
-    """The API of a backend. A project's own entry is named after one, as in `cuda-12`."""
-    return backend.partition("-")[0]
+def for_system(system: str) -> Table:
+    """What `drivers` looks for on a system."""
+    return {
+        name: {
+            "libraries": api.libraries.get(
+                system if system in ("macos", "windows") else "linux", ()
+            ),
+            "variables": api.variables,
+            "roots": api.roots,
+            "nodes": api.nodes,
+            "has_icds": api.has_icds,
+        }
+        for name, api in APIS.items()
+    }

@@ -1,17 +1,11 @@
 """The child's side of `children`: do one job, answer, and leave without any clean-up."""
 
-from __future__ import annotations
-
 import marshal
 import os
-import signal
-import sys
+from importlib import import_module
 
-from . import JOB, MARK, apis
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..types import Table
+from . import JOB, MARK, Table, system
+from .apis import DriverError, Library
 
 
 def serve() -> None:
@@ -25,11 +19,15 @@ def serve() -> None:
         pipe.flush()
         os._exit(0)
 
-    _contain(job["limit"])
+    system.contain(job["limit"] + 5)
     try:
+        api = job.get("library") and import_module(f"..apis.{job['api']}", __name__)
         if "path" not in job:
-            answer({"value": apis.ask(job["api"], job["library"])})
-        if job.get("library") and apis.warm_up(job["api"], job["library"], job["device"]):  # noqa: SIM102
+            answer({"value": _report(api, job["library"])})
+        if hasattr(api, "warm_up"):  # the device starts while the package is imported
+            from threading import Thread
+
+            Thread(target=api.warm_up, args=(Library(job["library"]), job["device"])).start()
             if hasattr(os, "register_at_fork"):  # a started driver does not survive a fork
                 os.register_at_fork(before=lambda: answer({"forks": True}))
         from . import self_test_child
@@ -39,22 +37,15 @@ def serve() -> None:
         answer({"error": _describe(error)})
 
 
-def _contain(limit: float) -> None:
-    """Let a crash leave no core file or dialog box, and a hang not outlive a killed parent."""
-    if sys.platform == "win32":
-        from ..native import call
-
-        call("SetErrorMode", 0x8003)
-    else:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.alarm(int(limit) + 5)
+def _report(api: object, library: str) -> Table:
+    try:
+        devices = enumerate(api.devices(Library(library)))  # type: ignore[attr-defined]
+        return {"devices": [{"index": index, **device} for index, device in devices]}
+    except DriverError as error:
+        return {"error": str(error), **({"transient": True} if error.transient else {})}
 
 
-def _describe(error: BaseException | None) -> str:
+def _describe(error: "BaseException | None") -> str:
     """An exception and its causes, on one line."""
     parts: list[str] = []
     while error is not None and len(parts) < 4:

@@ -1,12 +1,10 @@
 """File checks that never fail."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 
-def fingerprint(path: str) -> tuple[str, int, int] | None:
+def fingerprint(path: str) -> object:
     """What tells one version of a file from the next; None if there is no such file."""
     try:
         status = os.stat(path)

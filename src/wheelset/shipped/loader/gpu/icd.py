@@ -1,7 +1,5 @@
 """The installable client drivers that Vulkan's and OpenCL's own loaders would find."""
 
-from __future__ import annotations
-
 import os
 import sys
 

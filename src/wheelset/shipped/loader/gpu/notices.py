@@ -1,7 +1,5 @@
 """The remedy for a backend that is passed over."""
 
-from __future__ import annotations
-
 import os
 import sys
 
@@ -23,16 +21,20 @@ _REMEDIES = {
 }
 
 
-def passed_over(package: str, name: str, reason: str) -> str:
+def passed_over(manifest: "Manifest", name: str, reason: str) -> str:
     remedy = next(text for phrase, text in _REMEDIES.items() if phrase in reason)
-    details = f"For details, run: python -m {package}._wheelset"
+    details = f"For details, run: python -m {manifest['package']}._wheelset"
     if getattr(sys, "frozen", False):
         details = "For details, set WHEELSET_DEBUG=1."
     stop = "" if reason.endswith('"') else "."  # none after a command to paste
     return " ".join(filter(None, [f"{name} is not used: {reason}{stop}", remedy, details]))
 
 
-def install_command(manifest: Manifest, *requirements: str) -> str:
+def backend_command(manifest: "Manifest", backend: str) -> str:
+    return install_command(manifest, f"{manifest['name']}[{backend}]=={manifest['version']}")
+
+
+def install_command(manifest: "Manifest", *requirements: str) -> str:
     """The command that adds requirements with the tool that installed this package."""
     listed, app = " ".join(f'"{each}"' for each in requirements), os.path.basename(sys.prefix)
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):

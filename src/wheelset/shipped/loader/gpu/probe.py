@@ -1,26 +1,21 @@
-"""Asking the installed drivers for their devices, each in a child of its own."""
+"""This machine's GPUs, for the tool and the selector, which have no manifest. No wheel holds it."""
 
-from __future__ import annotations
+from collections.abc import Iterable
 
-from . import PROBE_SECONDS, children, drivers, time_limit
-from .api_table import APIS
+from .. import cpu
+from . import Table, children, drivers, system
+from .api_table import APIS, for_system
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
 
-    from ..types import Table
+def installed(apis: Iterable[str]) -> dict[str, Table]:
+    return {api: drivers.find(api, for_system(cpu.system())) for api in apis}
+
+
+def state(apis: Iterable[str]) -> object:
+    """A value that changes when the reports may have."""
+    return installed(apis), system.hardware(), drivers.variables(for_system(cpu.system()))
 
 
 def machine(apis: Iterable[str] = APIS) -> dict[str, Table]:
     """Each API's report: the `gpu` table of a machine profile. Nothing is cached."""
-    return ask(drivers.find(apis))
-
-
-def ask(found: dict[str, Table]) -> dict[str, Table]:
-    """The report for each result of `drivers.find`."""
-    jobs = [{"api": api, "library": d["library"]} for api, d in found.items() if "library" in d]
-    reports = dict(found)
-    for job, outcome in zip(jobs, children.run(jobs, time_limit(PROBE_SECONDS))):
-        reports[job["api"]] = outcome.get("value") or children.blame("its probe", outcome)
-    return reports
+    return children.probe(installed(apis))

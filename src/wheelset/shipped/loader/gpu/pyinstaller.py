@@ -1,7 +1,5 @@
 """What PyInstaller must bundle for the installed backends."""
 
-from __future__ import annotations
-
 from importlib.metadata import PackageNotFoundError, distribution
 
 from packaging.requirements import Requirement  # PyInstaller depends on it

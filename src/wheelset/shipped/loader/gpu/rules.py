@@ -6,42 +6,32 @@ A *report* is one API's part of a machine profile: `{"devices": [...]}` or `{"er
 from __future__ import annotations
 
 from ..cpu import unmet
-from .api_table import APIS, api_of
+from . import api_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
-    from typing import Any
+    from ..types import Any, Mapping, Sequence
 
     Table = Mapping[str, Any]
 
 KINDS = ("discrete", "integrated", "virtual", "other", "cpu")
 
-# The chips that run each of LLVM's generic AMD targets, by the start of their names.
-_GENERIC = {
-    "gfx9-generic": ("gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"),
-    "gfx9-4-generic": ("gfx942", "gfx950"),
-    "gfx10-1-generic": ("gfx101",),
-    "gfx10-3-generic": ("gfx103",),
-    "gfx11-generic": ("gfx110", "gfx115"),
-    "gfx11-7-generic": ("gfx117",),
-    "gfx12-generic": ("gfx120",),
-    "gfx12-5-generic": ("gfx125",),
-    "gfx13-generic": ("gfx13",),
-}
 # Tegra chips run no cubin but their own.
 _TEGRA = (53, 62, 72, 87, 101)
 
 
-def requested(value: str, shipped: Sequence[str]) -> str:
+def requested(value: str, backends: Sequence[Table], apis: Table) -> str:
     """What a value of WHEELSET_GPU asks for: a backend, `none`, or "" for the best."""
     name = value.strip().lower()
-    if name in ("", "auto"):
-        return ""
-    if name != "none" and name not in shipped and api_of(name) not in APIS:
-        names = ", ".join(dict.fromkeys([*shipped, *APIS, "none"]))
+    known = [*(backend[key] for backend in backends for key in ("group", "name")), *apis, "none"]
+    if name not in ("", "auto", *known) and api_of(name) not in apis:
+        names = ", ".join(dict.fromkeys(known))
         raise unmet(f"WHEELSET_GPU={value} is not a GPU backend; the values are {names}")
-    return name
+    return "" if name == "auto" else name
+
+
+def allows(forced: str, backend: Table) -> bool:
+    return forced in ("", backend["name"], backend.get("group"))
 
 
 def rank(
@@ -56,13 +46,13 @@ def rank(
     usable, reasons = {}, {}
     for backend in backends:
         name = backend["name"]
-        if forced and forced not in (name, backend.get("group")):
+        if not allows(forced, backend):
             reasons[name] = f"WHEELSET_GPU={forced}"
             continue
         report = reports.get(api_of(name), {"error": "no driver is installed"})
         devices, refusals = [], []
         for device in report.get("devices", ()):
-            lacks = list(shortfalls(backend.get("requires", {}), device))
+            lacks = shortfalls(backend.get("requires", {}), device)
             if device["kind"] == "cpu" and not forced:
                 lacks.append(f"runs on the CPU, so it is used only with WHEELSET_GPU={name}")
             if lacks:
@@ -70,7 +60,7 @@ def rank(
             else:
                 devices.append(device)
         if devices:
-            usable[name] = sorted(devices, key=lambda d: (_kind(d), -_gibibytes(d), d["index"]))
+            usable[name] = sorted(devices, key=_place)
         else:
             reasons[name] = report.get("error") or "; ".join(dict.fromkeys(refusals)) or "no device"
     apis = list(dict.fromkeys(api_of(backend["name"]) for backend in backends))
@@ -88,12 +78,10 @@ def has_gpu(report: Table) -> bool:
     """Whether a report shows a GPU, or a driver that failed for another cause than lacking one."""
     if "devices" in report:
         return any(device["kind"] != "cpu" for device in report["devices"])
-    return not report.get("error", "no device").startswith(
-        ("no device", "no driver", "there is no")
-    )
+    return not report.get("error", "no device").startswith(("no device", "no driver", "no probe"))
 
 
-def _ptx_gap(built: Sequence[str], chip: str) -> int:
+def _ptx_gap(built: list[str], chip: str) -> int:
     """0 if there is machine code for the chip, and otherwise more the older the PTX is."""
     matches = [code for code in built if runs(code, chip)]
     if not matches or not all(code.startswith("compute_") for code in matches):
@@ -105,84 +93,65 @@ def _kind(device: Table) -> int:
     return KINDS.index(device["kind"] if device["kind"] in KINDS else "other")
 
 
-def _gibibytes(device: Table) -> int:
-    """Rounded, as cards of one model differ a little, and should keep the API's order."""
-    memory: int = device.get("memory", 0)
-    return round(memory / 2**30)
+def _place(device: Table) -> tuple[int, int, int]:
+    """Memory is rounded, as cards of one model differ a little, and should keep the API's order."""
+    return _kind(device), -round(device.get("memory", 0) / 2**30), device["index"]
 
 
-def shortfalls(requires: Table, device: Table) -> Iterator[str]:
+def shortfalls(requires: Table, device: Table) -> list[str]:
     """Each way in which a device misses the requirements, as a phrase that follows its name."""
-    if "error" in device:
-        yield device["error"]
+    found = [device["error"]] if "error" in device else []
     for key, what in (("driver", "a driver for version"), ("api", "API version")):
         if version(device.get(key)) < version(requires.get(key)):
-            yield f"has {what} {device.get(key) or 'unknown'}, not {requires[key]} or newer"
-    if requires.get("architectures"):
-        yield from _code_shortfalls(requires, device)
+            found.append(f"has {what} {device.get(key) or 'unknown'}, not {requires[key]} or newer")
+    built, chip = requires.get("architectures", ()), device.get("architecture") or "unknown"
+    driver, toolkit = device.get("driver"), requires.get("toolkit")
+    if built and not any(runs(code, chip) for code in built):
+        found.append(f"is {chip}, but the code is for {', '.join(built)}")
+    elif _ptx_gap(built, chip) and version(driver) < version(toolkit):
+        found.append(f"needs PTX of CUDA {toolkit}, which a driver for {driver} cannot read")
     for key in ("features", "extensions"):
-        lacking = [name for name in requires.get(key, ()) if name not in device.get(key, ())]
-        if lacking:
-            yield f"lacks {', '.join(lacking)}"
+        if lacking := [name for name in requires.get(key, ()) if name not in device.get(key, ())]:
+            found.append(f"lacks {', '.join(lacking)}")
     sizes, wanted = device.get("subgroup_sizes", ()), requires.get("subgroup-sizes")
     if wanted and not set(sizes) & set(wanted):
-        yield f"has subgroups of {_either(sizes) or 'unknown size'}, not {_either(wanted)}"
+        has, needs = (" or ".join(map(str, each)) for each in (sizes, wanted))
+        found.append(f"has subgroups of {has or 'unknown size'}, not {needs}")
     for name, least in requires.get("limits", {}).items():
-        value = _limit(device.get("limits", {}), name)
-        if value is None:
-            yield f"does not report {name}"
-        elif value < least:
-            yield f"has {name} of {value}, below {least}"
-    memory = device.get("memory", 0) >> 20
-    if memory < requires.get("memory", 0):
-        yield f"has {memory} MiB of memory, below {requires['memory']}"
-
-
-def _code_shortfalls(requires: Table, device: Table) -> Iterator[str]:
-    built, chip = requires["architectures"], device.get("architecture", "")
-    matches = [code for code in built if runs(code, chip)]
-    if not matches:
-        yield f"is {chip or 'of unknown architecture'}, but the code is for {', '.join(built)}"
-    elif all(code.startswith("compute_") for code in matches):
-        toolkit = requires.get("toolkit")
-        if version(device.get("driver")) < version(toolkit):
-            yield f"needs PTX of CUDA {toolkit}, which a driver for {device['driver']} cannot read"
+        if not (values := _limit(device.get("limits", {}), name)):
+            found.append(f"does not report {name}")
+        elif min(values) < least:
+            found.append(f"has {name} of {min(values)}, below {least}")
+    if (memory := device.get("memory", 0) >> 20) < requires.get("memory", 0):
+        found.append(f"has {memory} MiB of memory, below {requires['memory']}")
+    return found
 
 
 def runs(code: str, chip: str) -> bool:
     """Whether a chip (`sm_86`, `gfx90a:xnack-`) runs code built for an architecture."""
     if code.startswith("gfx"):
-        (target, *modes), (name, *chip_modes) = code.split(":"), chip.split(":")
-        covered = name == target or name.startswith(_GENERIC.get(target, ()))
-        return covered and set(modes) <= set(chip_modes)
+        from . import amd
+
+        return amd.runs(code, chip)
     if not chip.startswith("sm_"):
         return False
     kind, _, number = code.partition("_")
     built, present = int(number.rstrip("af")), int(chip[3:])
-    if number.endswith("a"):
-        return present == built
-    if kind == "sm" and present in _TEGRA:
+    if number.endswith("a") or (kind == "sm" and present in _TEGRA):
         return present == built
     if kind == "sm" or number.endswith("f"):
         return present // 10 == built // 10 and present >= built
     return present >= built
 
 
-def _limit(limits: Table, name: str) -> int | None:
-    """A limit's value. Of one with several dimensions, `name[1]` is one and `name` the least."""
+def _limit(limits: Table, name: str) -> list[int]:
+    """A limit's value in each dimension, or for `name[1]` in that one."""
     name, _, dimension = name.rstrip("]").partition("[")
-    value = limits.get(name)
-    values = [] if value is None else [value] if isinstance(value, int) else value
-    if dimension:
-        values = values[int(dimension) :][:1]
-    least: int | None = min(values, default=None)
-    return least
+    value = limits.get(name, [])
+    values = [value] if isinstance(value, int) else value
+    return values[int(dimension) :][:1] if dimension else values
 
 
 def version(text: str | None) -> list[int]:
     """A dotted version as three numbers."""
     return [int(part) for part in f"{text or 0}.0.0".split(".")[:3]]
-
-
-def _either(sizes: Sequence[int]) -> str:
-    return " or ".join(map(str, sizes))

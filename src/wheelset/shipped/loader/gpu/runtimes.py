@@ -9,13 +9,11 @@ import os
 import sys
 
 from ..native import is_loaded, open_library
-from . import drivers, notices
+from . import drivers, notices, system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..types import Backend, Manifest
-
-_DIRECTORIES = ("bin/x86_64", "bin/x64", "bin") if sys.platform == "win32" else ("lib", "lib64")
 
 
 def locate(backend: Backend, name: str, site: str) -> str | None:
@@ -24,7 +22,7 @@ def locate(backend: Backend, name: str, site: str) -> str | None:
     sites = [entry for entry in (site, *sys.path) if isinstance(entry, str)]
     if directory and (path := _first([os.path.join(each, directory) for each in sites], name)):
         return path
-    if drivers.Search().locate(name):
+    if system.locate(name):
         return name
     return _first(drivers.expanded(backend["roots"]), name)
 
@@ -47,5 +45,7 @@ def load(backend: Backend, name: str, site: str) -> None:
 
 
 def _first(roots: list[str], name: str) -> str | None:
-    paths = (os.path.join(root, directory, name) for root in roots for directory in _DIRECTORIES)
+    paths = (
+        os.path.join(root, each, name) for root in roots for each in system.LIBRARY_DIRECTORIES
+    )
     return next((os.path.abspath(path) for path in paths if os.access(path, os.F_OK)), None)

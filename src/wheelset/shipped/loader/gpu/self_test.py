@@ -1,31 +1,25 @@
 """Testing a backend on this machine: the project's check on it and on the CPU, side by side."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 from ..compare import differences
-from . import CHECK_SECONDS, children, drivers, time_limit
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..types import Manifest, Table
+from ..manifest import MANIFEST
+from . import CHECK_SECONDS, Table, children, system, time_limit
 
 
-def run(manifest: Manifest, sites: list[str], variable: str, name: str, on: Table) -> Table:
+def run(name: str, on: Table, sites: list[str], variable: str) -> Table:
     """The verdict on the backend `name`: empty, or an `error` that may be `transient`.
 
-    `variable` tells the loader in each child which backend to take on trust. `on` has the `api`,
-    the driver's `library`, the index of the `device`, and whether that is `shared`.
+    `on` has the `api`, the driver's `library`, the index of the `device`, and whether that is
+    `shared`. `variable` tells the loader in each child which backend to take on trust.
     """
     uses_site = not (sys.flags.no_site or getattr(sys, "frozen", False))
-    job, env = {"path": _import_path(sites), "site": uses_site}, {"WHEELSET_DEBUG": "0"}
-    if sys.platform == "linux":
-        env["LD_LIBRARY_PATH"] = drivers.library_path()
+    job = {"path": _import_path(sites), "site": uses_site}
+    env = {"WHEELSET_DEBUG": "0", **system.search_path()}
     jobs = [{**on, **job, "env": {**env, variable: name}}]
-    if manifest["check"]:
-        baseline = {"WHEELSET_GPU": "none", "WHEELSET_CPU": manifest["variants"][-1]["level"]}
+    if MANIFEST["check"]:
+        baseline = {"WHEELSET_GPU": "none", "WHEELSET_CPU": MANIFEST["variants"][-1]["level"]}
         jobs.append({**job, "env": {**env, **baseline, variable: "none"}})
     # A GPU in exclusive mode refuses this process until the child has gone.
     options = time_limit(CHECK_SECONDS), not on["shared"]
@@ -34,12 +28,10 @@ def run(manifest: Manifest, sites: list[str], variable: str, name: str, on: Tabl
         (on_gpu,) = children.run([{**jobs[0], "library": None}], *options)
 
     if on_cpu and "error" in on_cpu[0]:
-        return children.blame(
-            "there is nothing to compare it with: on the CPU, the check", on_cpu[0]
-        )
+        return children.blame("it cannot be compared: on the CPU, the check", on_cpu[0])
     if "error" in on_gpu:
         return children.blame("its check" if on_cpu else "loading it", on_gpu)
-    wrong = on_cpu and differences(on_cpu[0]["value"], on_gpu["value"], manifest["tolerance"])
+    wrong = on_cpu and differences(on_cpu[0]["value"], on_gpu["value"], MANIFEST["tolerance"])
     more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
     return {"error": f"it computes wrong numbers: {wrong[0]}{more}"} if wrong else {}
 

@@ -6,23 +6,23 @@ import re
 import sys
 from typing import Any
 
-from ..compare import validate
+from ..compare import values
+from ..manifest import MANIFEST
+from . import Table, system
 
 LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll|pyd)$", re.IGNORECASE)
 
 
-def run(path: list[str], uses_site: bool) -> dict[str, list[Any]]:
+def run(path: list[str], uses_site: bool) -> Table:
     sys.path += [entry for entry in path if entry not in sys.path]
     if uses_site:
         importlib.import_module("site").main()
     from .. import active
-    from ..manifest import MANIFEST
 
-    numbers = {}
     try:
         importlib.import_module(active.PACKAGE)
-        if check := MANIFEST["check"]:
-            numbers = _check(os.path.join(active.SITE, check))
+        check = MANIFEST["check"]
+        numbers = _check(os.path.join(active.SITE, check)) if check else {}
     except (ImportError, OSError):
         if sys.platform == "win32":  # its own message does not say which DLL is missing
             _load_binaries(active, checked=False)
@@ -32,12 +32,12 @@ def run(path: list[str], uses_site: bool) -> dict[str, list[Any]]:
     return numbers
 
 
-def _check(path: str) -> dict[str, list[Any]]:
+def _check(path: str) -> Table:
     sys.path.insert(0, os.path.dirname(path))  # for the files beside it that it imports
     spec: Any = importlib.util.spec_from_file_location("wheelset_check", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    return validate(module.check())
+    return {str(name): values(given) for name, given in module.check().items()}
 
 
 def _load_binaries(active: Any, checked: bool) -> None:
@@ -49,21 +49,8 @@ def _load_binaries(active: Any, checked: bool) -> None:
             if LIBRARY.search(original):
                 active.overlay.prepare(original, getattr(os, "RTLD_LAZY", 0))
         except OSError as error:
-            if dlls := [n for n in winner.layer["dlls"].get(original, ()) if not _loads(n, path)]:
-                raise OSError(
-                    f"{original} needs {', '.join(dlls)}, which cannot be loaded"
-                ) from None
+            if sys.platform == "win32":
+                system.require_dlls(path, winner.layer["dlls"].get(original, []))
             # A plug-in may rely on symbols of a host that the check had no use for.
             if not (checked and "symbol" in str(error)):
                 raise
-
-
-def _loads(name: str, user: str) -> bool:
-    from ..native import open_library
-
-    beside = os.path.join(os.path.dirname(user), name)
-    try:
-        open_library(beside if os.path.exists(beside) else name, 0)
-    except OSError:
-        return False
-    return True

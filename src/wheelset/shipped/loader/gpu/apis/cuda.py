@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .library import Buffer, Library
+from . import Buffer, Library
 
 _ERRORS = {
     2: "out of memory",
@@ -16,35 +16,30 @@ _ERRORS = {
 }
 _TRANSIENT = (2, 3, 46, 802, *range(805, 811), 999)
 
-PREFIX = "CU_DEVICE_ATTRIBUTE_"
 LIMITS = {
-    "MAX_THREADS_PER_BLOCK": 1,
-    "MAX_BLOCK_DIM_X": 2,
-    "MAX_BLOCK_DIM_Y": 3,
-    "MAX_BLOCK_DIM_Z": 4,
-    "MAX_GRID_DIM_X": 5,
-    "MAX_GRID_DIM_Y": 6,
-    "MAX_GRID_DIM_Z": 7,
-    "MAX_SHARED_MEMORY_PER_BLOCK": 8,
-    "TOTAL_CONSTANT_MEMORY": 9,
-    "WARP_SIZE": 10,
-    "MAX_REGISTERS_PER_BLOCK": 12,
-    "MULTIPROCESSOR_COUNT": 16,
-    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 97,
+    "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK": 1,
+    "CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X": 2,
+    "CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y": 3,
+    "CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z": 4,
+    "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X": 5,
+    "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y": 6,
+    "CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z": 7,
+    "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK": 8,
+    "CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY": 9,
+    "CU_DEVICE_ATTRIBUTE_WARP_SIZE": 10,
+    "CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK": 12,
+    "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT": 16,
+    "CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 97,
 }
 FEATURES = {
-    "UNIFIED_ADDRESSING": 41,
-    "MANAGED_MEMORY": 83,
-    "COOPERATIVE_LAUNCH": 95,
-    "MEMORY_POOLS_SUPPORTED": 115,
-    "CLUSTER_LAUNCH": 120,
+    "CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING": 41,
+    "CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY": 83,
+    "CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH": 95,
+    "CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED": 115,
+    "CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH": 120,
 }
 _INTEGRATED, _COMPUTE_MODE, _MAJOR, _MINOR = 18, 20, 75, 76
 _DEFAULT, _PROHIBITED = 0, 2
-
-
-def vocabulary() -> tuple[list[str], list[str]]:
-    return [PREFIX + name for name in FEATURES], [PREFIX + name for name in LIMITS]
 
 
 def devices(cuda: Library) -> Iterator[dict[str, Any]]:
@@ -83,9 +78,9 @@ def _device(cuda: Library, handle: int, driver: str) -> dict[str, Any]:
         "driver": driver,
         "architecture": f"sm_{attribute(_MAJOR)}{attribute(_MINOR)}",
         "shared": attribute(_COMPUTE_MODE) == _DEFAULT,
-        "subgroup_sizes": [attribute(LIMITS["WARP_SIZE"])],
-        "features": [PREFIX + key for key, number in FEATURES.items() if attribute(number)],
-        "limits": {PREFIX + key: attribute(number) for key, number in LIMITS.items()},
+        "subgroup_sizes": [attribute(LIMITS["CU_DEVICE_ATTRIBUTE_WARP_SIZE"])],
+        "features": [key for key, number in FEATURES.items() if attribute(number)],
+        "limits": {key: attribute(number) for key, number in LIMITS.items()},
     }
     if attribute(_COMPUTE_MODE) == _PROHIBITED:
         device["error"] = "is in the compute mode that prohibits all work"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_uint64
 from typing import Any
 
-from .library import Library
+from . import Library
 
 FEATURES = {
     **{f"MTLGPUFamilyApple{number}": 1000 + number for number in range(1, 11)},
@@ -14,10 +14,6 @@ FEATURES = {
     "MTLGPUFamilyMetal4": 5002,
 }
 LIMITS = ("maxBufferLength", "maxThreadgroupMemoryLength")
-
-
-def vocabulary() -> tuple[list[str], list[str]]:
-    return list(FEATURES), list(LIMITS)
 
 
 def devices(metal: Library) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .library import Buffer, Library
+from . import Buffer, Library
 
 _ERRORS = {-5: "out of resources", -6: "out of memory", -1001: "no device"}
 
@@ -27,10 +27,6 @@ _SUBGROUPS = {
     "cl_amd_device_attribute_query": ("I", 0x4043),
     "cl_intel_required_subgroup_size": ("8Q", 0x4108),
 }
-
-
-def vocabulary() -> tuple[None, list[str]]:
-    return None, list(LIMITS)
 
 
 def devices(cl: Library) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .library import Buffer, Library
+from . import Buffer, Library
 
 _ERRORS = {
     2: "out of memory",
@@ -12,6 +12,7 @@ _ERRORS = {
     101: "no device",
 }
 
+FEATURES = ()
 # Fields of hipDeviceProp_t: the layout, then the offset before HIP 6 and the offset since.
 LIMITS = {
     "sharedMemPerBlock": ("Q", 264, 296),
@@ -23,10 +24,6 @@ LIMITS = {
     "multiProcessorCount": ("I", 336, 388),
 }
 _MEMORY, _ARCHITECTURE, _INTEGRATED = (256, 288), (396, 1160), (652, 396)
-
-
-def vocabulary() -> tuple[list[str], list[str]]:
-    return [], list(LIMITS)
 
 
 def devices(hip: Library) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .library import Buffer, Library
+from . import Buffer, Library
 from .vulkan_features import CHAINED, CORE, SUBGROUP_OPERATIONS
 
 _ERRORS = {-1: "out of memory", -2: "out of memory", -3: "no device", -9: "no device"}
@@ -17,7 +17,7 @@ _COMPUTE_QUEUE, _COMPUTE_STAGE, _DEVICE_LOCAL = 0x2, 0x20, 0x1
 _VULKAN_1_1 = 1 << 22 | 1 << 12
 
 # Layouts and offsets in VkPhysicalDeviceProperties.
-LIMITS = {
+CORE_LIMITS = {
     "maxUniformBufferRange": ("I", 320),
     "maxStorageBufferRange": ("I", 324),
     "maxPushConstantsSize": ("I", 328),
@@ -39,16 +39,13 @@ CHAINED_LIMITS = {
     "maxMemoryAllocationSize": (_MAINTENANCE_3, "Q", 24),
     "maxBufferSize": (_MAINTENANCE_4, "Q", 16),
 }
+LIMITS = [*CORE_LIMITS, *CHAINED_LIMITS]
+FEATURES = " ".join([CORE, *CHAINED.values(), *SUBGROUP_OPERATIONS]).split()
 _PROPERTIES = (
     *((_SUBGROUP, "1.1"), (_MAINTENANCE_3, "1.1"), (_DRIVER, "1.2")),
     *((_SIZE_CONTROL, "1.3"), (_SIZE_CONTROL, "VK_EXT_subgroup_size_control")),
     *((_MAINTENANCE_4, "1.3"), (_MAINTENANCE_4, "VK_KHR_maintenance4")),
 )
-
-
-def vocabulary() -> tuple[list[str], list[str]]:
-    features = " ".join([CORE, *CHAINED.values()]).split() + SUBGROUP_OPERATIONS
-    return features, [*LIMITS, *CHAINED_LIMITS]
 
 
 def devices(vk: Library) -> Iterator[dict[str, Any]]:
@@ -91,7 +88,7 @@ def _device(vk: Library, handle: int, chains: bool) -> dict[str, Any]:
     table, count = _enumerate(vk, "vkEnumerateDeviceExtensionProperties", 260, handle, 0)
     extensions = {table.text(260 * i, 256) for i in range(count)}
     features = _enabled(CORE, core, 0)
-    limits = {key: properties.limit(*place) for key, place in LIMITS.items()}
+    limits = {key: properties.limit(*place) for key, place in CORE_LIMITS.items()}
     driver = f"{properties.number('I', 4):#x}"
 
     offered = extensions | {f"1.{n}" for n in range(1, 10) if (major, minor) >= (1, n)}

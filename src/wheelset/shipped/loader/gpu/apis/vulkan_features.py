@@ -62,15 +62,9 @@ CHAINED = {
     (1000177000, "VK_KHR_8bit_storage"): """
         storageBuffer8BitAccess uniformAndStorageBuffer8BitAccess storagePushConstant8
         """,
-    (1000082000, "VK_KHR_shader_float16_int8"): """
-        shaderFloat16 shaderInt8
-        """,
-    (1000280000, "VK_KHR_shader_integer_dot_product"): """
-        shaderIntegerDotProduct
-        """,
-    (1000225002, "VK_EXT_subgroup_size_control"): """
-        subgroupSizeControl computeFullSubgroups
-        """,
+    (1000082000, "VK_KHR_shader_float16_int8"): "shaderFloat16 shaderInt8",
+    (1000280000, "VK_KHR_shader_integer_dot_product"): "shaderIntegerDotProduct",
+    (1000225002, "VK_EXT_subgroup_size_control"): "subgroupSizeControl computeFullSubgroups",
     (1000260000, "VK_EXT_shader_atomic_float"): """
         shaderBufferFloat32Atomics shaderBufferFloat32AtomicAdd shaderBufferFloat64Atomics
         shaderBufferFloat64AtomicAdd shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd
@@ -87,9 +81,7 @@ CHAINED = {
     (1000141000, "VK_KHR_shader_bfloat16"): """
         shaderBFloat16Type shaderBFloat16DotProduct shaderBFloat16CooperativeMatrix
         """,
-    (1000567000, "VK_EXT_shader_float8"): """
-        shaderFloat8 shaderFloat8CooperativeMatrix
-        """,
+    (1000567000, "VK_EXT_shader_float8"): "shaderFloat8 shaderFloat8CooperativeMatrix",
     (1000416000, "VK_KHR_shader_subgroup_rotate"): """
         shaderSubgroupRotate shaderSubgroupRotateClustered
         """,
@@ -104,16 +96,5 @@ CHAINED = {
         """,
 }
 
-SUBGROUP_OPERATIONS = [
-    f"VK_SUBGROUP_FEATURE_{name}_BIT"
-    for name in (
-        "BASIC",
-        "VOTE",
-        "ARITHMETIC",
-        "BALLOT",
-        "SHUFFLE",
-        "SHUFFLE_RELATIVE",
-        "CLUSTERED",
-        "QUAD",
-    )
-]
+_OPERATIONS = "BASIC VOTE ARITHMETIC BALLOT SHUFFLE SHUFFLE_RELATIVE CLUSTERED QUAD"
+SUBGROUP_OPERATIONS = [f"VK_SUBGROUP_FEATURE_{name}_BIT" for name in _OPERATIONS.split()]
