@@ -77,7 +77,7 @@ def execute(inputs: Inputs, context: Context) -> Inspected:
                 problems.append(notes.overridden_hint(build.step.variant, built.overridden))
     if problems:
         subject = "the project's ordinary wheel" if is_ordinary else "the baseline's wheel"
-        raise GateError("\n  ".join([f"{subject} cannot be published:", *problems]))
+        raise GateError(f"{subject} cannot be published: " + "\n  ".join(problems))
     return Inspected()
 
 
