@@ -66,7 +66,7 @@ def _private_settings(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _unit_tests_start_no_process(request, monkeypatch):
-    if request.path.parent.name == "unit":
+    if request.node.nodeid.startswith("tests/unit/"):
 
         def refuse(self, arguments, *_, **__):
             pytest.fail(f"a unit test started a process: {arguments}")
