@@ -31,7 +31,7 @@ ENTRY = Entry("pkg", "pkg/__init__.py")
 PLAIN = Habits(locates_itself=False, opens_libraries=False, named=frozenset())
 
 
-def build(level, needs, contents, habits={}, backend=None):
+def build(level, needs, contents, habits=None, backend=None):
     """`needs` has what each binary links to, and `contents` stands for the bytes of each file."""
     binaries = {
         name: Binary(
@@ -55,7 +55,7 @@ def build(level, needs, contents, habits={}, backend=None):
         hashes,
         binaries,
         {name: {posixpath.basename(n): n for n in libraries} for name, libraries in needs.items()},
-        {name: habits.get(name, PLAIN) for name in needs},
+        dict.fromkeys(needs, PLAIN) | (habits or {}),
     )
 
 
