@@ -16,7 +16,7 @@ _RUNNER = r"\S*python\S* -m |pipx run (?:--spec \S+ )?|uvx |uv run "
 _CIBUILDWHEEL = rf"(?m)(?:^|&&|;)\s*((?:{_RUNNER})?cibuildwheel(?:[=@]\S+)?)(?=\s|$)"
 _CIBUILDWHEEL_ACTION = r"\w+/cibuildwheel@\S+"
 _UPLOADS = r"\b(twine|uv|maturin|poetry|flit|hatch|pdm)\S*\s+(upload|publish)\b"
-_TESTS = r"(?m)^\s*(?!.*\binstall\b)(.*\b(?:pytest|unittest|tox)\b.*)"
+_TESTS = r"(?m)^\s*(?![\s#]|.*\binstall\b)(.*\b(?:pytest|unittest|tox)\b.*)"
 _SYSTEMS = {"linux": r"linux|ubuntu", "macos": r"macos|darwin", "windows": r"windows|\bwin|-win"}
 # What cibuildwheel builds only on request, by a word of its identifiers.
 _RARE = {
