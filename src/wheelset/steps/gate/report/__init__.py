@@ -23,8 +23,6 @@ def text(release: Release) -> str:
         cells = [["target", "", "variant", "result"]]
         cells += [[c.target, c.title, c.variant, c.status] for c in family.cells]
         lines += ["", family.title, *table(variants), "", *table(cells), *family.remarks]
-        if family.exemptions:
-            lines.append(f"exempt from the audit: {'; '.join(family.exemptions)}")
     return "\n".join([*lines, "", *release.notes, view.verdict(release)])
 
 
