@@ -31,6 +31,7 @@ def builds(message):
         ("pyproject.toml", "_core.abi3.so", "_core.cpython-311-x86_64-linux-gnu.so", "abi3"),
         ("src/sample/__init__.py", "from", "import absent_dependency\nfrom", "absent_dependency"),
         ("backend.py", "text/plain\\n", "text/plain\\nClassifier: Made :: Up\\n", "Made :: Up"),
+        ("check.py", "return {", "return {'nested': {}, ", "'nested' is not"),
     ],
 )
 def test_a_fault_of_the_first_build_costs_no_second(tmp_path, builder, file, old, new, cause):

@@ -12,6 +12,7 @@ from wheelset.steps.verify.install import Installation
 from wheelset.steps.verify.options import Options
 from wheelset.steps.verify.runs import Launcher
 from wheelset.steps.verify.wheel_set import WheelSet, is_binary
+from wheelset.system.errors import GateError
 from wheelset.workspace.work import Work
 
 
@@ -34,6 +35,8 @@ def problems(wheel: Path, options: Options, platform: str, work: Work, scratch: 
     outermost = wheels.imports(None, options.skip_imports).required
     native = {re.split("[/.]", member)[0] for member in wheels.members if is_binary(member)}
     required = [module for module in outermost if module.partition(".")[0] in native]
+    if options.check and (run := launcher.child(case, "check")).answer.get("malformed"):
+        raise GateError(run.answer["error"])
     undeclared = installation.undeclared()
     with installation.without(undeclared):
         run = launcher.child(case, "import", names=required, optional=outermost)
