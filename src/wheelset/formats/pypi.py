@@ -27,7 +27,7 @@ NEW_PROJECTS_A_DAY = 4
 """How many projects one account can create in 24 hours, other than by pending publishers."""
 HOSTS = {"upload.pypi.org": "pypi.org", "test.pypi.org": "test.pypi.org"}
 """For each upload host, the one that serves the index."""
-LOCAL_VERSION = "has a local version (+...), which PyPI refuses"
+LOCAL_VERSION = "has a local version (+...), which PyPI refuses; release a clean, tagged commit"
 
 _UPLOAD_URLS = {
     "pypi": "https://upload.pypi.org/legacy/",
