@@ -93,7 +93,10 @@ def _of_file(path: Path, size_limit: int, is_pypi: bool) -> Iterator[str]:
     except (KeyError, EOFError, tarfile.TarError, zlib.error):
         yield "has no metadata that can be read"
         return
+    yield from _of_content(content, members, licences, is_pypi)
 
+
+def _of_content(content: bytes, members: set[str], licences: str, is_pypi: bool) -> Iterator[str]:
     raw, unparsed = parse_email(content)
     if "project-url" in unparsed:
         yield "has two Project-URL fields with one label"
