@@ -7,6 +7,7 @@ SPDX-License-Identifier: MIT
 """
 
 import array
+import atexit
 import ctypes
 import functools
 import importlib.util
@@ -52,6 +53,7 @@ SIGNATURES = {
     "backend_reg_get_proc_address": (P, P, c_char_p),
     "backend_buft_alloc_buffer": (P, P, c_size_t),
     "backend_alloc_ctx_tensors_from_buft": (P, P, P),
+    "backend_buffer_free": (None, P),
     **dict.fromkeys(("backend_tensor_set", "backend_tensor_get"), (None, P, P, c_size_t, c_size_t)),
     "backend_graph_compute": (c_int, P, P),
     "backend_cpu_set_n_threads": (None, P, c_int),
@@ -123,8 +125,11 @@ class Device:
         return self.ggml.init(Parameters(1 << 18, None, True))
 
     def _allocate(self, context, layout):
-        if not self.ggml.backend_alloc_ctx_tensors_from_buft(context, layout):
+        buffer = self.ggml.backend_alloc_ctx_tensors_from_buft(context, layout)
+        if not buffer:
             raise MemoryError("ggml could not allocate its tensors")
+        # From macOS 15, ggml's Metal backend aborts at exit if any buffer is left.
+        atexit.register(self.ggml.backend_buffer_free, buffer)
 
     def _graph(self, context, inputs, result):
         """A function that computes, and one that reads the result."""
