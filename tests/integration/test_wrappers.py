@@ -181,6 +181,17 @@ def test_code_of_two_levels_never_shares_a_layout(tmp_path, command, config, con
     assert [conflict in each for each in found] == ([True] if conflict else [])
 
 
+@pytest.mark.skipif(not all(map(shutil.which, ["clang", "llvm-nm"])), reason="needs clang")
+def test_a_shared_layout_is_found_in_mach_o_objects_too(tmp_path):
+    """Apple's nm is LLVM's."""
+    wrapped = Wrapped(tmp_path, LAYOUTS | {"calls.cpp": LAYOUTS["calls_first.c"]})
+    compile_for_macos = "clang++ -target x86_64-apple-macos14 -c calls.cpp"
+    wrapped.run(f"ln -s {shutil.which('llvm-nm')} nm; {compile_for_macos}")
+    wrapped.run("COMPILER_PATH=$PWD clang -shared -fPIC second.c -o m.so")
+    (conflict,) = wrapped.notes.layout_conflicts()
+    assert "block.h declares first(block*)" in conflict
+
+
 def test_each_features_flag_turns_on_no_more_than_the_catalogue_says():
     known = catalogue.builtin()
     names = {f"__{re.sub('[.-]', '_', n).upper()}__": n for n in known.features["x86_64"]}

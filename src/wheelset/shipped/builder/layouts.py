@@ -120,13 +120,13 @@ class _Examiner:
             return
         if unit["is_levelled"]:
             self._levelled.update(files)
-            self._callers.append((unit, files, _symbols(self._settings, [unit], "-u")))
+            self._callers.append((unit, files, _symbols(self._settings, [unit], defined=False)))
         else:
             shared = self._differing(driver, unit) - {source}
             state.note(self._settings["state"], source, {"shared": sorted(shared)})
 
     def finish(self) -> None:
-        seen = _symbols(self._settings, self._units, "--defined-only")
+        seen = _symbols(self._settings, self._units, defined=True)
         notes = {"levelled": sorted(self._levelled), "defined": sorted(seen)}
         state.note(self._settings["state"], "", notes)
         for unit, files, undefined in self._callers:
@@ -192,8 +192,8 @@ class _Examiner:
         return self._texts[path]
 
 
-def _symbols(settings: Settings, units: list[Unit], which: str) -> set[str]:
-    """The demangled global symbols of some sources, as one of nm's options selects them."""
+def _symbols(settings: Settings, units: list[Unit], defined: bool) -> set[str]:
+    """The demangled global symbols that some sources define, or else those that they need."""
     import shutil
     import tempfile
 
@@ -216,12 +216,13 @@ def _symbols(settings: Settings, units: list[Unit], which: str) -> set[str]:
             objects.append(path)
         os.chdir(start)
         listings = [
-            driver.output([nm, "-g", "-C", which, *objects[n : n + 500]], driver.env)
+            driver.output([nm, "-g", "-C", *objects[n : n + 500]], driver.env)
             for n in range(0, len(objects), 500)
         ]
     # A line is an address or spaces, a letter, and the name. Other lines name an object.
+    # `nm -u` would not do: for Mach-O it prints bare names.
     rows = (line.partition(" ")[2].lstrip() for each in listings for line in each.splitlines())
-    return {row[2:] for row in rows if row[1:2] == " "}
+    return {row[2:] for row in rows if row[1:2] == " " and (row[0] not in "Uvw") == defined}
 
 
 def _is_from_library(symbol: str) -> bool:
