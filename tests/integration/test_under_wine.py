@@ -96,5 +96,5 @@ os.environ["ProgramFiles(x86)"] = {wine.path(programs)!r}
 print(json.dumps([msvc.with_ninja("x86_64", os.environ), msvc.runtime_directories("x86_64")]))"""
     variables, runtimes = json.loads(python("-c", code))
     assert variables["PATH"].startswith("C:\\compiler\\x64;")
-    assert variables["CMAKE_GENERATOR"] == "Ninja"
+    assert (variables["CMAKE_GENERATOR"], variables["DISTUTILS_USE_SDK"]) == ("Ninja", "1")
     assert runtimes == [wine.path(build / "redist/x64/Microsoft.VC143.CRT")]

@@ -12,6 +12,14 @@ from wheelset.system import process
 from wheelset.system.errors import UsageError
 
 _TARGETS = {"x86_64": ("x64", "x86.x64"), "aarch64": ("arm64", "ARM64")}
+_DEFAULTS = {
+    # CMake would take a MinGW compiler if it met one first.
+    "CC": "cl",
+    "CXX": "cl",
+    # setuptools and nvcc would run vcvarsall.bat again, which can make PATH too long for cmd.exe.
+    "DISTUTILS_USE_SDK": "1",
+    "NVCC_APPEND_FLAGS": "--use-local-env",
+}
 _SCRIPT = (
     '@call "%WHEELSET_VCVARS%" %1 >nul && "%WHEELSET_PYTHON%" -I -c '
     '"import json, os; print(json.dumps(dict(os.environ)))"\r\n'
@@ -26,9 +34,7 @@ def with_ninja(arch: str, environment: Mapping[str, str]) -> dict[str, str]:
         raise UsageError("a GPU backend for Windows needs Visual Studio's C++ tools; install them")
     added = [each for each in os.get_exec_path(variables) if each not in os.get_exec_path()]
     path = os.pathsep.join([*added, environment["PATH"]])
-    # Without CC and CXX, CMake would take a MinGW compiler if it met one first.
-    own = {"PATH": path, "CMAKE_GENERATOR": "Ninja"}
-    return {"CC": "cl", "CXX": "cl", **environment, **variables, **own}
+    return {**_DEFAULTS, **environment, **variables, "PATH": path, "CMAKE_GENERATOR": "Ninja"}
 
 
 def runtime_directories(arch: str) -> list[str]:

@@ -23,7 +23,9 @@ def run(
     """The caller holds the lock `compiler`."""
     root = work.source_copy
     package = backend.copy_source(source, work, sdist)
-    path = os.pathsep.join([*os.get_exec_path(variables), host.search_path()])
+    # Each only once: cmd.exe takes 8,191 characters, and a Windows runner starts with about 3,000.
+    directories = [*os.get_exec_path(variables), *host.search_path().split(os.pathsep)]
+    path = os.pathsep.join(dict.fromkeys(directories))
     words = [*command, f"--output-dir={files.empty_directory(out)}", str(package)]
     return process.run(words, cwd=root, env={**variables, "PATH": path}, check=False)
 
