@@ -185,14 +185,13 @@ def _install_privately(name: str, tool: Tool) -> None:
         conda.fetch(
             conda.subdir(cpu.system(), cpu.architecture()), tool.packages["conda"], directory
         )
+    if sys.platform == "win32":  # CMake and CreateProcess find only an .exe, so no script will do
+        return
     for program in tool.programs:
-        for path in directory.rglob(f"{program}.exe" if sys.platform == "win32" else program):
+        for path in directory.rglob(program):
             if not (path.is_file() and os.access(path, os.X_OK)):
                 continue
             # A script, not a link: compilers find their other parts from their own path.
             launcher = host.tools_directory() / "bin" / program
             launcher.parent.mkdir(exist_ok=True)
-            if sys.platform == "win32":
-                launcher.with_suffix(".cmd").write_text(f'@"{path}" %*\n')
-            else:
-                script(launcher, f'exec {shlex.quote(str(path))} "$@"')
+            script(launcher, f'exec {shlex.quote(str(path))} "$@"')

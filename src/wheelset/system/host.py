@@ -33,6 +33,7 @@ def search_path() -> str:
     """PATH, after what `setup` installed, and before the programs that came with wheelset."""
     directories = [
         str(tools_directory() / "bin"),
+        *map(str, sorted(tools_directory().glob("*/Library/bin"))),  # conda's place on Windows
         *os.get_exec_path(),
         sysconfig.get_path("scripts"),
     ]
