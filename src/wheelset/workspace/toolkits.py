@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,11 +64,7 @@ class Need:
         prefix = directory(self.platform) / "-".join([self._stem, "with", *self.libraries])
         subdir = conda.subdir(self.platform.os, self.platform.arch)
         conda.fetch(subdir, specs, prefix, self.entry.conda_only, apart)
-        # Build scripts look in NVIDIA's own layout, and conda's keeps everything below `targets`.
-        for target in prefix.glob("targets/*"):
-            for name, source in (("include", "include"), ("lib64", "lib")):
-                if not (prefix / name).exists():
-                    (prefix / name).symlink_to(target.relative_to(prefix) / source)
+        add_nvidias_layout(prefix)
 
     def environment(self, root: str, program: str) -> dict[str, str]:
         filled = self.entry.environment.items()
@@ -80,6 +77,18 @@ class Need:
     @property
     def _packages(self) -> list[str]:
         return [*self.entry.conda, *(self.entry.conda_linux if self.platform.os == "linux" else ())]
+
+
+def add_nvidias_layout(prefix: Path) -> None:
+    """nvcc and build scripts look there, unless conda's activation scripts say otherwise."""
+    for target in prefix.glob("targets/*"):
+        for name, source in (("include", "include"), ("lib64", "lib")):
+            if not (prefix / name).exists():
+                (prefix / name).symlink_to(target.relative_to(prefix) / source)
+    for headers in prefix.glob("Library/include/targets/*"):  # on Windows
+        shutil.copytree(headers, prefix / "Library/include", dirs_exist_ok=True)
+        for library in prefix.glob("Library/lib/*.lib"):
+            files.copy(library, library.parent / headers.name / library.name)
 
 
 def directory(platform: PlatformPlan) -> Path:
