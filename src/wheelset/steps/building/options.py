@@ -90,6 +90,7 @@ def additions(recipe: Recipe, *, inputs: PurePath, wrappers: PurePath) -> Additi
         result.after["CMAKE_ARGS"] = shlex.join(defines)
     if rust.is_used(recipe.source):
         result.assigned.update(rust.variables(platform))
+        result.defaults.update(rust.explicit_target(recipe))
         result.after.update(rust.unwrapped_flags(recipe))
     result.assigned.update(options.environment)
     return result

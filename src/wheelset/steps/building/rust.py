@@ -48,6 +48,15 @@ def variables(platform: PlatformPlan) -> dict[str, str]:
     return {"RUSTC_WRAPPER": rustc.WRAPPER, "CARGO_CACHE_RUSTC_INFO": "0"}
 
 
+def explicit_target(recipe: Recipe) -> dict[str, str]:
+    """Without one, `unwrapped_flags` reach build scripts too, and those run on this machine."""
+    platform = recipe.platform
+    is_needed = platform.compiler == "msvc" and _has_front_end(recipe.project)
+    if is_needed and platform.builder == "cibuildwheel":  # the other has `with_shared_cache`
+        return {"CARGO_BUILD_TARGET": f"{platform.arch}-pc-windows-msvc"}
+    return {}
+
+
 def unwrapped_flags(recipe: Recipe) -> dict[str, str]:
     """Windows has no wrappers. Cargo reads one source of flags, so add to the one in use."""
     project, source, platform = recipe.project, recipe.source, recipe.platform
