@@ -14,7 +14,7 @@ from wheelset.system.errors import BuildError
 log = logging.getLogger(__name__)
 
 # Intel's own server turns scripts away. These are the copies that the setup-sde action installs.
-URL = "https://media.githubusercontent.com/media/ppetrovt/setup-sde/main/binaries/{}.tar.xz"
+URL = "https://github.com/petarpetrovt/setup-sde/releases/download/binaries/{}.tar.xz"
 KITS = {
     "linux": (
         "sde-external-10.8.0-2026-03-15-lin",
