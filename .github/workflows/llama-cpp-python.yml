@@ -60,8 +60,6 @@ jobs:
             runner: macos-15-intel
           - job: build-macos-aarch64-cpu
             runner: macos-15
-          - job: ordinary-win32
-            runner: windows-2022
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 360
     permissions:
@@ -477,7 +475,7 @@ jobs:
         working-directory: .
       - uses: actions/download-artifact@9000827ccba6bdab643e8b6fd33ac0654aef8333 # v8.0.2
         with:
-          pattern: "result-{merge-linux-x86_64,merge-linux-aarch64,merge-musllinux-x86_64,merge-musllinux-aarch64,merge-windows-x86_64,merge-windows-aarch64,merge-macos-x86_64,merge-macos-aarch64,sdist,verify-linux-x86_64,verify-linux-aarch64,verify-musllinux-x86_64,verify-musllinux-aarch64,verify-windows-x86_64,verify-windows-aarch64,verify-macos-x86_64,verify-macos-aarch64,ordinary-win32}"
+          pattern: "result-{merge-linux-x86_64,merge-linux-aarch64,merge-musllinux-x86_64,merge-musllinux-aarch64,merge-windows-x86_64,merge-windows-aarch64,merge-macos-x86_64,merge-macos-aarch64,sdist,verify-linux-x86_64,verify-linux-aarch64,verify-musllinux-x86_64,verify-musllinux-aarch64,verify-windows-x86_64,verify-windows-aarch64,verify-macos-x86_64,verify-macos-aarch64}"
           merge-multiple: true
           path: ".nox/wheelset/steps"
       - run: nox --session job -- gate

@@ -71,6 +71,7 @@ class Preset(Model, frozen=True, kw_only=True):
     links_as_stubs: Annotated[
         bool, doc("Replace the copies that stand for a library's symbolic links with stubs.")
     ] = False
+    archs: Annotated[str, doc("The default of cibuildwheel's `archs`, in the workflow.")] = "auto"
     fp_contract: Annotated[bool, doc("The default of the config's `fp-contract`.")] = False
     check: Annotated[
         str | None, doc("The built-in check, in `build/checks/`, for projects that have none.")

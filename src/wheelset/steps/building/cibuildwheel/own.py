@@ -80,9 +80,9 @@ class OwnSettings:
         texts += [f"{name}={os.environ.get(name)}"] * (sys.platform != "linux")
         return any(re.search(rf"""\b{name}['"]?[:=] ?\\?['"]?[^\s'"]*/""", text) for text in texts)
 
-    def architectures(self, system: str) -> list[str]:
+    def architectures(self, system: str, default: str) -> list[str]:
         """The words of the table's `archs`."""
-        value = self.table.get(system, {}).get("archs") or self.table.get("archs") or "auto"
+        value = self.table.get(system, {}).get("archs") or self.table.get("archs") or default
         return re.findall(r"[^\s,]+", " ".join(_listed(value)))
 
     def choice(self, option: str, system: str, identifier: str = "") -> str:

@@ -71,7 +71,7 @@ def of_platforms(project: Project, names: Iterable[str], for_workflow: bool) -> 
         variables = {k: v for k, v in variables.items() if not k.startswith("CIBW_")}
         more = project.config.ci.more_platforms
         for system in (*archs, *more):
-            for word in own.architectures(system):
+            for word in own.architectures(system, project.preset.archs):
                 found = _RELATIVE[word].get(system, []) if word in _RELATIVE else [word]
                 archs.setdefault(system, set()).update(found)
 
