@@ -80,11 +80,21 @@ def test_launches_are_counted_through_the_icd_loader_that_pyopencl_brings(dist, 
         import pyopencl as cl
         queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
         kernel = cl.Program(queue.context, "kernel void k() {}").build().k
-        kernel(queue, (1,), None), kernel(queue, (1,), None), queue.finish()"""
+        kernel(queue, (1,), None), kernel(queue, (1,), None), queue.finish()
+        # As pyvkfft does, launch on pyopencl's queue through the system's ICD loader.
+        import ctypes
+        pointers = map(ctypes.c_void_p, (queue.int_ptr, kernel.int_ptr))
+        assert ctypes.CDLL(LIBRARY).launch(*pointers) == 0"""
+    (tmp_path / "l.c").write_text(
+        "int clEnqueueNDRangeKernel(); int launch(void *queue, void *kernel) { long one = 1;"
+        "return clEnqueueNDRangeKernel(queue, kernel, 1, 0L, &one, 0L, 0, 0L, 0L); }"
+    )
+    user.run("cc", "-shared", "-fPIC", "l.c", "-lOpenCL", "-o", "l.so", cwd=tmp_path)
+    launch = launch.replace("LIBRARY", repr(str(tmp_path / "l.so")))
     check = projects.CHECK.replace("NAME_", "sample").replace("check():", f"check():{launch}")
     (tmp_path / "check.py").write_text(check)
     arguments = ["--target=pocl", "--use-installed", "--check", tmp_path / "check.py"]
-    assert verify(dist, *arguments, code=0)["pocl"]["launches"] == 2
+    assert verify(dist, *arguments, code=0)["pocl"]["launches"] == 3
 
 
 @pytest.mark.parametrize("api", ["vulkan", "opencl"])

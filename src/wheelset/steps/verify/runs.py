@@ -210,8 +210,10 @@ class Launcher:
         if manifest and backend and case.target_name != NO_DEVICE:
             with suppress(Unavailable):  # no compiler, so nothing is counted
                 env = launches.env(api_of(backend), directory, self.cupti, manifest.directory)
-                if "OPENCL_LAYERS" in env and case.device and not case.can_count:
-                    env["LD_PRELOAD"] = env["OPENCL_LAYERS"]  # this ICD loader has no layers
+                # An ICD loader may have no layers. Nor does it start them if the package gets its
+                # devices through another, such as pyopencl's.
+                if "OPENCL_LAYERS" in env and case.device:
+                    env["LD_PRELOAD"] = env["OPENCL_LAYERS"]
                 return env | ({} if case.target.software else {"WHEELSET_VERIFY_HARDWARE": "1"})
         return {}
 
