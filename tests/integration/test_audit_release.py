@@ -199,9 +199,9 @@ def test_each_fat_binary_must_have_every_architecture(tmp_path):
         f"{k}.cu": f'extern "C" __global__ void {k}(float *x) {{ *x = 1; }}'
         for k in ("twice", "halve")
     }
-    commands = [
+    commands = [  # CUDACXX is the real nvcc, which keeps the architectures that it is given
         f"nvcc -c -Xcompiler -fPIC {old} {new} twice.cu",
-        f"nvcc -c -Xcompiler -fPIC {new} halve.cu",
+        f'"$CUDACXX" -c -Xcompiler -fPIC {new} halve.cu',
         "nvcc -shared --no-device-link twice.o halve.o -o src/NAME_/libk.so",
     ]
     options = 'requires = { driver = "13.0", architectures = ["sm_75", "sm_90"] }'

@@ -35,6 +35,7 @@ TUNED = {
     "scikit-fmm": "2025.6.23",
     "msgpack": VERSIONS["msgpack"],
 }
+ON_GPU = {"causal-conv1d": "1.7.0", "lightgbm": "4.7.0", "pyvkfft": "2025.1.1"}
 
 
 def download(name, directory):
@@ -44,7 +45,9 @@ def download(name, directory):
         page = f"{os.environ.get('PIP_INDEX_URL', 'https://pypi.org/simple').rstrip('/')}/{name}/"
         with urllib.request.urlopen(page) as response:
             links = re.findall(r'href="([^"]+)"', response.read().decode())
-        link = next(link for link in links if f"-{(VERSIONS | TUNED)[name]}.tar.gz" in link)
+        link = next(
+            link for link in links if f"-{(VERSIONS | TUNED | ON_GPU)[name]}.tar.gz" in link
+        )
         with urllib.request.urlopen(urllib.parse.urljoin(page, html.unescape(link))) as response:
             content = io.BytesIO(response.read())
         with tarfile.open(fileobj=content) as archive:

@@ -41,7 +41,7 @@ def test_ggml_is_split_as_far_as_the_limit_demands(tmp_path):
     ]
     assert list(planned(tmp_path, f"{GGML}size-limit = 300").backends) == ["cuda", "cuda-12"]
     alone = planned(tmp_path, f'{GGML}backends.cuda.requires.architectures = ["sm_90"]')
-    assert alone.variants["cuda"].options.environment == {"CUDAARCHS": "90-real"}
+    assert alone.variants["cuda"].options.environment["CUDAARCHS"] == "90-real"
     with pytest.raises(UsageError, match="no split can fit"):
         planned(tmp_path, f"{GGML}size-limit = 10")
 

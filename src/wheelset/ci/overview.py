@@ -38,7 +38,7 @@ def lines(project: Project, made: Plan) -> Iterator[str]:
 
 def _shipped(platform: PlatformPlan, names: Sequence[str]) -> str:
     variants = [platform.variants[name] for name in names]
-    levels = [each.level for each in variants if not each.backend]
+    levels = [each.level for each in variants if not (each.backend or each.suffix)]
     if len(levels) > 2:
         levels = [f"{len(levels)} levels up to {levels[-1]}"]
     wheels: dict[str, list[str]] = {}

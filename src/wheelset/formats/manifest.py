@@ -11,6 +11,7 @@ import zipfile
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.catalogue.cpu import Feature
@@ -60,6 +61,20 @@ class Variant(msgspec.Struct, frozen=True):
     name: str
     level: str
     layer: Layer
+    version: str = ""
+    """That of the manifest's `dependency` which it was built against."""
+    marks: dict[str, bool] = {}
+    """Which of that dependency's marks the installed copy must have, and which it must not."""
+
+
+class Dependency(msgspec.Struct, frozen=True):
+    """What the config's `build-against` says."""
+
+    name: str
+    module: str
+    libraries: list[str]
+    stable_abi: bool
+    marks: dict[str, dict[str, str]]
 
 
 class Runtime(msgspec.Struct, frozen=True):
@@ -107,7 +122,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     aliases: dict[str, str]
     common: Layer
     variants: list[Variant]
-    """The CPU variants, best first; the last is the baseline."""
+    """The CPU variants, best first; the last is the baseline. Each `version` has a run of them."""
     backends: list[Backend] = []
     """Most preferred first."""
     apis: dict[str, Any] = {}
@@ -121,6 +136,23 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     check: str | None = None
     """The stored copy of the preset's check, or of the project's in releases with backends."""
     tolerance: dict[str, float] = {}
+    dependency: Dependency | None = None
+    gpu_only: bool = False
+    """Whether the import fails without a backend, and the check judges by itself."""
+
+    def by_version(self) -> dict[str, "Manifest"]:
+        """What the loader chooses from under each version of `dependency`, newest first."""
+
+        def narrowed(version: str) -> Manifest:
+            def kept(variants: list[Variant]) -> list[Variant]:
+                return [variant for variant in variants if variant.version == version]
+
+            backends = [
+                replace(b, variants=own) for b in self.backends if (own := kept(b.variants))
+            ]
+            return replace(self, variants=kept(self.variants), backends=backends)
+
+        return {variant.version: narrowed(variant.version) for variant in reversed(self.variants)}
 
     def stubs(self) -> set[str]:
         """The stored path of every stub. They hold no code."""

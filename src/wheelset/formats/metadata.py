@@ -92,6 +92,11 @@ def _with_loader_licence(content: bytes) -> bytes:
     return extended(content, [f"License-File: {_NOTICE}"] if has_field else [])
 
 
+def requiring(original: bytes, wanted: Iterable[str]) -> bytes:
+    """A METADATA file with other requirements."""
+    return extended(original, [f"Requires-Dist: {each}" for each in wanted], "Requires-Dist:")
+
+
 def extended(original: bytes, added: Iterable[str], without: str | None = None) -> bytes:
     """A METADATA file with more header lines, and without those that start in a certain way."""
     head, _, body = original.decode().replace("\r\n", "\n").partition("\n\n")

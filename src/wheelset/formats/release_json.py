@@ -205,6 +205,7 @@ class Release(msgspec.Struct, frozen=True, kw_only=True):
 
     def _lack_of_evidence(self, family: FamilyRecord, variant: ShippedVariant) -> str | None:
         evidence, names = family.evidence(variant.name), (variant.name, variant.backend or "")
+        names = names if variant.backend else (variant.name, variant.level)
         if is_listed(self.require_hardware, family.platform, *names):
             is_enough = evidence == "ran on hardware"
             return None if is_enough else "ran on no real device, as `require-hardware` asks"

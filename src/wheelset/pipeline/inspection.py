@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from wheelset.formats import pypi
 from wheelset.formats.results.build import Built, Inspected
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.config import Exemption
 from wheelset.planning.plan import PlatformPlan, Step
 from wheelset.shipped.builder.flags import DEFAULT_CPU
@@ -36,6 +37,8 @@ class Inputs:
     override_flags: tuple[str, ...]
     is_pypi: bool
     skip_imports: tuple[str, ...]
+    is_pinned: bool
+    """Whether it imports only beside one version of a dependency, which pip would not know."""
     options: Unkeyed[Options]
     adviser: Unkeyed[advice.Adviser]
 
@@ -45,12 +48,20 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
     baseline = platform.variants[platform.ordinary.level]
     return Inputs(
         replace(platform, variants={baseline.name: baseline}, backends={}, left_out={}, targets=()),
-        config.exempt,
+        (*config.exempt, *_provided(config.build_against)),
         config.override_flags,
         pypi.is_pypi(gate.Inputs.of(workspace).index),
         config.skip_imports,
+        bool(workspace.project.dependency),
         Unkeyed(verify_step.options(workspace, step)),
         Unkeyed(advice.Adviser.of(workspace, platform)),
+    )
+
+
+def _provided(dependency: Dependency) -> list[Exemption]:
+    names = tuple(form.format(glob) for glob in dependency.libraries for form in ("{}", "*/{}"))
+    return [Exemption(file="*", symbols=names, reason=f"{dependency.name} provides it")] * bool(
+        names
     )
 
 
@@ -70,7 +81,7 @@ def execute(inputs: Inputs, context: Context) -> Inspected:
         if find_spec("iced_x86" if platform.arch == "x86_64" else "capstone"):
             problems += _audit(inputs, wheel, built, is_ordinary)
         # A repair can hide DLLs from a Windows package, which only the merge puts right.
-        if not problems and platform.os != "windows":
+        if not problems and platform.os != "windows" and not inputs.is_pinned:
             options = inputs.options.value
             problems += first.problems(wheel, options, platform.name, context.work, context.scratch)
             if problems and built.overridden:

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.gpu import Install, Requirements
 from wheelset.planning.catalogue.presets import Defines, Mebibytes
 from wheelset.planning.ci import CI
@@ -36,7 +37,8 @@ class BackendOptions(BuildOptions, frozen=True, kw_only=True):
         Install | None,
         doc(
             "`always`: with the core. `auto`: by the `auto` extra, where it can run. "
-            "`extra`: only by name. Default: `auto` for CUDA and ROCm, otherwise `always`."
+            "`extra`: only by name. Default: `auto` for CUDA and ROCm, unless it is the one wheel "
+            "of a `gpu-only` package; otherwise `always`."
         ),
     ] = None
     cpu: Annotated[
@@ -52,8 +54,8 @@ class BackendOptions(BuildOptions, frozen=True, kw_only=True):
     architecture_size: Annotated[
         Mebibytes | None,
         doc(
-            "The MiB that each of `requires.architectures` adds to the wheel. If together they "
-            "pass `size-limit`, they are split over several wheels."
+            "The MiB that each of `requires.architectures` adds to the wheel, over all its "
+            "variants. If together they pass `size-limit`, they are split over several wheels."
         ),
     ] = None
     tiers: Annotated[
@@ -76,7 +78,7 @@ class Exemption(Model, frozen=True, kw_only=True):
 class Config(BuildOptions, frozen=True, kw_only=True):
     """What to build, and how to test it."""
 
-    preset: Annotated[str, doc("How a variant becomes build options: `flags` or `ggml`.")] = "flags"
+    preset: Annotated[str, doc("The kind of project: `flags`, `ggml` or `torch`.")] = "flags"
     cpu: Annotated[
         Names,
         doc(
@@ -94,6 +96,13 @@ class Config(BuildOptions, frozen=True, kw_only=True):
     gpu: Annotated[
         Names, doc("GPU backends. Each is built on every platform that has its toolchain.")
     ] = ()
+    gpu_only: Annotated[
+        bool,
+        doc(
+            "The package needs a backend. Nothing is built for the CPU, `check` judges by itself, "
+            "and without a usable GPU the import raises `ImportError`."
+        ),
+    ] = False
     drop_gpu: Annotated[
         Names, doc("Backends that the ordinary build has, and that the release may go without.")
     ] = ()
@@ -195,5 +204,8 @@ class Config(BuildOptions, frozen=True, kw_only=True):
     exempt: Annotated[tuple[Exemption, ...], doc("Exemptions from the audit.")] = ()
     variants: Annotated[dict[str, BuildOptions], doc("Build options per CPU level.")] = {}
     backends: Annotated[dict[str, BackendOptions], doc("Options per GPU backend.")] = {}
+    build_against: Annotated[
+        Dependency, doc("A dependency whose libraries the binaries link to, such as torch.")
+    ] = Dependency()
     ci: Annotated[CI, doc("The generated workflow.")] = CI()
     catalogue: Annotated[Catalogue, doc("The project's own catalogue entries.")] = Catalogue()

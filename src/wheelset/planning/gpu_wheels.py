@@ -28,6 +28,8 @@ class BackendPlan(msgspec.Struct, frozen=True):
     dependencies: tuple[str, ...]
     requires: Requirements
     tiers: dict[str, str]
+    overrides_architectures: bool = False
+    """Whether its architectures take the place of those that the build passes to nvcc."""
 
 
 def plan(project: Project, name: str) -> dict[str, BackendPlan]:
@@ -41,6 +43,8 @@ def plan(project: Project, name: str) -> dict[str, BackendPlan]:
     requires = replace(
         requires, **{k: v for k, v in asdict(options.requires).items() if v or k in written}
     )
+    if requires.architectures == ("any",):
+        requires = replace(requires, architectures=())
     major = (requires.driver or "").partition(".")[0]
     toolkits = (f"{api_of(name)}-{major}", api_of(name))
     whole = BackendPlan(
@@ -53,23 +57,23 @@ def plan(project: Project, name: str) -> dict[str, BackendPlan]:
         dependencies=options.dependencies,
         requires=requires,
         tiers=options.tiers,
+        # A tier may be built for other chips than the rest.
+        overrides_architectures="architectures" in written and not options.tiers,
     )
     size, limit = options.architecture_size or preset.architecture_size, project.config.size_limit
-    if not (size and requires.architectures):
-        return {name: whole}
-    if size > limit:
+    if size and requires.architectures and size > limit:
         raise UsageError(
             f"each architecture of {name} takes about {size:g} MiB, but `size-limit` is "
             f"{limit:g} MiB, so no split can fit; have the index raise its limit, and set that"
         )
-    parts = split(requires.architectures, int(limit // size))
-    if len(parts) == 1:
-        return {name: whole}
+    if not size or size * len(set(requires.architectures)) <= limit:
+        is_needed = project.config.gpu_only and project.config.gpu == (name,)
+        return {name: replace(whole, install=options.install or "always") if is_needed else whole}
     return {
         f"{name}-{re.sub('[^a-z0-9]', '', part[0])}": replace(
             whole, requires=replace(requires, architectures=part)
         )
-        for part in parts
+        for part in split(requires.architectures, int(limit // size))
     }
 
 

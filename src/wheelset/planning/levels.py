@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from wheelset.planning.catalogue.platforms import Platform
+from wheelset.planning.catalogue.targets import Target
 from wheelset.planning.project import Project
 from wheelset.system.architectures import Arch
 
@@ -23,4 +24,6 @@ def targets(project: Project, platform: Platform, backends: Collection[str]) -> 
         name
         for name in project.config.targets or catalogue.targets
         if catalogue.suits(name, platform.arch, platform.os, backends)
+        # An emulated CPU has no GPU.
+        and not (project.config.gpu_only and catalogue.targets.get(name, Target(qemu=name)).qemu)
     )

@@ -121,6 +121,18 @@ def make(
     if scope.identifiers is not None:
         plans, ordinary = _divide(project, every.values(), host, scope)
     built = {*plans, *(each.platform for each in ordinary.values())}
+    left_out = {name: nothing_for(name) for name in names if name not in built}
+    if project.config.gpu_only:
+        bare = {n: "; ".join(p.left_out.values()) for n, p in plans.items() if not p.backends}
+        plans, left_out = {n: p for n, p in plans.items() if n not in bare}, left_out | bare
+        if bare and not plans and scope.use != "job":
+            reasons = "".join(f"\n  {name}: {why}" for name, why in bare.items())
+            raise UsageError(f"tool.wheelset.gpu-only: no platform has a backend:{reasons}")
+    if project.config.gpu_only or project.dependency:
+        # Without the loader, a wheel would bundle the dependency or the driver, or break on them.
+        why = "{}, and an ordinary wheel cannot serve `build-against` or `gpu-only`"
+        left_out |= {", ".join(o.identifiers): why.format(o.reason) for o in ordinary.values()}
+        ordinary = {}
     evidence = {n: platform_plan.evidence(project, each, host, scope) for n, each in every.items()}
     if scope.use != "release":
         # One job of several has only a part of the release.
@@ -148,7 +160,7 @@ def make(
         # A job's wheels are released with those of other jobs, and all must have one metadata.
         offers=_offers(list((every if scope.use == "job" else plans).values())),
         ordinary=ordinary,
-        left_out={name: nothing_for(name) for name in names if name not in built},
+        left_out=left_out,
         scope=scope,
         evidence={name: evidence[name] for name in plans},
     )
@@ -181,8 +193,11 @@ def _require_named(project: Project, plans: dict[str, PlatformPlan], scope: Scop
 def _require_check(
     project: Project, plans: Iterable[PlatformPlan], evidence: dict[str, dict[str, Evidence]]
 ) -> None:
-    """A backend that nothing runs ships on the strength of its self-test, which takes a check."""
-    if project.config.check or project.preset.check:
+    """A backend that nothing runs ships on the strength of its self-test, and of the CPU."""
+    why = "without a `check` it cannot test itself on users' GPUs; write one"
+    if project.config.gpu_only:
+        why = "users have no CPU build to fall back on; add a runner to `ci.gpu-runners`"
+    elif project.config.check or project.preset.check:
         return
     for plan in plans:
         for wheel, backend in plan.backends.items():
@@ -190,8 +205,8 @@ def _require_check(
             variant = next(each for each in plan.variants.values() if each.backend == wheel)
             if evidence[plan.name][variant.name] == "not run" and not allowed:
                 raise UsageError(
-                    f"nothing runs {backend.group} on {plan.name}, and without a `check` it cannot "
-                    "test itself on users' GPUs; write one, or name it in `allow-untested`"
+                    f"nothing runs {backend.group} on {plan.name}, and {why}, or name it in "
+                    "`allow-untested`"
                 )
 
 
@@ -254,7 +269,7 @@ def _why_ordinary(
         return "no such Python can be fetched to test the variants"
     if scope.use == "job" and plan.name != host:
         return f"this machine ({host}) cannot test the variants"
-    if scope.use == "job" and len(plan.variants) == 1:
+    if scope.use == "job" and len(plan.variants) == 1 and not project.dependency:
         return "only the baseline would be built"
     if scope.use == "job" and host == "windows-aarch64":
         return "the audit's decoder has no wheel for this machine"
@@ -288,7 +303,7 @@ def _offers(platforms: Sequence[PlatformPlan]) -> dict[str, Offer]:
 def _steps(platform: PlatformPlan) -> Iterator[Step]:
     name = platform.name
 
-    def inspected(variant: str) -> tuple[Step, Step]:
+    def inspected(variant: str) -> tuple[Step, ...]:
         build = f"build-{name}-{variant}"
         first = () if variant == variants.ORDINARY else tuple(step.name for step in ordinary)
         return (
@@ -296,20 +311,21 @@ def _steps(platform: PlatformPlan) -> Iterator[Step]:
             Step(f"inspect-{name}-{variant}", "inspect", (build,), name, variant),
         )
 
-    ordinary = inspected(variants.ORDINARY)
-    baseline = inspected(platform.ordinary.level)
+    ordinary = () if platform.gpu_only else inspected(variants.ORDINARY)
+    baseline = () if platform.gpu_only else inspected(platform.ordinary.level)
 
     def needs(variant: Variant) -> Iterator[str]:
         yield from (step.name for step in ordinary)
         if variant.only_if_static:
-            yield f"build-{name}-{variant.backend}"
+            yield f"build-{name}-{platform.lowest(variant).name}"
         # A comparison with the CPU build tells whether one build of a backend serves every Python.
-        if variant.backend:
-            yield f"build-{name}-{variant.level}"
+        if variant.backend and not platform.gpu_only:
+            yield f"build-{name}-{variant.cpu_name}"
 
     builds = [
         Step(f"build-{name}-{variant.name}", "build", tuple(needs(variant)), name, variant.name)
         for variant in list(platform.variants.values())[1:]
+        if variant.backend or not platform.gpu_only
     ]
     builds[:0] = [*ordinary, *baseline]
     yield from builds

@@ -50,7 +50,8 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     ordinary: Variant
     """The build that the variants are compared with. It does not ship."""
     variants: dict[str, Variant]
-    """The baseline, the other CPU levels in rising order, then the GPU builds."""
+    """The baseline, the other CPU levels in rising order, then the GPU builds. Each of the two
+    groups is repeated for older versions of `build-against`."""
     backends: dict[str, BackendPlan]
     """Most preferred first."""
     left_out: dict[str, str]
@@ -61,6 +62,14 @@ class PlatformPlan(msgspec.Struct, frozen=True):
     uses_ninja: bool = False
     """MSBuild cannot use conda-forge's CUDA, and Vulkan's shader build exceeds its path limit. The
     CPU levels use Ninja too, or none of their files would equal a backend's."""
+    gpu_only: bool = False
+    """Whether the ordinary wheel and the CPU variants are not built. The merge makes the core from
+    the Python files of a backend's build."""
+
+    def lowest(self, variant: Variant) -> Variant:
+        """The first variant with the same backend and version of `build-against`."""
+        key = (variant.backend, variant.version)
+        return next(each for each in self.variants.values() if (each.backend, each.version) == key)
 
     @property
     def baseline_has_own_options(self) -> bool:
@@ -136,6 +145,13 @@ def _why_no_backend(verifier: Verifier, group: str, cross: bool, scope: Scope) -
         return f"there is no {group} on {platform.os}"
     if not {group, api_of(group)}.isdisjoint(platform.lacks):
         return f"there is no {group} toolkit for {name}"
+    variables = project.config.backends.get(group, BackendOptions()).environment
+    has_own_index = any(key.startswith("PIP_") for key in project.config.environment | variables)
+    if group in project.preset_platform(name).lacks and not has_own_index:
+        return (
+            f"PyPI's {project.config.build_against.name} for {name} has no {group}; name an index "
+            f"that has in `backends.{group}.environment.PIP_EXTRA_INDEX_URL`"
+        )
     if cross:
         return f"a cross build has no {group} toolchain; build on {name} itself"
     if scope.use == "workflow":
@@ -152,8 +168,13 @@ def make(project: Project, name: str, builder: Builder, host: str, scope: Scope)
         compiler = "msvc"
 
     verifier = _verifier(project, name, cross, host, scope, ())
-    wanted = cpu_levels.wanted(project, platform.arch)
+    wanted = cpu_levels.wanted(project, platform.arch)[: 1 if config.gpu_only else None]
     left_out = _levels_left_out(verifier, wanted, compiler, scope)
+    if cross and project.dependency:
+        raise UsageError(
+            f"a cross build cannot link to the {project.dependency.name} of {name}; "
+            "build on that platform itself"
+        )
     levels = [level for level in wanted if level not in left_out]
     make_variant = partial(variants.make, project, name, compiler)
     planned = [make_variant(level) for level in levels]
@@ -195,9 +216,10 @@ def make(project: Project, name: str, builder: Builder, host: str, scope: Scope)
         cross=cross,
         compiler=compiler,
         ordinary=variants.ordinary(project, name, levels[0]),
-        variants={variant.name: variant for variant in planned},
+        variants={variant.name: variant for variant in variants.for_each_version(project, planned)},
         backends=backends,
         left_out=left_out,
         uses_ninja=compiler == "msvc" and bool(backends),
+        gpu_only=config.gpu_only,
         targets=tuple(_verifier(project, name, cross, host, scope, groups).targets),
     )

@@ -6,10 +6,11 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from wheelset.planning import build_backends, validation
 from wheelset.planning.catalogue import Catalogue, builtin
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.presets import Preset, PresetPlatform
 from wheelset.planning.config import Config
 from wheelset.system.errors import UsageError
@@ -50,6 +51,11 @@ class Project(msgspec.Struct, frozen=True):
             (t for name, t in tables.items() if validation.fold(name) == backend), {}
         )
         return {key.replace("-", "_") for key in table.get("requires", {})}
+
+    @property
+    def dependency(self) -> Dependency | None:
+        """That of `build-against`."""
+        return self.config.build_against if self.config.build_against.name else None
 
     def preset_platform(self, platform: str | None) -> PresetPlatform:
         return self.preset.platforms.get(platform or "", PresetPlatform())
@@ -266,9 +272,14 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
         ]
     if len(cpu) < len(config.cpu):
         cpu += catalogue.default_levels(preset)
+    given = {key: value for key, value in asdict(config.build_against).items() if value}
+    dependency = replace(preset.build_against, **given)
+    if dependency != Dependency():
+        names.problems += [f"tool.wheelset.build-against: {each}" for each in dependency.problems()]
     config = replace(
         config,
         preset=preset_name,
+        build_against=dependency,
         # A project's own "*" is meant for every name.
         tolerance=({} if "*" in config.tolerance else preset.tolerance) | config.tolerance,
         linked_only=(*preset.linked_only, *config.linked_only),
@@ -301,6 +312,12 @@ def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config
     for name, options in config.backends.items():
         problems = options.requires.problems(name)
         names.problems += [f"tool.wheelset.backends.{name}.requires: {each}" for each in problems]
+    if config.gpu_only and not config.gpu:
+        names.problems.append(
+            "tool.wheelset.gpu-only: name the backends in `gpu`; `develop` and `tune` build none"
+        )
+    if config.gpu_only and any(options.cpu for options in config.backends.values()):
+        names.problems.append("tool.wheelset.gpu-only: each backend is built at the baseline alone")
     if config.check and not (root / config.check).is_file():
         files = sorted(path.name for path in root.glob("*.py")) or ["(no Python file here)"]
         names.problems.append(

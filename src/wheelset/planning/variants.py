@@ -1,6 +1,10 @@
 """The build options of one variant: the preset's, the catalogue's and the project's, in layers."""
 
+import re
+
 import msgspec
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from wheelset.planning import build_backends
 from wheelset.planning.catalogue.cpu import Compiler
@@ -23,6 +27,15 @@ class Variant(msgspec.Struct, frozen=True, omit_defaults=True):
     options: BuildOptions
     only_if_static: bool = False
     """Built only if the backend's library turns out to hold the CPU code too."""
+    version: str = ""
+    """That of the dependency in `build-against`."""
+    suffix: str = ""
+    """The end of its name, which tells it from the builds for the newest such version."""
+
+    @property
+    def cpu_name(self) -> str:
+        """The name of the build that differs from this one only in having no backend."""
+        return self.level + self.suffix
 
 
 def make(
@@ -49,7 +62,19 @@ def make(
 def ordinary(project: Project, platform: str, baseline: str) -> Variant:
     """The build of `pip wheel .`: with the project's own options, and none of a level's."""
     needed = BuildOptions(defines=project.preset_platform(platform).defines)
-    return Variant(ORDINARY, baseline, None, _combined([needed, project.config]))
+    newest = "".join(project.config.build_against.built_versions[:1])
+    return Variant(ORDINARY, baseline, None, _combined([needed, project.config]), version=newest)
+
+
+def for_each_version(project: Project, planned: list[Variant]) -> list[Variant]:
+    """The CPU builds for each version of `build-against`, and then the GPU builds for each."""
+    dependency, result = project.config.build_against, []
+    for index, version in enumerate(dependency.built_versions or [""]):
+        suffix = f"-{canonicalize_name(dependency.name)}{version}" if index else ""
+        result += [
+            replace(v, name=v.name + suffix, version=version, suffix=suffix) for v in planned
+        ]
+    return sorted(result, key=lambda variant: variant.backend is not None)
 
 
 def _combined(layers: list[BuildOptions]) -> BuildOptions:
@@ -88,10 +113,16 @@ def _from_preset(
 
 def _from_catalogue(project: Project, backend: BackendPlan) -> BuildOptions:
     entry = project.catalogue.backends[backend.group]
-    architectures = ";".join(map(_cmake_name, backend.requires.architectures))
+    architectures = backend.requires.architectures
+    for_cmake, for_torch = (";".join(map(f, architectures)) for f in (_cmake_name, _torch_name))
 
     def filled(table: dict[str, str]) -> dict[str, str]:
-        return {k: v.replace("{cmake_architectures}", architectures) for k, v in table.items()}
+        return {
+            k: v.replace("{cmake_architectures}", for_cmake).replace(
+                "{torch_architectures}", for_torch
+            )
+            for k, v in table.items()
+        }
 
     # Meson refuses options that it does not know.
     is_cmake = build_backends.of(project.build_backend).defines == "cmake"
@@ -103,3 +134,9 @@ def _cmake_name(architecture: str) -> str:
     """`sm_80` as `80-real` and `compute_80` as `80-virtual`; gfx names stay as they are."""
     kind, _, number = architecture.partition("_")
     return {"sm": f"{number}-real", "compute": f"{number}-virtual"}.get(kind, architecture)
+
+
+def _torch_name(architecture: str) -> str:
+    """`sm_90a` as `9.0a`, and `compute_90` as `9.0+PTX`."""
+    dotted = re.sub(r"^\w+_(\d+)(\d)", r"\1.\2", architecture)
+    return f"{dotted}+PTX" if architecture.startswith("compute_") else dotted

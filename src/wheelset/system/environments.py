@@ -54,10 +54,10 @@ class Environment:
         options = [] if _needs_own_pip(interpreter) else ["--without-pip"]
         process.run([interpreter, "-m", "venv", *options, self.root], env=clean_variables())
 
-    def pip(self, *arguments: str | Path) -> process.Result:
+    def pip(self, *arguments: str | Path, variables: Mapping[str, str] = {}) -> process.Result:
         """Run wheelset's own pip on this environment, unless its Python is too old for that."""
         command: Sequence[str | Path] = [sys.executable, "-m", "pip", "--python", self.python]
-        env = clean_variables()
+        env = {**clean_variables(), **variables}
         if self.python.with_stem("pip").exists():
             command = [self.python, "-m", "pip"]
             env.pop("PYTHONDONTWRITEBYTECODE", None)  # pip starts three times as fast once compiled

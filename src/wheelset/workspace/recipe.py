@@ -7,9 +7,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.plan import BackendPlan, PlatformPlan, Variant
 from wheelset.planning.project import Project
+from wheelset.system import files
 from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
@@ -36,6 +38,30 @@ class Buildable:
 
 
 @dataclass(frozen=True)
+class Pins:
+    """What gives a build its own version of the dependency in `build-against`."""
+
+    requirements: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    """The config's settings for pip, such as another index."""
+
+    @classmethod
+    def of(cls, dependency: Dependency | None, version: str, environment: dict[str, str]) -> "Pins":
+        own = tuple(pair for pair in environment.items() if pair[0].startswith("PIP_"))
+        return cls((dependency.pinned(version),), own) if dependency else cls()
+
+    @classmethod
+    def newest(cls, project: Project) -> "Pins":
+        version = "".join(project.config.build_against.built_versions[:1])
+        return cls.of(project.dependency, version, project.config.environment)
+
+    @property
+    def directory(self) -> str:
+        """Of the build environment, inside the usual one."""
+        return files.digest([self.requirements, self.variables])[:8] if self.requirements else ""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """One variant's build."""
 
@@ -58,11 +84,15 @@ class Recipe:
     """Whether `cpu` names the level, which then must not be left out."""
     ordinary_fuses: bool = True
     """False once the ordinary wheel is known to hold no FMA instruction."""
+    dependency: Dependency | None = None
+    """Without its versions: the variant has its own."""
+    may_be_pure: bool = False
+    """Whether the build may hold no native code, as all of that may be in the backends."""
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Recipe":
         project, whole = workspace.project, workspace.project.catalogue
-        kept = [next(iter(platform.variants.values())), _lowest(platform, variant), variant]
+        kept = [platform.lowest(replace(variant, backend=None)), platform.lowest(variant), variant]
         levels = [n for n in whole.levels if any(whole.includes(v.level, n) for v in kept)]
         catalogue = Catalogue(
             features=whole.features,
@@ -94,6 +124,8 @@ class Recipe:
             debug_info=config.debug_info and variant not in (platform.ordinary, kept[0]),
             stand_ins=variant.level in config.stand_ins and not is_lowest,
             is_named=variant.level in project.named_levels,
+            dependency=project.dependency and replace(project.dependency, versions=()),
+            may_be_pure=bool(platform.backends) and not variant.backend,
         )
 
     @property
@@ -111,12 +143,12 @@ class Recipe:
     @property
     def lowest(self) -> Variant:
         """The first variant with the same backend as this one."""
-        return _lowest(self.platform, self.variant)
+        return self.platform.lowest(self.variant)
 
     @property
     def is_optional(self) -> bool:
         return self.backend is not None and self.backend.optional
 
-
-def _lowest(platform: PlatformPlan, variant: Variant) -> Variant:
-    return next(each for each in platform.variants.values() if each.backend == variant.backend)
+    @property
+    def pins(self) -> Pins:
+        return Pins.of(self.dependency, self.variant.version, self.variant.options.environment)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from wheelset.planning.catalogue.toolkits import Component, Runtime, Toolkit
@@ -12,7 +13,6 @@ from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import toolkits
 from wheelset.system import conda, files, host
 from wheelset.workspace.recipe import Recipe
-from wheelset.workspace.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +114,7 @@ def needed(recipe: Recipe) -> Need | None:
         for name, each in (runtimes | entry.components).items()
         if f"_{name}" not in switched_off
         # An `#include` may be conditional, so it counts only for what wheelset can supply.
-        and (_is_named(name, text) or (each.conda and _is_included(name, recipe.source)))
+        and (_is_named(name, text) or (each.conda and _is_included(name, recipe)))
     }
     return Need(backend.toolkit, entry, libraries, recipe.platform)
 
@@ -125,9 +125,13 @@ def _is_named(library: str, text: str) -> bool:
     return bool(re.search(rf"{linked}|(?i:(find_package\s*\(\s*|CUDA::){library})", text))
 
 
-def _is_included(library: str, source: Source) -> bool:
+def _is_included(library: str, recipe: Recipe) -> bool:
     """As in `curand_kernel.h`, which needs no linking, and `nvml.h`, whose library ggml opens."""
-    return any(header.lower().startswith(library) for header in source.external_headers)
+    globs = [glob for glob, libraries in recipe.preset.includes.items() if library in libraries]
+    return any(
+        header.lower().startswith(library) or any(fnmatchcase(header, glob) for glob in globs)
+        for header in recipe.source.external_headers
+    )
 
 
 def host_environment(variant: Variant) -> dict[str, str]:

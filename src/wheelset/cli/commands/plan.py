@@ -44,7 +44,11 @@ def show(made: Plan) -> None:
         print(f"\n{platform.name} ({'cross' if platform.cross else platform.builder})")
         for variant in platform.variants.values():
             switched_on = [key for key, value in variant.options.defines.items() if value is True]
-            print(f"  {variant.name:<18} {' '.join([*variant.options.flags, *switched_on])}")
+            words = [*variant.options.flags, *switched_on]
+            if platform.gpu_only and not variant.backend:
+                words = ["the Python files of a backend's build"]
+            against = f" (against {variant.version})" if variant.version else ""
+            print(f"  {variant.name:<18} {' '.join(words)}{against}")
         for name, reason in platform.left_out.items():
             print(f"  {name:<18} left out: {reason}")
         print(f"  targets: {'  '.join(platform.targets)}")

@@ -22,6 +22,8 @@ class Built(msgspec.Struct, frozen=True):
     """Why the level can have made no difference to the code, if the build shows a cause."""
     has_fma: bool = False
     """Of the ordinary build: whether its code may hold a fused multiply-add."""
+    marks: dict[str, bool] = {}
+    """Those of the dependency in `build-against` that a user's copy must share."""
 
     backend_files: list[str] | None = None
     """For a backend whose one wheel serves every Python, the files that the CPU build lacks or

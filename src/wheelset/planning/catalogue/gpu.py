@@ -14,7 +14,7 @@ Install = Literal["always", "auto", "extra"]
 Version = Annotated[str, Meta(pattern=r"^[0-9]+(\.[0-9]+){0,2}$")]
 Limit = Annotated[str, Meta(pattern=r"^\w+(\[[0-2]\])?$")]
 Architecture = Annotated[
-    str, Meta(pattern=r"^((sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-z-]+(:[a-z]+[+-])*)$")
+    str, Meta(pattern=r"^((sm|compute)_[0-9]{2,3}[af]?|gfx[0-9a-z-]+(:[a-z]+[+-])*|any)$")
 ]
 
 
@@ -33,7 +33,10 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
     )
     architectures: Annotated[
         tuple[Architecture, ...],
-        doc("Built code: `sm_80` (cubin), `compute_80` (PTX) or `gfx1030`."),
+        doc(
+            "Built code: `sm_80` (cubin), `compute_80` (PTX) or `gfx1030`; `any` for kernels that "
+            "are compiled at run time."
+        ),
     ] = ()
     features: Annotated[tuple[str, ...], doc("Device features, by the API's names.")] = ()
     extensions: Annotated[tuple[str, ...], doc("Device extensions.")] = ()
@@ -53,6 +56,8 @@ class Requirements(Model, frozen=True, kw_only=True, omit_defaults=True):
         for key in ("api", "extensions") if APIS[api].has_architectures else vendor_keys:
             if getattr(self, key):
                 yield f"`{key}` has no meaning for {api}"
+        if "any" in self.architectures and self.architectures[1:]:
+            yield "`any` must be the only one of `architectures`"
         if not (self.features or self.limits):
             return
         probe = import_module(f"wheelset.shipped.loader.gpu.apis.{api}")  # slow, and seldom needed
@@ -75,7 +80,10 @@ class Backend(Model, frozen=True, kw_only=True):
         tuple[str, ...], doc("Libraries that the user's driver provides; never bundled.")
     ] = ()
     environment: Annotated[
-        dict[str, str], doc("Build environment; `{cmake_architectures}` is filled in.")
+        dict[str, str],
+        doc(
+            "Build environment; `{cmake_architectures}` and `{torch_architectures}` are filled in."
+        ),
     ] = {}
     defines: Annotated[dict[str, str], doc("CMake options, filled in likewise.")] = {}
     requires: Annotated[Requirements, doc("Default requirements.")] = Requirements()

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.planning.validation import Model, doc
 from wheelset.system.architectures import Arch
@@ -32,6 +33,9 @@ class PresetPlatform(Model, frozen=True, kw_only=True):
     ] = ()
     gpu: Annotated[
         Names, doc("Backends that an ordinary build has here, so a release must too.")
+    ] = ()
+    lacks: Annotated[
+        Names, doc("Backends for which PyPI has no build of `build-against` here.")
     ] = ()
 
 
@@ -78,5 +82,12 @@ class Preset(Model, frozen=True, kw_only=True):
     ] = None
     check_symbols: Annotated[Names, doc("What the wheel must export for that check.")] = ()
     tolerance: Annotated[dict[str, float], doc("Defaults for the config's `tolerance`.")] = {}
+    includes: Annotated[
+        dict[str, Names],
+        doc("The toolkit's libraries whose headers each glob of a dependency's headers includes."),
+    ] = {}
+    build_against: Annotated[Dependency, doc("Defaults for the config's `build-against`.")] = (
+        Dependency()
+    )
     backends: Annotated[dict[str, PresetBackend], doc("Defaults per GPU backend.")] = {}
     platforms: Annotated[dict[str, PresetPlatform], doc("Additions per platform.")] = {}

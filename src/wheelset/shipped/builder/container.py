@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 from typing import TypedDict
 
-from . import prepare, toolkits
+from . import nvcc, prepare, toolkits
 
 REQUEST = "WHEELSET_REQUEST"
 MARK = "wheelset found: "
@@ -50,19 +50,21 @@ def main() -> int:
     request: Request = json.loads(os.environ[REQUEST])
     directory = Path(request["compilers"]["directory"])
     # The same paths for every build let them share compiled code, but no build may see another's.
-    for name in ("objects", "requirements"):
+    for name in ("objects", "requirements", nvcc.TOOLKIT):
         shutil.rmtree(directory / name, ignore_errors=True)
     directory.mkdir(parents=True, exist_ok=True)
     _install(request["packages"], directory / "tried")
     if os.environ["CIBUILDWHEEL_BUILD_IDENTIFIER"] in request["fixed_requirements"]:
         _upgrade_frontend()
 
-    error = prepare.compilers(request["compilers"], os.environ, prepare.shared_state(os.environ))
+    missing, gpu_compiler = _find_tools(request)
+    shared = prepare.shared_state(os.environ)
+    error = prepare.compilers(request["compilers"], os.environ, shared, gpu_compiler)
     compiler = prepare.command_of("CC", os.environ) or ["cc"] if sys.platform != "win32" else []
     programs = {"CC": compiler, **{tool: [tool] for tool in request["tools"]}}
     finding: Finding = {
         "versions": {role: prepare.version(c, os.environ) for role, c in programs.items() if c},
-        "missing": _missing(request),
+        "missing": missing,
         "unsupported": error,
     }
     print(MARK + json.dumps(finding), flush=True)
@@ -70,7 +72,9 @@ def main() -> int:
     return 1 if finding["missing"] or error else 0
 
 
-def _missing(request: Request) -> dict[str, str]:
+def _find_tools(request: Request) -> tuple[dict[str, str], Path | None]:
+    """What is missing, and the toolkit's compiler."""
+    program = None
     missing = {tool: "it is not on PATH" for tool in request["tools"] if not shutil.which(tool)}
     if wanted := request["toolkit"]:
         try:
@@ -78,14 +82,14 @@ def _missing(request: Request) -> dict[str, str]:
             program = toolkits.find(wanted, os.environ, first).program
         except LookupError as error:
             missing.pop(wanted["program"] or "", None)
-            return {**missing, wanted["name"]: str(error)}
+            return {**missing, wanted["name"]: str(error)}, None
         if program and (
             unknown := prepare.unknown_architectures(
                 str(program), request["architectures"], os.environ
             )
         ):
             missing[wanted["name"]] = f"its {program.name} cannot build {', '.join(unknown)}"
-    return missing
+    return missing, program
 
 
 def _install(packages: dict[str, dict[str, list[str]]], tried: Path) -> None:

@@ -17,7 +17,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import TypedDict, cast
 
-from . import rustc, state
+from . import nvcc, rustc, state
 
 _COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++", "gfortran")
 _LAUNCHERS = ("ccache", "sccache")
@@ -73,6 +73,8 @@ class Common(TypedDict):
 class Request(Common):
     cross: bool
     """Whether compilers other than CC, CXX and FC are for the build machine's own tools."""
+    architectures: list[str]
+    """Those that nvcc builds whatever it is told. Empty to leave that to the project."""
 
 
 class Program(TypedDict):
@@ -132,13 +134,15 @@ def unknown_architectures(
     return [each for each in architectures if f"'{each}'" in errors]
 
 
-def compilers(request: Request, environment: Mapping[str, str], shared: str) -> str | None:
+def compilers(
+    request: Request, environment: Mapping[str, str], shared: str, cuda_compiler: Path | None = None
+) -> str | None:
     """Write the wrappers. Returns the compiler's error if it cannot build the level.
 
     `shared` is the directory for their notes.
     """
     directory = Path(request["directory"], "bin")
-    for name in ("bin", "units"):
+    for name in ("bin", "units", nvcc.TOOLKIT):
         shutil.rmtree(directory.with_name(name), ignore_errors=True)
     directory.mkdir(parents=True)
     if sys.platform == "win32":
@@ -176,14 +180,19 @@ def compilers(request: Request, environment: Mapping[str, str], shared: str) -> 
     if settings["ccache"]:  # build systems put ccache in front of the compiler by themselves
         cases = f'-*|"") exec {shlex.quote(settings["ccache"])} "$@" ;; {cases}'
         script(directory / "ccache", f'case "$1" in {cases} esac\nexec "$@"')
-    script(directory / CUDA_LAUNCHER, _cuda_launcher(settings))
+    script(directory / CUDA_LAUNCHER, _cuda_launcher(settings, request["architectures"]))
+    if cuda_compiler and request["architectures"]:
+        command = shlex.join([str(directory / CUDA_LAUNCHER), str(cuda_compiler)])
+        own = nvcc.link_toolkit(cuda_compiler, directory.with_name(nvcc.TOOLKIT))
+        script(own, f'exec {command} "$@"')
     return None
 
 
-def _cuda_launcher(settings: Settings) -> str:
+def _cuda_launcher(settings: Settings, architectures: list[str]) -> str:
     """ccache knows nvcc's host compiler by the `gcc` on PATH, and each wrapper is a new file."""
-    if not settings["ccache"]:
-        return 'exec "$@"'
+    command = [settings["ccache"]] if settings["ccache"] else []
+    if architectures:
+        command = [*command_for("nvcc"), "".join(command), " ".join(architectures)]
     identities = "".join(program["identity"] for program in settings["programs"].values())
     environment = {
         "CCACHE_PATH": settings["path"],
@@ -191,7 +200,7 @@ def _cuda_launcher(settings: Settings) -> str:
         "OBJCPLUS_INCLUDE_PATH": f"/wheelset/{settings['listing']}",  # as in `driver`
     }
     exports = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
-    return "\n".join([*exports, f'exec {shlex.quote(settings["ccache"])} "$@"'])
+    return "\n".join([*exports, f'exec {shlex.join(command)} "$@"'])
 
 
 def command_for(module: str) -> list[str]:

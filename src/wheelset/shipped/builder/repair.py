@@ -23,6 +23,7 @@ def main() -> int:
     if Path(tool).stem == "delocate-wheel":
         for wheel in wheels:
             macho_rpaths.fix(wheel)
+        arguments += rpaths.delocate_arguments(excluded)
     elif "repair" in arguments and Path(tool).stem == "delvewheel":
         arguments += rpaths.delvewheel_arguments(excluded, arguments)
     elif "repair" in arguments:

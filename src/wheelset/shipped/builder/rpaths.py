@@ -49,6 +49,13 @@ def delvewheel_arguments(excluded: Sequence[str], own: Sequence[str] = ()) -> li
     return ["--ignore-existing", "--analyze-existing", *mangling, *exclusion]
 
 
+def delocate_arguments(excluded: Sequence[str]) -> list[str]:
+    # It takes parts of paths, and seeks each library before it excludes it. The audit finds any
+    # other library that is missing.
+    parts = [f"--exclude={pattern.strip('*')}" for pattern in excluded]
+    return [*parts, "--ignore-missing-dependencies"] if parts else []
+
+
 def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
     """Edit a wheel in place. Returns the absolute directories that were taken out of its RPATHs.
 

@@ -16,6 +16,7 @@ def enter(namespace: "dict[str, object]") -> None:
     """
     try:
         from . import active, api
+        from .manifest import MANIFEST
     except Exception as error:
         if getattr(error, "requested", False):
             raise
@@ -27,3 +28,5 @@ def enter(namespace: "dict[str, object]") -> None:
         if namespace["__name__"] == active.PACKAGE:
             # A file named `_wheelset.py` would be taken for a plug-in by packages that list theirs.
             namespace["_wheelset"] = sys.modules[f"{active.PACKAGE}._wheelset"] = api
+        if dependency := MANIFEST["dependency"]:
+            __import__(dependency["module"])  # it loads libraries that the package links to

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 SITE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 PREFIX = __name__.rpartition(MANIFEST["folder"])[0]  # not empty in a vendored installation
 PACKAGE = PREFIX + MANIFEST["package"]
+if MANIFEST["dependency"]:
+    from .dependency import narrow
+
+    narrow(MANIFEST, MANIFEST["dependency"])
 _BASELINE = MANIFEST["variants"][-1]["level"]
+# Against an older version of a dependency, even the baseline's files must be served.
+_CAN_FALL_BACK = not (MANIFEST["variants"][-1]["layer"]["files"] or MANIFEST["gpu_only"])
 
 cpu_choice: "dict[str, Any]" = {"chosen": _BASELINE, "passed_over": {}, "features": []}
 gpu_choice: "dict[str, Any]" = {"chosen": None, "passed_over": {}}
@@ -72,6 +78,8 @@ def _limit_cpu(level: str, reason: str) -> None:
 
 
 def _use_baseline(reason: str, remedy: str = "") -> None:
+    if not _CAN_FALL_BACK:
+        raise cpu.unmet(f"{MANIFEST['name']} cannot be imported: {reason}. {remedy}.")
     overlay.reset()
     _limit_cpu(_BASELINE, reason)
     gpu_choice["passed_over"] = {backend["name"]: reason for backend in MANIFEST["backends"]}
@@ -116,12 +124,14 @@ def _choose(requested: str) -> None:
         reason = f"it must agree with {winner.name}, which is built for {winner.level}"
         _limit_cpu(winner.level, reason)
     lay(overlay, winner)
-    if not (gpus and winner and gpus.forced):
+    if _CAN_FALL_BACK and not (gpus and winner and gpus.forced):
         overlay.on_fallback = _use_baseline
         overlay.check()
 
 
 _requested = os.environ.get("WHEELSET_CPU", "").strip()
+if _requested.lower() == "off" and not _CAN_FALL_BACK:
+    _requested = _BASELINE
 if _requested.lower() == "off":
     _use_baseline("WHEELSET_CPU=off")
 elif hasattr(__spec__.loader, "archive"):

@@ -30,4 +30,8 @@ def collect(
         is_tool = {"__main__", "pyinstaller", "hooks", "test", "tests", "conftest"} & set(parts)
         if path.suffix == ".py" and (is_ours or every_module) and not is_tool:
             modules.append(".".join(parts))
+    if dependency := MANIFEST["dependency"]:  # the loader reads its version from this directory
+        own = distribution(dependency["name"]).files or ()
+        data += [(str(path.locate()), str(path.parent)) for path in own if path.name == "METADATA"]
+        modules.append(dependency["module"])
     return data, modules

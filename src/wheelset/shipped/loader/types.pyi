@@ -27,6 +27,15 @@ class Variant(TypedDict):
     name: str
     level: str
     layer: Layer
+    version: str
+    marks: dict[str, bool]
+
+class Dependency(TypedDict):
+    name: str
+    module: str
+    libraries: list[str]
+    stable_abi: bool
+    marks: dict[str, dict[str, str]]
 
 class Runtime(TypedDict):
     requirement: str | None
@@ -65,3 +74,5 @@ class Manifest(TypedDict):
     parts: list[str]
     check: str | None
     tolerance: dict[str, float]
+    dependency: Dependency | None
+    gpu_only: bool

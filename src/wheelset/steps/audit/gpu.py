@@ -12,7 +12,7 @@ from wheelset.formats.manifest import Variant
 from wheelset.formats.results.audit import Finding
 from wheelset.formats.wheels import VENDORED
 from wheelset.planning.catalogue.gpu import Requirements
-from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.shipped.loader.gpu.api_table import APIS, api_of
 from wheelset.shipped.loader.gpu.rules import runs, version
 from wheelset.steps.audit import device_code
 from wheelset.steps.audit.device_code import DeviceCode
@@ -76,7 +76,7 @@ class Kernels:
         linked = [n for file in stored.values() if file in found for n in found[file].needed]
         toolchain = self._policy.toolchains.get(variant.name, {}).values()
         problems = [
-            *(self._architectures(own, requires) if requires.architectures else ()),
+            *(self._architectures(own, requires) if APIS[api].has_architectures else ()),
             *(self._shaders(own, requires) if api == "vulkan" else ()),
             *_ptx_versions(own, requires),
             *_runtime_version(api, linked, toolchain, requires),
@@ -109,7 +109,12 @@ class Kernels:
         self, own: Mapping[str, DeviceCode], requires: Requirements
     ) -> Iterator[_Problem]:
         everything = {arch for each in own.values() for arch in each.architectures}
-        if opaque := [name for name, each in own.items() if each.opaque]:
+        if not requires.architectures:
+            if everything and not any(arch.startswith("compute_") for arch in everything):
+                chips = ", ".join(sorted(everything))
+                message = f"has code only for {chips}; list that in `requires.architectures`"
+                yield from ((n, message, self._optional(n)) for n in own if own[n].architectures)
+        elif opaque := [name for name, each in own.items() if each.opaque]:
             yield opaque[0], "its targets were not checked", "the code bundle is compressed"
         elif not everything:
             compiled_later = any(matches_file(name, _SOURCES) for name in own)

@@ -8,7 +8,15 @@ from wheelset.formats.binaries.linking import is_relative, search_directories
 from wheelset.formats.manifest import Manifest, Variant
 from wheelset.formats.results.audit import Finding, Kind
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import DRIVERS, RULES, Problem, exempting, listed, matches
+from wheelset.steps.audit.rules import (
+    DRIVERS,
+    RULES,
+    Problem,
+    exempting,
+    listed,
+    matches,
+    matches_file,
+)
 from wheelset.steps.audit.tags import Promise
 
 _PROTECTED = ("/opt/", "/usr/", "/home/", "/Users/")
@@ -74,6 +82,9 @@ def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) 
     backends = policy.manifest.backends if policy.manifest else []
     if any(each.name == backend and library in each.runtimes for each in backends):
         return "the loader finds it in the vendor's wheel or toolkit"
+    dependency = policy.manifest.dependency if policy.manifest else None
+    if dependency and matches_file(library, dependency.libraries):
+        return f"{dependency.name} provides it, and the loader imports that first"
     if backend and matches(library, policy.system_libraries.get(backend, ())):
         return "the GPU's driver provides it"
     if (backend or not policy.manifest) and matches(library.lower(), DRIVERS):

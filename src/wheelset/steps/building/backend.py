@@ -20,7 +20,7 @@ from wheelset.system import files, host, process
 from wheelset.system.environments import Environment
 from wheelset.system.errors import BuildError, UsageError
 from wheelset.workspace import mirror
-from wheelset.workspace.recipe import Buildable
+from wheelset.workspace.recipe import Buildable, Pins
 from wheelset.workspace.source import Source
 from wheelset.workspace.work import Work
 
@@ -38,13 +38,15 @@ _NO_COMPILER = re.compile(
 class BuildBackend:
     """The backend, in a fresh copy of the source."""
 
-    def __init__(self, project: Buildable, source: Source, work: Work, sdist: Path | None) -> None:
-        self._project, self._original, self._work = project, source, work
+    def __init__(
+        self, project: Buildable, source: Source, work: Work, sdist: Path | None, pins: Pins
+    ) -> None:
+        self._project, self._original, self._work, self._pins = project, source, work, pins
         self.source = copy_source(source, work, sdist)
         self.output = ""
         """What the last hook printed."""
         self.build_directory = files.empty_directory(work.objects)
-        self.environment = Environment(work.requirements)
+        self.environment = Environment(work.requirements / pins.directory)
         self._variables: Mapping[str, str] = {}
         self._trace = work.own / "trace"
         self._trace.unlink(missing_ok=True)
@@ -121,7 +123,8 @@ class BuildBackend:
 
     def _install(self, requirements: list[str]) -> None:
         if requirements:
-            self.environment.pip("install", "--no-compile", "--", *requirements)
+            words = ["install", "--no-compile", "--", *requirements, *self._pins.requirements]
+            self.environment.pip(*words, variables=dict(self._pins.variables))
 
     def _run(
         self,
@@ -163,11 +166,11 @@ class BuildBackend:
 
 @contextmanager
 def fresh(
-    project: Buildable, source: Source, work: Work, sdist: Path | None = None
+    project: Buildable, source: Source, work: Work, sdist: Path | None, pins: Pins
 ) -> Iterator[BuildBackend]:
     """One build at a time: all use the same paths, which is what lets them share compiled code."""
     with work.locked("compiler", quiet=True):
-        yield BuildBackend(project, source, work, sdist)
+        yield BuildBackend(project, source, work, sdist, pins)
 
 
 def copy_source(source: Source, work: Work, sdist: Path | None) -> Path:

@@ -22,6 +22,10 @@ from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
 from wheelset.workspace.work import Work
 
+_VERSION = """\
+import importlib.metadata, sys
+for each in importlib.metadata.distributions(name=sys.argv[1]): print(each.version)
+"""
 _SITES = "import sysconfig; print(*map(sysconfig.get_path, ['purelib', 'platlib']), sep='\\n')"
 _PROVIDED = """
 import importlib.metadata, importlib.util, pathlib, sys
@@ -49,7 +53,8 @@ def prepare(root: Path, requested: str | None) -> tuple[Workspace, str]:
     platform = made.platforms[host.platform()]
     if level in platform.left_out:
         raise UsageError(f"cannot build {level}: {platform.left_out[level]}")
-    runnable = [n for n in platform.variants if present.issuperset(catalogue.level_features(n))]
+    levels = dict.fromkeys(variant.level for variant in platform.variants.values())
+    runnable = [n for n in levels if present.issuperset(catalogue.level_features(n))]
     level = level or (runnable or list(platform.variants)[:1])[-1]
     if lacking := [name for name in catalogue.level_features(level) if name not in present]:
         raise UsageError(f"this CPU cannot run {level}: it lacks {', '.join(lacking)}")
@@ -90,7 +95,7 @@ def install(workspace: Workspace, level: str, python: Path) -> str:
             loader = _loader(workspace, level, own, package, stamp if in_tree else None)
             wheels.pack(wheel, {**unpacked, **loader})
             pip_install("--force-reinstall", "--no-deps", wheel)
-        pip_install(wheel)
+        pip_install(wheel, *_pins(recipe, python))
         _mark_editable(python, info.partition("/")[0], root)
     return own.name
 
@@ -169,7 +174,8 @@ def _build(recipe: Recipe, python: Path, directories: Work) -> Path:
 
     try:
         builder = build.ProjectBuilder(loaded.root, str(requirements.python), run)
-        requirements.pip("install", "--", *sorted(builder.build_system_requires) or ["pip"])
+        wanted = [*sorted(builder.build_system_requires), *_pins(recipe, python)]
+        requirements.pip("install", "--", *wanted or ["pip"])
         if more := builder.get_requires_for_build("editable", settings):
             requirements.pip("install", "--", *sorted(more))
         files.remove(work / "objects")
@@ -178,6 +184,13 @@ def _build(recipe: Recipe, python: Path, directories: Work) -> Path:
         raise BuildError(str(error.exception)) from None
     except build.BuildException as error:
         raise UsageError(f"{loaded.root}: {error}") from None
+
+
+def _pins(recipe: Recipe, python: Path) -> Sequence[str]:
+    """The version of `build-against` that the environment has, or else the newest."""
+    if recipe.dependency and (found := _ask(python, _VERSION, recipe.dependency.name)):
+        return [f"{recipe.dependency.name}=={found[0].partition('+')[0]}"]
+    return recipe.pins.requirements
 
 
 def _loader(

@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 from wheelset.formats.results.build import Built
 from wheelset.planning.catalogue.platforms import machine
 from wheelset.planning.plan import PlatformPlan
-from wheelset.shipped.builder import prepare
+from wheelset.shipped.builder import nvcc, prepare
 from wheelset.steps.building import (
     backend,
     contents,
@@ -59,7 +59,7 @@ class HostBuilder:
                 return Outcome(Built(left_out=str(error)))
             raise
         project, work = recipe.project, context.work
-        with backend.fresh(project, recipe.source, work, sdist) as builder:
+        with backend.fresh(project, recipe.source, work, sdist, recipe.pins) as builder:
             try:
                 environment = build_environment(recipe, tools, builder.search_path, work)
             except UnsupportedLevel as error:
@@ -103,8 +103,12 @@ def build_environment(
     homes: list[PurePath] = [] if in_place else [*dict.fromkeys([work.shared, work.own])]
     request = wrappers.request(recipe, directory=directory, source=source.resolve(), homes=homes)
     shared = notes.directory(work.own if in_place else work.shared)
-    if error := prepare.compilers(request, environment, str(shared)):
+    cuda_compiler = Path(tools.environment["CUDACXX"]) if "CUDACXX" in tools.environment else None
+    if error := prepare.compilers(request, environment, str(shared), cuda_compiler):
         raise UnsupportedLevel(error)
+    if (toolkit := directory / nvcc.TOOLKIT).exists():
+        environment |= dict.fromkeys(nvcc.VARIABLES, str(toolkit))
+        environment["PATH"] = os.pathsep.join([str(toolkit / "bin"), environment["PATH"]])
     return _through(directory / "bin", environment)
 
 

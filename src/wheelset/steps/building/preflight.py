@@ -10,7 +10,7 @@ from platform import python_version
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelset.steps.building import toolchain, wrappers
+from wheelset.steps.building import dependency, toolchain, wrappers
 from wheelset.system.errors import UsageError
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
@@ -41,9 +41,11 @@ def check(workspace: Workspace) -> None:
         Recipe.of(workspace, platform, variant)
         for platform in workspace.plan.platforms.values()
         for variant in platform.variants.values()
+        if variant.backend or not platform.gpu_only
     ]
     for recipe in recipes:
         wrappers.baseline_sources(recipe, workspace.source.root)
+    dependency.check(workspace.project, recipes, workspace.work)
     if any(platform.builder == "cibuildwheel" for platform in workspace.plan.platforms.values()):
         from wheelset.steps.building import cibuildwheel
 

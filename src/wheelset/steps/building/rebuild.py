@@ -19,6 +19,8 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = _platform(workspace)
     # With options that the ordinary build lacks, only the baseline is sure to build.
     name = platform.ordinary.level if platform.baseline_has_own_options else platform.ordinary.name
+    if platform.gpu_only:
+        name = next(name for name, each in platform.variants.items() if each.backend)
     return Inputs.of(workspace, platform, platform.builds[name])
 
 

@@ -21,8 +21,9 @@ _CXX_RUNTIME = {"linux": "libstdc++.so.6", "windows": "libstdc++-6.dll"}
 
 
 def excluded(recipe: Recipe) -> list[str]:
-    """Globs of the libraries that are not bundled: the driver's, and the vendor's runtimes."""
-    platform, variant, names = recipe.platform, recipe.variant, []
+    """Globs of the libraries that are not bundled: the driver's, vendor's and dependency's."""
+    platform, variant = recipe.platform, recipe.variant
+    names = list(recipe.dependency.libraries if recipe.dependency else ())
     if platform.os == "windows":
         names += [
             name.lower() for api in APIS.values() for name in api.libraries.get("windows", ())
@@ -94,7 +95,7 @@ def _delocate(
     macho_rpaths.fix(wheel)
     architecture = machine(platform.os, platform.arch)
     arguments = ["delocate.cmd.delocate_wheel", "-v", "--require-archs", architecture]
-    return _run([*arguments, *(f"--exclude={each}" for each in excluded)], wheel, environment)
+    return _run([*arguments, *rpaths.delocate_arguments(excluded)], wheel, environment)
 
 
 def _run(arguments: Sequence[str], wheel: Path, environment: Mapping[str, str]) -> tuple[Path, str]:

@@ -18,7 +18,7 @@ from wheelset.system import files, process
 from wheelset.system.environments import build_variables
 from wheelset.workspace import git
 from wheelset.workspace.context import Context, Unkeyed
-from wheelset.workspace.recipe import Buildable
+from wheelset.workspace.recipe import Buildable, Pins
 from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
 
@@ -33,6 +33,7 @@ class Inputs:
     """A hash of every file, since an sdist also holds those that no build reads."""
     inherited: dict[str, str]
     environment: dict[str, str]
+    pins: Pins
     size_limit: Unkeyed[int]
 
 
@@ -44,13 +45,14 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         contents=source.digest,
         inherited=options.relevant_environment(),
         environment=config.environment,
+        pins=Pins.newest(workspace.project),
         size_limit=Unkeyed(config.size_limit),
     )
 
 
 def execute(inputs: Inputs, context: Context) -> Sdist:
     project, out, limit = inputs.project, context.out, inputs.size_limit.value
-    with backend.fresh(project, inputs.source, context.work) as builder:
+    with backend.fresh(project, inputs.source, context.work, None, inputs.pins) as builder:
         environment = build_variables() | {
             "PATH": builder.search_path,
             "PYTHONHASHSEED": "0",

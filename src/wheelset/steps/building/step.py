@@ -15,7 +15,7 @@ from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
 from wheelset.planning.plan import PlatformPlan, Step, Variant
 from wheelset.shipped.builder import state
-from wheelset.steps.building import backend, contents, notes, options
+from wheelset.steps.building import backend, contents, dependency, notes, options
 from wheelset.steps.building.cibuildwheel import Cibuildwheel
 from wheelset.steps.building.host_builder import HostBuilder
 from wheelset.steps.building.notes import Notes
@@ -40,13 +40,17 @@ class Inputs:
     """This machine's features, on which an ordinary build may depend."""
     check: Path | None
     size_limit: Unkeyed[int]
+    offered: dependency.Offered | None
     shared: tuple[Path, Built, str] | None = None
     """The directory, result and identity of another Python's build, if that serves this one too."""
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Inputs":
         project, recipe = workspace.project, Recipe.of(workspace, platform, variant)
-        is_host = platform.builder == "host"
+        is_host, offered = platform.builder == "host", dependency.offered(recipe, workspace.work)
+        if offered and offered.releases and not is_host:
+            own = replace(recipe.platform, identifiers=tuple(offered.releases))
+            recipe = dataclasses.replace(recipe, platform=own)
         return cls(
             recipe,
             HostBuilder.of(recipe) if is_host else Cibuildwheel.of(workspace, platform),
@@ -54,6 +58,7 @@ class Inputs:
             sorted(host.cpu_features(project.catalogue.features)),
             project.root / project.config.check if project.config.check else None,
             Unkeyed(project.config.size_limit),
+            offered,
         )
 
 
@@ -81,6 +86,9 @@ def _shared(workspace: Workspace, step: Step) -> tuple[Path, Built, str] | None:
 
 def execute(inputs: Inputs, context: Context) -> Built:
     recipe, out = inputs.recipe, context.out
+    if inputs.offered and not inputs.offered.releases:
+        reason = dependency.no_wheel(recipe, recipe.platform.identifiers)
+        return Built(left_out=reason, has_fma=True)
     if recipe.is_ordinary:
         return _build_ordinary(inputs, context)
     needs = {each.step.variant: each for each in context.needs if each.step.kind == "build"}
@@ -91,20 +99,21 @@ def execute(inputs: Inputs, context: Context) -> Built:
         files.copy(directory / built.wheels[0], out / built.wheels[0])
         return built
 
-    ordinary, cpu = needs[recipe.platform.ordinary.name], needs.get(recipe.variant.level)
-    recipe = dataclasses.replace(recipe, ordinary_fuses=ordinary.result(Built).has_fma)
-    inputs = dataclasses.replace(inputs, recipe=recipe)
+    ordinary, cpu = needs.get(recipe.platform.ordinary.name), needs.get(recipe.variant.cpu_name)
+    if ordinary:
+        recipe = dataclasses.replace(recipe, ordinary_fuses=ordinary.result(Built).has_fma)
+        inputs = dataclasses.replace(inputs, recipe=recipe)
     if recipe.variant.backend and cpu and cpu.result(Built).wheels:
         built = _watched(inputs, context, _build_backend(inputs, context, cpu))
     else:
         built = _watched(inputs, context, build(inputs, context, out))
     if built.overridden:
         log.info("%s: overrode the project's %s", context.step.name, ", ".join(built.overridden))
-    if recipe.variant == recipe.baseline:
+    if ordinary and recipe.variant == recipe.baseline:
         paths = [out / wheel for wheel in built.wheels]
         _require_same_modules(recipe, ordinary.path, paths)
         _foresee_size(paths, inputs.size_limit.value)
-    return built
+    return replace(built, marks=inputs.offered.marks if inputs.offered else {})
 
 
 def _build_ordinary(inputs: Inputs, context: Context) -> Built:
@@ -169,7 +178,7 @@ def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None
     if conflicts := list(noted.layout_conflicts()):
         raise BuildError("\n".join(conflicts))
     for wheel in outcome.built.wheels:
-        if not contents.has_native_code(out / wheel):
+        if not (recipe.may_be_pure or contents.has_native_code(out / wheel)):
             fault = BuildError if sdist else UsageError
             raise fault(f"{wheel} holds no native code; does the build install any?")
     return outcome._replace(built=noted.added_to(outcome.built))

@@ -39,6 +39,7 @@ def request(
         "homes": tuple(f"{home}/" for home in homes),
         "arch": platform.arch,
         "cross": platform.cross,
+        "architectures": nvcc_architectures(recipe),
         "level": None if recipe.is_ordinary else _level(recipe, variant),
         "baseline": _level(recipe, recipe.lowest),
         "baseline_sources": baseline_sources(recipe, source),
@@ -56,6 +57,14 @@ def request(
             ascii([recipe.source.paths, recipe.source.build_text, variant.backend])
         )[:16],
     }
+
+
+def nvcc_architectures(recipe: Recipe) -> list[str]:
+    """Those that take the place of the project's own. Windows has no wrappers."""
+    backend = recipe.backend
+    if backend and backend.overrides_architectures and recipe.platform.os != "windows":
+        return list(backend.requires.architectures) if "nvcc" in backend.tools else []
+    return []
 
 
 def baseline_sources(recipe: Recipe, source: PurePath) -> prepare.BaselineSources:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from packaging.metadata import parse_email
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
@@ -16,6 +17,18 @@ from wheelset.steps.merge import contents, delvewheel
 from wheelset.steps.merge.contents import Habits
 from wheelset.system import files
 from wheelset.system.architectures import ARCHITECTURES
+
+# A top-level extension module may be imported first, so the core needs a file to start the loader.
+_STAND_IN = """\
+import importlib.util, os, sys  # Added by wheelset: loads the GPU backend's module of this name.
+
+path = os.path.join(os.path.dirname(__file__), {!r})
+spec = importlib.util.spec_from_file_location(__name__, path)
+sys.modules[__name__] = module = importlib.util.module_from_spec(spec)
+if "_wheelset" in globals():
+    module._wheelset = _wheelset
+spec.loader.exec_module(module)
+"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,10 @@ class Build:
     @property
     def metadata(self) -> bytes:
         return self.paths[f"{self.dist_info}/METADATA"].read_bytes()
+
+    @property
+    def requirements(self) -> list[str]:
+        return parse_email(self.metadata)[0].get("requires_dist", [])
 
     @property
     def musl(self) -> bool:
@@ -104,6 +121,16 @@ class Build:
             binaries=kept,
             links=_links(kept),
         )
+
+    def as_core(self, variant: Variant) -> "Build":
+        """A backend's build less its binaries, for a package that has no build for the CPU."""
+        paths = {name: path for name, path in self.paths.items() if name not in self.binaries}
+        for name in (name for name in self.binaries if "/" not in name and self.module_name(name)):
+            stand_in = f"{self.module_name(name)}.py"
+            paths[stand_in] = self.paths[name].with_name(stand_in)
+            files.write(paths[stand_in], _STAND_IN.format(name).encode())
+        hashes = {name: self.hashes.get(name) or files.sha256(path) for name, path in paths.items()}
+        return replace(self, variant=variant, paths=paths, hashes=hashes, binaries={}, links={})
 
     def in_package(self, name: str) -> bool:
         return any(name.startswith(directory) for directory in self._packages)

@@ -13,6 +13,7 @@ from wheelset.formats import manifest, metadata, wheels
 from wheelset.formats.results.build import Built, ShippedVariant, WheelFamily
 from wheelset.formats.wheels import Content
 from wheelset.planning.catalogue import Catalogue
+from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.plan import BackendPlan, Offer
 from wheelset.steps.merge import (
@@ -23,6 +24,7 @@ from wheelset.steps.merge import (
     layout,
     loader_files,
     programs,
+    requirements,
     runtimes,
 )
 from wheelset.steps.merge.builds import Build, is_importable
@@ -51,6 +53,8 @@ class Settings:
     backends: Mapping[str, BackendPlan] = field(default_factory=dict)
     """Those planned for this platform, most preferred first."""
     offers: Mapping[str, Offer] = field(default_factory=dict)
+    dependency: Dependency | None = None
+    gpu_only: bool = False
 
 
 def merge(
@@ -112,7 +116,11 @@ class _Family:
         core |= loader_files.loader(described, self._baseline)
         core |= programs.launchers(described, self._scratch / "launchers")
         info = self._baseline.dist_info
-        core |= metadata.core_info(self._baseline.metadata, self._settings.offers, info)
+        declared = requirements.divide(list(self._builds.values()), self._settings.dependency)
+        original = self._baseline.metadata
+        if declared[None] != self._baseline.requirements:
+            original = metadata.requiring(original, declared[None])
+        core |= metadata.core_info(original, self._settings.offers, info)
         # The core cannot be installed where a backend that it depends on cannot.
         always = [name for name, backend in self._backends.items() if backend.install == "always"]
         together = [build for name in (None, *always) for build in self._shipped(name)]
@@ -134,7 +142,7 @@ class _Family:
                     self._baseline.metadata,
                     name,
                     backend.group,
-                    needed,
+                    dict.fromkeys([*needed, *declared[name]]),
                     builds[0].dist_info,
                     builds[0].paths,
                 ),
@@ -207,7 +215,11 @@ class _Family:
                 each.variant.name
                 for each in reversed(self._shipped(None))
                 if each is build
-                or (build.variant.backend and includes(build.variant.level, each.variant.level))
+                or (
+                    build.variant.backend
+                    and includes(build.variant.level, each.variant.level)
+                    and build.variant.version == each.variant.version
+                )
             )
             chosen = {cpu: layers[cpu], name: layers[name]}
             found += [
@@ -237,6 +249,8 @@ class _Family:
                     b.variant.name,
                     b.variant.level,
                     runtimes.noted(layers[b.variant.name], b, linked),
+                    b.variant.version,
+                    built[b.variant.name].marks,
                 )
                 for b in reversed(self._shipped(backend))
             ]
@@ -285,6 +299,8 @@ class _Family:
             parts=loader_files.parts(self._layout, [self._builds[n] for n in layers], catalogue),
             check=f"{self._core.directory}/project/{checks.NAME}" if has_check else None,
             tolerance=dict(self._settings.tolerance),
+            dependency=_described(self._settings.dependency),
+            gpu_only=self._settings.gpu_only,
         )
 
     def _shipped_variant(
@@ -310,6 +326,13 @@ class _Family:
             overridden=built.overridden,
             kept_flags=built.kept_flags,
         )
+
+
+def _described(own: Dependency | None) -> manifest.Dependency | None:
+    if own is None:
+        return None
+    module = own.module or own.name.replace("-", "_")
+    return manifest.Dependency(own.name, module, list(own.libraries), own.stable_abi, own.marks)
 
 
 def _with_cause(reason: str, built: Built) -> str:

@@ -100,7 +100,7 @@ class _Planner:
         variant, rules = build.variant, self._rules
         # A GPU build is compared with the CPU build of its own level, so that what the GPU does
         # not touch still comes from the best CPU variant.
-        reference = self._builds[variant.level] if variant.backend else self._baseline
+        reference = self._builds[variant.cpu_name] if variant.backend else self._baseline
         changed = differences.changed(build, reference, rules)
         names = differences.servable(build, changed, self._hooked)
         if found := list(differences.problems(build, reference, rules, self._hooked)):
@@ -114,7 +114,13 @@ class _Planner:
             each
             for each in self._shipped(variant.backend)
             if self._catalogue.includes(variant.level, each.variant.level)
+            and each.variant.version == variant.version
         ]
+        if build.programs and variant.version != self._baseline.variant.version:
+            raise BuildError(
+                f"{min(build.programs)} is a program, which no loader can choose by the version of "
+                "a dependency; list only one of `build-against.versions`"
+            )
         for other in lower:
             is_same = differences.same_code(build, other, rules, self._hooked)
             if is_same and not self.layout.programs.differ(build, other):
@@ -268,13 +274,15 @@ class _Planner:
         backends = [build for build in shipped if build.variant.backend]
         for cpu in levels:
             name = cpu.variant.name
-            found = {top.variant.name: self._stubs(cpu, top, watched) for top in (cpu, *backends)}
+            tops = [top for top in (cpu, *backends) if top.variant.version == cpu.variant.version]
+            found = {top.variant.name: self._stubs(cpu, top, watched) for top in tops}
             layout.layers[name] = replace(
                 layout.layers[name],
                 stubs={top: each for top, each in found.items() if each},
                 programs=layout.programs.of(name),
             )
-        per_level = {n for b in levels for n in layout.layers[b.variant.name].needs}
+        newest = [b for b in levels if b.variant.version == baseline.variant.version]
+        per_level = {n for b in newest for n in layout.layers[b.variant.name].needs}
         for build in backends:
             own, backend = layout.layers[build.variant.name].needs, build.variant.backend or ""
             mixes = differences.mixes(shipped, own, per_level, self._rules)

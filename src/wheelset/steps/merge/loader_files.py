@@ -70,6 +70,8 @@ def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:
         *([] if "rocm" in apis else ["gpu/amd.py"]),
         *([] if any(APIS[api].has_icds for api in apis) else ["gpu/icd.py"]),
         *([] if any(backend.runtimes for backend in described.backends) else ["gpu/runtimes.py"]),
+        *([] if described.dependency else ["dependency.py"]),
+        *([] if described.gpu_only else ["gpu/required.py"]),
         *([] if apis else ["gpu/", "compare.py"]),
         *([] if apis or described.offered else ["api/devices.py"]),
         *(["cpuid.bin", "arm.py"] if system == "macos" else ["macos.py"]),

@@ -1,5 +1,6 @@
 """The merge step for one platform."""
 
+import dataclasses
 import json
 import logging
 import math
@@ -23,6 +24,9 @@ from wheelset.workspace.results import Finished
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
+
+_PURE = "-none-any.whl"
+_NO_WHEEL = "its version of the dependency has no wheel for this Python"
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         tolerance=config.tolerance,
         backends=platform.backends,
         offers=workspace.plan.offers,
+        dependency=project.dependency,
+        gpu_only=config.gpu_only,
     )
     return Inputs(
         settings,
@@ -68,36 +74,40 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 def execute(inputs: Inputs, context: Context) -> Merged:
     settings, out = inputs.settings, context.out
     steps = {each.step.variant: each for each in context.needs}
-    ordinary = steps.pop(ORDINARY)
+    ordinary = steps.pop(ORDINARY, None)
     built = {variant: each.result(Built) for variant, each in steps.items()}
     for name, variant in inputs.variants.items():
-        if reason := built[variant.level].left_out:
+        if reason := built.setdefault(variant.cpu_name, Built()).left_out:
             built[name] = Built(left_out=reason)
     not_built = {name: each.left_out for name, each in built.items() if each.left_out}
-    if why_not := ordinary.result(Built).left_out:
+    if ordinary and (why_not := ordinary.result(Built).left_out):
         not_built[ORDINARY] = why_not
 
     families: list[WheelFamily] = []
-    for abi in map(wheels.abi, next(iter(built.values())).wheels):
+    for abi in _abis(inputs, built):
         scratch = files.empty_directory(context.scratch / "family")
         reader = Reader(scratch / "builds")
-        wanted = (inputs.variants[name] for name, each in built.items() if each.left_out is None)
-        builds = [_read(reader, variant, steps, abi) for variant in wanted]
-        reference = None if why_not else reader.read(inputs.ordinary, _wheel(ordinary, abi))
+        wanted = [each for name, each in inputs.variants.items() if built[name].left_out is None]
+        builds = _with_cores(wanted, [b for v in wanted if (b := _read(reader, v, steps, abi))])
+        absent = {each.name for each in wanted} - {build.variant.name for build in builds}
+        wheel = ordinary and _wheel(ordinary, abi)
+        reference = reader.read(inputs.ordinary, wheel) if wheel else None
         if reference:
             _require_same_gpus(inputs, reference, builds)
         merged = family.merge(settings, builds, built, scratch, out)
         families.append(
             replace(
                 merged,
-                left_out=not_built | merged.left_out,
+                left_out=not_built | dict.fromkeys(sorted(absent), _NO_WHEEL) | merged.left_out,
                 ordinary=f"{ORDINARY}/{_store(reference, out / ORDINARY).name}"
                 if reference
                 else "",
                 ordinary_size=reference.wheel.stat().st_size if reference else 0,
-                ordinary_is_native=ordinary.result(Built).is_native,
+                ordinary_is_native=bool(ordinary and ordinary.result(Built).is_native),
                 build_seconds={
-                    b.variant.name: steps[b.variant.name].record.seconds for b in builds
+                    name: steps[name].record.seconds
+                    for name in (build.variant.name for build in builds)
+                    if name in steps
                 },
             )
         )
@@ -107,12 +117,47 @@ def execute(inputs: Inputs, context: Context) -> Merged:
     return Merged(families)
 
 
-def _read(reader: Reader, variant: Variant, steps: Mapping[str, Finished], abi: str) -> Build:
+def _abis(inputs: Inputs, built: Mapping[str, Built]) -> list[str]:
+    """Those of the CPU builds or, where these hold no native code, of the backends'."""
+    wheels_of = [(v.backend, w) for v in inputs.variants.values() for w in built[v.name].wheels]
+    native = [(backend, wheel) for backend, wheel in wheels_of if not wheel.endswith(_PURE)]
+    on_cpu = [wheel for backend, wheel in native if not backend]
+    if wheels_of and not native:
+        raise UsageError(f"{wheels_of[0][1]} holds no native code, and no backend was built")
+    return list(dict.fromkeys(map(wheels.abi, on_cpu or [wheel for _, wheel in native])))
+
+
+def _read(
+    reader: Reader, variant: Variant, steps: Mapping[str, Finished], abi: str
+) -> Build | None:
+    if variant.name not in steps:
+        return None
     own, built = steps[variant.name], steps[variant.name].result(Built)
+    wheel = _wheel(steps[variant.cpu_name] if built.backend_files is not None else own, abi)
+    if wheel is None:
+        if variant.version:
+            return None
+        raise BuildError(f"{own.step.name} made no wheel for {abi}, but another build did")
     if built.backend_files is None:
-        return reader.read(variant, _wheel(own, abi))
-    cpu = _wheel(steps[variant.level], abi)
-    return reader.read_over(variant, cpu, own.path / built.wheels[0], built.backend_files)
+        return reader.read(variant, wheel)
+    return reader.read_over(variant, wheel, own.path / built.wheels[0], built.backend_files)
+
+
+def _with_cores(wanted: Sequence[Variant], builds: Sequence[Build]) -> list[Build]:
+    """The builds, with a CPU build that is missing or pure Python made to fit its backends'."""
+    found = {build.variant.name: build for build in builds}
+    for variant in (each for each in wanted if not each.backend):
+        own = found.get(variant.name)
+        if own and not own.wheel.name.endswith(_PURE):
+            continue
+        on_gpu = [b for b in builds if b.variant.backend and b.variant.version == variant.version]
+        if not on_gpu:
+            found.pop(variant.name, None)
+        elif own:  # the loader in it is for one platform, and accepts one Python's backends
+            found[variant.name] = dataclasses.replace(own, tags=on_gpu[0].tags)
+        else:
+            found[variant.name] = on_gpu[0].as_core(variant)
+    return [found[variant.name] for variant in wanted if variant.name in found]
 
 
 def _store(ordinary: Build, directory: Path) -> Path:
@@ -141,11 +186,9 @@ def _require_same_gpus(inputs: Inputs, ordinary: Build, builds: Sequence[Build])
         )
 
 
-def _wheel(build: Finished, abi: str) -> Path:
-    for name in build.result(Built).wheels:
-        if wheels.abi(name) == abi:
-            return build.path / name
-    raise BuildError(f"{build.step.name} made no wheel for {abi}, but the baseline did")
+def _wheel(build: Finished, abi: str) -> Path | None:
+    fitting = (n for n in build.result(Built).wheels if wheels.abi(n) == abi or n.endswith(_PURE))
+    return next((build.path / name for name in fitting), None)
 
 
 def _warn_of_size(

@@ -42,6 +42,10 @@ class Installation:
     def prepare(self) -> None:
         """Make the environment, with the wheels and the guest code but no dependency yet."""
         wheel_set, options = self._wheel_set, self._options
+        for pin in map(Requirement, wheel_set.pins if options.use_installed else ()):
+            own = (each.version for each in metadata.distributions(name=pin.name))
+            if not pin.specifier.contains(next(own, "0"), prereleases=True):
+                raise Unavailable(f"it needs {pin}, which is not what is installed")
         key = [
             self._runtime.identity,
             wheel_set.dependencies(wheel_set.core),

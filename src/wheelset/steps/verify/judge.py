@@ -8,7 +8,7 @@ from wheelset.formats.results.verify import NO_TARGET, ORDINARY, Cell
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
-from wheelset.shipped.loader.cpu import TOO_OLD
+from wheelset.shipped.loader.cpu import NEEDS_GPU, TOO_OLD
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import copies, launches
 from wheelset.steps.verify.cases import Case, Outcome, Verdict
@@ -75,6 +75,14 @@ def refusal(wheels: WheelSet, run: Run) -> Verdict:
         return Verdict("passed", f"refused with a clear error, as it is below {wheels.baseline}")
     how = f"was not refused: it {said.partition(chr(10))[0] if run.answer else run.ending}"
     return Verdict("failed", f"this CPU is below the baseline, {wheels.baseline}, and {how}")
+
+
+def no_gpu(run: Run) -> Verdict:
+    """Without a GPU, the right result for a package that needs one is an error that says so."""
+    said = run.answer.get("error", "")
+    if NEEDS_GPU in said:
+        return Verdict("passed", "refused with a clear error, as the package needs a GPU")
+    return Verdict("failed", f"without a GPU the import was not refused: it {said or run.ending}")
 
 
 def processes(wheels: WheelSet, traces: Sequence[Trace]) -> Verdict | None:

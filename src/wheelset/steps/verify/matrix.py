@@ -5,11 +5,13 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from wheelset.formats.results.verify import NO_VARIANT, WheelVerdict
+from wheelset.formats.results.verify import NO_VARIANT, Cell, WheelVerdict
 from wheelset.planning.catalogue.targets import Target
+from wheelset.shipped.loader.dependency import UNFIT
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.verify import (
     cases,
@@ -34,6 +36,16 @@ from wheelset.system.errors import BuildError
 
 def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path) -> WheelVerdict:
     """Run a wheel on each target. `environment` may be kept from an earlier call."""
+    cells: list[Cell] = []
+    for index, (version, own) in enumerate(wheels.by_version().items()):
+        # The ordinary wheel is built against the newest version.
+        settings = replace(options, ordinary=None) if index else options
+        cells += _cells(own, settings, environment / version, scratch / version)
+    sha256 = {wheel.path.name: wheel.sha256 for wheel in wheels.all}
+    return WheelVerdict(wheels.core.path.name, sha256, cells, options.settings)
+
+
+def _cells(wheels: WheelSet, options: Options, environment: Path, scratch: Path) -> list[Cell]:
     try:
         runtime = foreign.any_runtime(wheels.core, environment)
         wheels = wheels.installable(runtime.accepts)
@@ -48,12 +60,7 @@ def verify(wheels: WheelSet, options: Options, environment: Path, scratch: Path)
         lost = judge.lost_modules(wheels, WheelSet.read(options.ordinary), options.skip_imports)
         for outcome in outcomes[:1]:
             outcome.settle(lost)
-    return WheelVerdict(
-        wheel=wheels.core.path.name,
-        sha256={wheel.path.name: wheel.sha256 for wheel in wheels.all},
-        cells=judge.cells(wheels, options, outcomes, _processor(), why_not),
-        settings=options.settings,
-    )
+    return judge.cells(wheels, options, outcomes, _processor(), why_not)
 
 
 class _Matrix:
@@ -131,6 +138,10 @@ class _Matrix:
         """Run the check if there is one, and then import every package and extension module."""
         case, action = outcome.case, self._options.action
         required, optional = self._wheels.imports(case.variant, self._options.skip_imports)
+        if self._wheels.gpu_only and not case.backend:
+            run = self._launcher.child(case, "import", names=required[:1])
+            outcome.settle(judge.target(case, run, self._options.catalogue) or judge.no_gpu(run))
+            return
         run = self._launcher.child(case, action, names=required, optional=optional)
         outcome.translated = bool(run.machine and run.machine["translated"])
         outcome.settle(judge.target(case, run, self._options.catalogue))
@@ -148,6 +159,8 @@ class _Matrix:
                 _count(outcome, run)
             elif case.backend and not self._options.test:
                 outcome.settle(Verdict("untested", "without a `check` or `test`, no kernel runs"))
+        elif UNFIT in run.answer.get("error", ""):  # pip's index has it for another toolkit
+            outcome.settle(Verdict("untested", run.answer["error"]))
         else:
             outcome.is_fatal = run.result.timed_out or run.answer.get("malformed", False)
             outcome.settle(crashes.explain(self._launcher, case, run, action))
@@ -191,7 +204,8 @@ class _Matrix:
             if chosen := next((o for o in beside if o.done and not o.case.level), baseline):
                 chosen.settle(judge.results(chosen, oracle, self._options.tolerance))
         for outcome in outcomes:
-            outcome.settle(judge.results(outcome, baseline, self._options.tolerance))
+            reference = outcome if self._wheels.gpu_only else baseline  # the check has judged
+            outcome.settle(judge.results(outcome, reference, self._options.tolerance))
             outcome.settle(judge.float_mode(outcome, oracle))
             for name in judge.failed_imports(self._wheels, outcome, oracle or baseline)[:1]:
                 outcome.settle(self._import(outcome.case, [name]))

@@ -91,6 +91,8 @@ def _problem(launcher: Launcher, outcome: Outcome) -> str | None:
         return f"its libraries do not load: {loaded.answer.get('error') or loaded.ending}"
     if wrong := judge.choice(outcome, loaded.traces):
         return wrong.reason
+    if manifest.gpu_only:
+        return "its libraries load, but users have no CPU build to fall back on; run it on a GPU"
     as_user = launcher.child(case, "check", env=stub | {"WHEELSET_GPU": ""})
     if not as_user.succeeded:
         reason = crashes.explain(launcher, replace(case, backend=None), as_user, "check").reason

@@ -135,6 +135,8 @@ class WheelSet:
     backends: dict[str, Wheel]
     absent: dict[str, str]
     """Why each of the manifest's other backends cannot be installed."""
+    pins: tuple[str, ...] = ()
+    """What gives its variants the version of a dependency that they were built against."""
 
     @classmethod
     def read(cls, path: Path) -> "WheelSet":
@@ -152,6 +154,20 @@ class WheelSet:
                         f"the {backend.distribution} wheel of this release is not beside the core"
                     )
         return cls(core, backends, absent)
+
+    def by_version(self) -> dict[str, "WheelSet"]:
+        """This set as it is under each version of the dependency that it was built against."""
+        dependency = self.manifest.dependency if self.manifest else None
+        if not (self.manifest and dependency) or dependency.stable_abi:
+            return {"": self}
+        return {
+            version: replace(
+                self,
+                core=replace(self.core, manifest=own),
+                pins=(f"{dependency.name}=={version}.*",),
+            )
+            for version, own in self.manifest.by_version().items()
+        }
 
     def installable(self, accepts: Callable[[Wheel], bool]) -> "WheelSet":
         """This set without the backends that pip would refuse, though it takes the core."""
@@ -198,6 +214,10 @@ class WheelSet:
         return self.manifest.package if self.manifest else ""
 
     @property
+    def gpu_only(self) -> bool:
+        return bool(self.manifest and self.manifest.gpu_only)
+
+    @property
     def launched(self) -> list[str]:
         """The programs that have a launcher in their place."""
         return list(self.manifest.variants[-1].layer.programs) if self.manifest else []
@@ -238,7 +258,10 @@ class WheelSet:
     def dependencies(self, wheel: Wheel) -> list[str]:
         """What a wheel needs from an index: never a wheel of its own release."""
         own = {self.core.name, *(self.manifest.offered if self.manifest else ())}
-        return [str(r) for r in wheel.requires if canonicalize_name(r.name) not in own]
+        return [
+            *(str(r) for r in wheel.requires if canonicalize_name(r.name) not in own),
+            *self.pins,
+        ]
 
     @cached_property
     def packages(self) -> list[str]:

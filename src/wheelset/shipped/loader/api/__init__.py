@@ -1,6 +1,7 @@
 """What a package may ask about the choice. It imports this as `PACKAGE._wheelset`."""
 
 from .. import active
+from ..manifest import MANIFEST
 
 __all__ = ["backends", "cpu", "explain", "gpu"]
 
@@ -14,7 +15,8 @@ except ModuleNotFoundError:  # the release has no backends
 
 def cpu() -> str:
     """The CPU level in use."""
-    return str(active.cpu_choice["chosen"])
+    name: str = active.cpu_choice["chosen"]
+    return next((each["level"] for each in MANIFEST["variants"] if each["name"] == name), name)
 
 
 def gpu() -> "str | None":

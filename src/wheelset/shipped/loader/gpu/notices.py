@@ -12,6 +12,7 @@ _SITE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _REMEDIES = {
     "which was not found": "",
     "has no Python": "",
+    "cannot be used, as": "Install a build of it for this GPU.",
     "timed out": "Raise WHEELSET_TIMEOUT if the machine is merely slow.",
     "will be retried": "Free the GPU, and start again in a minute.",
     "but the code is for": "Ask the package's maintainers to build for this GPU.",

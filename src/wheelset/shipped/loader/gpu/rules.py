@@ -101,6 +101,7 @@ def _place(device: Table) -> tuple[int, int, int]:
 def shortfalls(requires: Table, device: Table) -> list[str]:
     """Each way in which a device misses the requirements, as a phrase that follows its name."""
     found = [device["error"]] if "error" in device else []
+    found += requires.get("objections", ())  # from `dependency.narrow`
     for key, what in (("driver", "a driver for version"), ("api", "API version")):
         if version(device.get(key)) < version(requires.get(key)):
             found.append(f"has {what} {device.get(key) or 'unknown'}, not {requires[key]} or newer")

@@ -101,6 +101,10 @@ class Selection:
         }
 
     def _require_forced(self) -> None:
+        if not self.winner and self._manifest.get("gpu_only"):
+            from . import required
+
+            raise required.error(self._manifest, self._reasons)
         meant = [b["name"] for b in self._backends if rules.allows(self.forced, b)]
         if self.forced and meant and not self.winner:
             why = "; ".join(dict.fromkeys(self._reasons[name] for name in meant))

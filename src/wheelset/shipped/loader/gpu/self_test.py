@@ -18,7 +18,7 @@ def run(name: str, on: Table, sites: list[str], variable: str) -> Table:
     job = {"path": _import_path(sites), "site": uses_site}
     env = {"WHEELSET_DEBUG": "0", **system.search_path()}
     jobs = [{**on, **job, "env": {**env, variable: name}}]
-    if MANIFEST["check"]:
+    if MANIFEST["check"] and not MANIFEST["gpu_only"]:
         baseline = {"WHEELSET_GPU": "none", "WHEELSET_CPU": MANIFEST["variants"][-1]["level"]}
         jobs.append({**job, "env": {**env, **baseline, variable: "none"}})
     # A GPU in exclusive mode refuses this process until the child has gone.
@@ -30,7 +30,7 @@ def run(name: str, on: Table, sites: list[str], variable: str) -> Table:
     if on_cpu and "error" in on_cpu[0]:
         return children.blame("it cannot be compared: on the CPU, the check", on_cpu[0])
     if "error" in on_gpu:
-        return children.blame("its check" if on_cpu else "loading it", on_gpu)
+        return children.blame("its check" if MANIFEST["check"] else "loading it", on_gpu)
     wrong = on_cpu and differences(on_cpu[0]["value"], on_gpu["value"], MANIFEST["tolerance"])
     more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
     return {"error": f"it computes wrong numbers: {wrong[0]}{more}"} if wrong else {}

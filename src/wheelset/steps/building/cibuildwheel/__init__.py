@@ -19,6 +19,7 @@ from wheelset.steps.building import options, toolchain
 from wheelset.steps.building.cibuildwheel import engines, running, tools
 from wheelset.steps.building.cibuildwheel.invocation import Invocation
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
+from wheelset.steps.building.host_builder import HostBuilder
 from wheelset.steps.building.options import Outcome
 from wheelset.system import files, process
 from wheelset.system.errors import UsageError
@@ -90,6 +91,8 @@ class Cibuildwheel:
             return Outcome(built, result.output, [] if recipe.platform.os == "linux" else None)
 
         files.empty_directory(out)
+        if recipe.may_be_pure and "a pure Python wheel was generated" in result.output:
+            return HostBuilder.of(recipe).build(recipe, context, out, sdist)  # it fits any system
         if findings and (missing := findings[-1]["missing"]):
             needs = " and ".join(f"{name} ({detail})" for name, detail in missing.items())
             reason = (

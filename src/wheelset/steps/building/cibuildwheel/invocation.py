@@ -11,7 +11,7 @@ from pathlib import Path, PurePath, PurePosixPath
 import msgspec
 
 from wheelset.formats import wheels
-from wheelset.shipped.builder import container, prepare, rustc
+from wheelset.shipped.builder import container, nvcc, prepare, rustc
 from wheelset.shipped.loader.gpu.api_table import api_of
 from wheelset.steps.building import options, repair, wrappers
 from wheelset.steps.building.cibuildwheel import engines, own, selection, tools
@@ -21,6 +21,9 @@ from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
 
 _CCACHE = {"dnf": ["ccache"], "yum": ["ccache"], "apk": ["ccache"]}
+_CONSTRAINTS = "constraints.txt"
+# Between them they reach the build environment of each frontend: build, pip and uv.
+_CONSTRAINED = ("PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 
 class Invocation:
@@ -60,6 +63,8 @@ class Invocation:
             resources.SHIPPED / "builder", self._shared["hook"] / "builder", dirs_exist_ok=True
         )
         shutil.copy(resources.BUILD_INPUTS / options.SWITCHES_SCRIPT, self._shared["hook"])
+        pins = "".join(f"{line}\n" for line in self._recipe.pins.requirements)
+        files.write(self._shared["hook"] / _CONSTRAINTS, pins.encode())
         system = self._platform.os
         command, variables = selection.command(self._own, self._identifiers)
         if not self._recipe.is_ordinary:
@@ -174,9 +179,18 @@ class Invocation:
             )
             assigned |= self._toolkit.environment(str(self._fetched), str(program))
             first.append(program.parent)
+        # The project's own commands may rely on its value of these variables.
+        if wrappers.nvcc_architectures(self._recipe):
+            own_toolkit = self._directory / nvcc.TOOLKIT
+            assigned |= {n: str(own_toolkit) for n in nvcc.VARIABLES if not self._own.mentions(n)}
+            first.insert(1, own_toolkit / "bin")
         assigned |= added.assigned | {container.REQUEST: self._request()}
 
         result = {name: [value] for name, value in assigned.items()}
+        if self._recipe.dependency:
+            added.after.update(
+                dict.fromkeys(_CONSTRAINED, Path(self._seen("hook"), _CONSTRAINTS).as_uri())
+            )
         for name, words in added.after.items():
             result[name] = _around("", result.get(name), f" {words}")
         found = tools.search_path(self._recipe.catalogue, platform, self._programs)
