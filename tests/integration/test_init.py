@@ -236,3 +236,21 @@ def test_bash_completes_commands_and_options():
     assert (
         user.run("bash", "-c", script + ask, "-", "wheelset", "audit", "--cp").stdout == "--cpu\n"
     )
+
+
+def test_init_sees_a_torch_extension_with_cuda_code(tmp_path):
+    index = tmp_path / "index"
+    index.mkdir()
+    for version in ("2.9.1", "2.10.0", "2.11.0", "2.11.1"):
+        (index / f"torch-{version}-py3-none-any.whl").touch()
+    root = tmp_path / "p"
+    root.mkdir()
+    (root / "setup.py").write_text("from torch.utils.cpp_extension import CUDAExtension\n")
+    (root / "kernel.cu").touch()
+    user.wheelset("init", root, env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(index)})
+    written = tomllib.loads((root / "pyproject.toml").read_text())
+    table = written["tool"]["wheelset"]
+    assert "torch" in written["build-system"]["requires"]
+    assert (table["preset"], table["gpu"]) == ("torch", ["cuda"])
+    assert table["build-against"] == {"versions": ["2.10", "2.11"]}
+    assert '"cuda" if _wheelset.gpu() else "cpu"' in (root / table["check"]).read_text()

@@ -11,7 +11,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelset.ci import noxfile as noxfiles
 from wheelset.ci.github import generate
-from wheelset.cli.init import config, workflows
+from wheelset.cli.init import config, gpu, workflows
 from wheelset.cli.init.workflows import Workflow
 from wheelset.pipeline import release
 from wheelset.planning import build_backends
@@ -103,7 +103,8 @@ def _additions(
     if "wheelset" not in project.pyproject.get("tool", {}):
         check = _check_file(project)
         if not check.exists():
-            yield check, _CHECK
+            device = "cuda" if config.preset(workspace) == "torch" else "gpu"
+            yield check, gpu.CHECK % device if config.backends(workspace) else _CHECK
         is_taken = any(each.path.name == project.config.ci.file for each in existing)
         name = check.relative_to(project.root).as_posix()
         table = config.table(workspace, name, replaced, "wheelset.yml" if is_taken else None)

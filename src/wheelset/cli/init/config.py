@@ -11,8 +11,10 @@ import tomlkit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from wheelset.cli.init import gpu
 from wheelset.cli.init.workflows import Workflow
 from wheelset.planning.project import Project
+from wheelset.steps.building import dependency
 from wheelset.steps.building.cibuildwheel.own import OwnSettings
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
@@ -23,7 +25,7 @@ TRIAL_TAGS = "wheelset-v*"
 # The distributions behind the modules that setup scripts commonly import.
 _BUILD_REQUIREMENTS = {
     **{name: name for name in ("cffi", "nanobind", "numpy", "packaging", "pkgconfig")},
-    **{name: name for name in ("pybind11", "pythran", "wheel")},
+    **{name: name for name in ("pybind11", "pythran", "torch", "wheel")},
     "Cython": "cython",
     "mypyc": "mypy",
     "pkg_resources": "setuptools<81",
@@ -56,12 +58,30 @@ def build_system(project: Project) -> str:
     return f"[build-system]\n{tomlkit.dumps(table)}\n"
 
 
+def preset(workspace: Workspace) -> str | None:
+    project = workspace.project
+    if any(Path(path).name in ("ggml.c", "ggml-cpu.c") for path in workspace.source.paths):
+        return "ggml"
+    is_imported = '"torch"' in build_system(project)
+    return (
+        "torch" if is_imported or any(dependency.named("torch", project.build_requires)) else None
+    )
+
+
+def backends(workspace: Workspace) -> list[str]:
+    """ggml's source has every backend, whichever the project wants."""
+    return [] if preset(workspace) == "ggml" else gpu.backends(workspace.project, workspace.source)
+
+
 def table(workspace: Workspace, check: str, replaced: Sequence[Workflow], file: str | None) -> str:
     """`replaced` are the workflows that the generated one stands in for; `file` is its name."""
-    project = workspace.project
-    has_ggml = any(Path(path).name in ("ggml.c", "ggml-cpu.c") for path in workspace.source.paths)
-    text = "[tool.wheelset]\n" + ('preset = "ggml"\n' if has_ggml else "")
-    text += tomlkit.dumps({"check": check}) + (tomlkit.dumps(_tests(project)) or _NO_TESTS)
+    project, text = workspace.project, "[tool.wheelset]\n"
+    if kind := preset(workspace):
+        text += gpu.torch_settings(project) if kind == "torch" else f'preset = "{kind}"\n'
+    text += tomlkit.dumps({"check": check})
+    if names := backends(workspace):
+        text += "".join(gpu.settings(names))
+    text += tomlkit.dumps(_tests(project)) or _NO_TESTS
 
     ci = tomlkit.dumps({"file": file}) if file else ""
     systems = {system for each in replaced for system in each.systems}
