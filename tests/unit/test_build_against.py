@@ -1,5 +1,7 @@
 """Planning for `build-against` and `gpu-only`, and the architectures that builds are given."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +11,8 @@ from wheelset.ci import jobs
 from wheelset.planning import plan, project
 from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.shipped.builder import nvcc
-from wheelset.system.errors import UsageError
+from wheelset.steps.merge import requirements
+from wheelset.system.errors import BuildError, UsageError
 
 TORCH = 'preset = "torch"\nbuild-against.versions = ["2.13", "2.14"]\n'
 CUDA_ONLY = TORCH + 'gpu = ["cuda"]\ngpu-only = true\n'
@@ -56,6 +59,28 @@ def test_a_backend_is_compared_with_the_cpu_build_for_its_own_version(tmp_path):
     steps = plan.make(loaded(tmp_path, TORCH + 'gpu = ["cuda"]'), "linux-x86_64").steps
     needs = steps["build-linux-x86_64-cuda-torch2.13"].needs
     assert needs[-1] == "build-linux-x86_64-x86-64-torch2.13"
+
+
+def build(backend, version, *lines):
+    return SimpleNamespace(
+        variant=SimpleNamespace(backend=backend, version=version), requirements=list(lines)
+    )
+
+
+def test_each_wheel_requires_what_its_builds_declare():
+    torch = Dependency(name="torch", versions=("2.13", "2.14"))
+    builds = [
+        build(backend, version, "numpy", f"Torch=={version}.0", own)
+        for backend, own in ((None, "cupy"), ("cuda", "cupy"), ("opencl", "pyopencl"))
+        for version in torch.built_versions
+    ]
+    assert requirements.divide(builds, torch, gpu_only=True) == {
+        None: ["numpy", "torch>=2.13,<2.15"],
+        "cuda": ["cupy"],
+        "opencl": ["pyopencl"],
+    }
+    with pytest.raises(BuildError, match="some versions of torch require triton"):
+        requirements.divide([build(None, "2.14", "triton"), build(None, "2.13")], torch, False)
 
 
 @pytest.mark.parametrize(

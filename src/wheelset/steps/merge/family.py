@@ -116,7 +116,9 @@ class _Family:
         core |= loader_files.loader(described, self._baseline)
         core |= programs.launchers(described, self._scratch / "launchers")
         info = self._baseline.dist_info
-        declared = requirements.divide(list(self._builds.values()), self._settings.dependency)
+        declared = requirements.divide(
+            list(self._builds.values()), self._settings.dependency, self._settings.gpu_only
+        )
         original = self._baseline.metadata
         if declared[None] != self._baseline.requirements:
             original = metadata.requiring(original, declared[None])

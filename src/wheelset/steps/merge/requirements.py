@@ -10,7 +10,9 @@ from wheelset.steps.merge.builds import Build
 from wheelset.system.errors import BuildError
 
 
-def divide(builds: Sequence[Build], dependency: Dependency | None) -> dict[str | None, list[str]]:
+def divide(
+    builds: Sequence[Build], dependency: Dependency | None, gpu_only: bool
+) -> dict[str | None, list[str]]:
     """The core's requirements under None, and what each backend adds to those.
 
     A build may pin the version of `dependency` that it met, so the core names all the versions in
@@ -24,6 +26,8 @@ def divide(builds: Sequence[Build], dependency: Dependency | None) -> dict[str |
     for backend, declared in groups.items():
         lines = dict.fromkeys(line for each in declared.values() for line in each)
         own = [line for line in lines if line not in result.get(None, ())]
+        if gpu_only and not backend:  # the core came from the build of just one backend
+            own = [line for line in own if all(line in build.requirements for build in builds)]
         if dependency:
             own = [line for line in own if not _is_pin(line, dependency)]
             if differing := [n for n in own if any(n not in each for each in declared.values())]:
