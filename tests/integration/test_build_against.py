@@ -61,7 +61,8 @@ def last_error(result):
 
 @pytest.mark.parametrize("builder", releases.BUILDERS)
 def test_each_version_gets_its_own_build_in_one_wheel(tmp_path, index, builder):
-    config = releases.CONFIG + 'build-against.versions = ["1.1", "1.3", "1.4"]\n'
+    config = releases.CONFIG.replace("sdist = false", "")
+    config += 'build-against.versions = ["1.1", "1.3", "1.4"]\n'
     config += '[tool.cibuildwheel]\nenvironment.PIP_FIND_LINKS = "/wheels /project/index"\n'
     root = framework.project(tmp_path / "p", config, "linked")
     shutil.copytree(index, root / "index")

@@ -55,6 +55,14 @@ def test_a_cuda_extension_is_built_for_each_version_where_torch_has_cuda(tmp_pat
     assert "gpu-cuda" in divided["gate"].needs
 
 
+def test_a_pull_request_leaves_the_choice_of_its_python_to_the_build(tmp_path):
+    """torch has no wheel for the oldest Python, so a plan for that alone would build nothing."""
+    selected = ("cp39-manylinux_x86_64", "cp312-manylinux_x86_64")
+    scope = plan.Scope(use="workflow", identifiers=selected, pythons=("oldest",))
+    made = plan.make(loaded(tmp_path, TORCH), "linux-x86_64", (), "cibuildwheel", scope)
+    assert made.platforms["linux-x86_64"].identifiers == selected
+
+
 def test_a_backend_is_compared_with_the_cpu_build_for_its_own_version(tmp_path):
     steps = plan.make(loaded(tmp_path, TORCH + 'gpu = ["cuda"]'), "linux-x86_64").steps
     needs = steps["build-linux-x86_64-cuda-torch2.13"].needs

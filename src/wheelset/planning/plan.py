@@ -223,6 +223,8 @@ def _divide(
     """Give each selected build to a platform, or else to a step that builds it as it is."""
     by_tag = {identifiers.tag_of(project.catalogue.platforms[p.name]): p for p in plans}
     with_variants, ordinary = {}, {}
+    # Only the index knows the oldest Python that a dependency has a wheel for. Each build asks it.
+    pythons = () if project.dependency and identifiers.OLDEST in scope.pythons else scope.pythons
     for tag in dict.fromkeys(map(identifiers.tag, scope.identifiers or ())):
         plan = by_tag.get(tag)
         reasons = {
@@ -230,7 +232,7 @@ def _divide(
             for each in scope.identifiers or ()
             if identifiers.tag(each) == tag
         }
-        own = identifiers.narrowed((each for each in reasons if not reasons[each]), scope.pythons)
+        own = identifiers.narrowed((each for each in reasons if not reasons[each]), pythons)
         covered = partial(identifiers.is_covered, project.python_api if own else None)
         others = (each for each in reasons if reasons[each] and not covered(each))
         rest = identifiers.narrowed(others, scope.pythons)

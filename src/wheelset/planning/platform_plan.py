@@ -149,8 +149,8 @@ def _why_no_backend(verifier: Verifier, group: str, cross: bool, scope: Scope) -
     has_own_index = any(key.startswith("PIP_") for key in project.config.environment | variables)
     if group in project.preset_platform(name).lacks and not has_own_index:
         return (
-            f"PyPI's {project.config.build_against.name} for {name} has no {group}; name an index "
-            f"that has in `backends.{group}.environment.PIP_EXTRA_INDEX_URL`"
+            f"PyPI's {project.config.build_against.name} for {name} has no {group}; name another "
+            f"index in `backends.{group}.environment.PIP_EXTRA_INDEX_URL`"
         )
     if cross:
         return f"a cross build has no {group} toolchain; build on {name} itself"

@@ -50,11 +50,6 @@ class Pins:
         own = tuple(pair for pair in environment.items() if pair[0].startswith("PIP_"))
         return cls((dependency.pinned(version),), own) if dependency else cls()
 
-    @classmethod
-    def newest(cls, project: Project) -> "Pins":
-        version = "".join(project.config.build_against.built_versions[:1])
-        return cls.of(project.dependency, version, project.config.environment)
-
     @property
     def directory(self) -> str:
         """Of the build environment, inside the usual one."""

@@ -19,7 +19,7 @@ from wheelset.planning import identifiers
 from wheelset.planning.project import Project
 from wheelset.system import environments, files, process
 from wheelset.system.errors import UsageError
-from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.recipe import Pins, Recipe
 from wheelset.workspace.work import Work
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,17 @@ def offered(recipe: Recipe, work: Work) -> Offered | None:
             f"another index in `backends.{recipe.backend.group}.environment.PIP_INDEX_URL`."
         )
     return Offered(releases, {k: v for k, v in found.items() if k == toolkit or k not in toolkits})
+
+
+def pins_here(project: Project) -> Pins:
+    """For running the build backend on this machine: the newest version that has a wheel here."""
+    own = project.config.build_against
+    for version in own.built_versions:
+        pins = Pins.of(own, version, project.config.environment)
+        listed = versions(own.name, _options(""), pins.variables)
+        if any(Requirement(own.pinned(version)).specifier.filter(listed)):
+            return pins
+    return Pins()
 
 
 def check(project: Project, recipes: Sequence[Recipe], work: Work) -> None:

@@ -4,11 +4,11 @@ import logging
 import shlex
 
 from wheelset.planning.catalogue.tools import Tool
-from wheelset.steps.building import backend, options, rust
+from wheelset.steps.building import backend, dependency, options, rust
 from wheelset.system import files, host
 from wheelset.system.environments import clean_variables
 from wheelset.system.errors import WheelsetError
-from wheelset.workspace.recipe import Buildable, Pins
+from wheelset.workspace.recipe import Buildable
 from wheelset.workspace.state import Workspace
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,9 @@ def _builds(workspace: Workspace, without: list[str]) -> bool:
         return True
     log.info("setup: trying whether the project builds without %s", " or ".join(without))
     try:
-        with backend.fresh(project, source, work, None, Pins.newest(workspace.project)) as builder:
+        with backend.fresh(
+            project, source, work, None, dependency.pins_here(workspace.project)
+        ) as builder:
             env = clean_variables() | {"PATH": builder.search_path, **config.environment}
             settings = options.settings(project, config, str(builder.build_directory))
             builder.build("wheel", files.empty_directory(scratch), env, settings)

@@ -18,10 +18,15 @@ log = logging.getLogger(__name__)
 def inputs(workspace: Workspace, step: Step) -> Inputs:
     platform = _platform(workspace)
     # With options that the ordinary build lacks, only the baseline is sure to build.
-    name = platform.ordinary.level if platform.baseline_has_own_options else platform.ordinary.name
-    if platform.gpu_only:
-        name = next(name for name, each in platform.variants.items() if each.backend)
-    return Inputs.of(workspace, platform, platform.builds[name])
+    skipped = 1 if platform.baseline_has_own_options else 0
+    builds = [
+        v for v in list(platform.builds.values())[skipped:] if v.backend or not platform.gpu_only
+    ]
+    for variant in builds:
+        own = Inputs.of(workspace, platform, variant)
+        if own.offered is None or own.offered.releases:
+            break
+    return own
 
 
 def execute(inputs: Inputs, context: Context) -> Rebuilt:

@@ -13,7 +13,7 @@ from wheelset.formats import metadata, wheels
 from wheelset.formats.results.build import Sdist
 from wheelset.planning import build_backends
 from wheelset.planning.plan import Step
-from wheelset.steps.building import backend, options
+from wheelset.steps.building import backend, dependency, options
 from wheelset.system import files, process
 from wheelset.system.environments import build_variables
 from wheelset.workspace import git
@@ -45,7 +45,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         contents=source.digest,
         inherited=options.relevant_environment(),
         environment=config.environment,
-        pins=Pins.newest(workspace.project),
+        pins=dependency.pins_here(workspace.project),
         size_limit=Unkeyed(config.size_limit),
     )
 

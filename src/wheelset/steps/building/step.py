@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from wheelset.formats import wheels
 from wheelset.formats.results.build import Built
+from wheelset.planning import identifiers
 from wheelset.planning.plan import PlatformPlan, Step, Variant
 from wheelset.shipped.builder import state
 from wheelset.steps.building import backend, contents, dependency, notes, options
@@ -49,7 +50,8 @@ class Inputs:
         project, recipe = workspace.project, Recipe.of(workspace, platform, variant)
         is_host, offered = platform.builder == "host", dependency.offered(recipe, workspace.work)
         if offered and offered.releases and not is_host:
-            own = replace(recipe.platform, identifiers=tuple(offered.releases))
+            count = 1 if identifiers.OLDEST in workspace.plan.scope.pythons else None
+            own = replace(recipe.platform, identifiers=tuple(offered.releases)[:count])
             recipe = dataclasses.replace(recipe, platform=own)
         return cls(
             recipe,
@@ -190,10 +192,8 @@ def _build_backend(inputs: Inputs, context: Context, cpu: Finished) -> Outcome:
 
     recipe, out = inputs.recipe, context.out
 
-    def for_pythons(identifiers: tuple[str, ...], directory: Path) -> Outcome:
-        own = dataclasses.replace(
-            recipe, platform=replace(recipe.platform, identifiers=identifiers)
-        )
+    def for_pythons(chosen: tuple[str, ...], directory: Path) -> Outcome:
+        own = dataclasses.replace(recipe, platform=replace(recipe.platform, identifiers=chosen))
         return build(dataclasses.replace(inputs, recipe=own), context, directory)
 
     outcome = for_pythons(recipe.platform.identifiers[:1], out)
