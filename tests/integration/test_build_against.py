@@ -237,3 +237,13 @@ def test_the_configs_architectures_replace_hard_coded_ones(tmp_path, architectur
         architectures == "any",
     )
     assert ("has code only for sm_75" in result) == (architectures == "any")
+
+
+@pytest.mark.slow
+def test_tune_times_the_levels_for_the_newest_version(tmp_path, index):
+    config = releases.CONFIG + 'build-against.versions = ["1.1", "1.3"]'
+    check = "import frame, sample\ndef check(): return {'total': [sample.total(5)]}\n"
+    check += "def benchmark(): return {'total': lambda: sample.total(100_000)}"
+    root = framework.project(tmp_path, config, files={"check.py": check})
+    said = user.wheelset("tune", root, env=framework.variables(index)).stdout
+    assert "x86-64-v3 " in said and "frame1.1" not in said

@@ -70,7 +70,9 @@ def run(request: Request, cpu: Sequence[str]) -> Tuning:
 def _measure(request: Request, cpu: Sequence[str]) -> tuple[Tuning, Workspace, Path | None]:
     """Build and time some levels. The path is the ordinary wheel, if it could be timed."""
     overrides = {"gpu": (), "sdist": False, **({"cpu": tuple(cpu)} if cpu else {})}
-    project = projects.load(request.root, overrides)
+    against = projects.load(request.root).config.build_against
+    newest = structs.replace(against, versions=tuple(against.built_versions[:1]))
+    project = projects.load(request.root, {**overrides, "build_against": newest})
     by_tests = not _has_benchmark(project)
     if by_tests and not project.config.test:
         raise UsageError(_NOTHING)
