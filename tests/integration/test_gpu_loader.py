@@ -15,6 +15,7 @@ import tomlkit
 from support import projects, user
 from support.drivers import Drivers
 from wheelset.shipped.loader.gpu.probe import installed
+from wheelset.system import resources
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -161,6 +162,18 @@ def test_best_backend_is_self_tested_once_and_never_touched_in_the_importing_pro
     assert "libcuda" not in seen and "libvulkan" not in seen
     assert machine.choice()["chosen"] == "cuda"
     assert machine.checks() == machine.drivers.starts() == []
+
+
+def test_the_wheel_holds_nothing_of_the_tool_or_of_other_systems_and_apis(released):
+    loader = released / "_wheelset_sample"
+    files = [path for path in loader.rglob("*.py") if path.parent.name != "project"]
+    names = {path.stem for path in files}
+    assert not names & {"api_table", "probe", "windows", "macos", "metal", "runtimes"}
+    # The reference package needs none of these, which serve ROCm and libraries that differ.
+    extra = {"rocm", "amd", "linking", "for_ctypes"}
+    assert extra < names
+    lines = sum(path.read_text().count("\n") for path in files if path.stem not in extra)
+    assert lines + (resources.LOADER / "finder.py").read_text().count("\n") <= 2655
 
 
 def test_a_check_that_forks_gets_a_child_without_the_driver(machine):

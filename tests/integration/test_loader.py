@@ -160,6 +160,31 @@ def test_threads_fork_and_spawn(site, tmp_path):
     assert result.stdout.split() == [HIGHER]
 
 
+def test_a_thread_that_gets_ahead_of_the_packages_first_statement(site):
+    """Before 3.15, Python does not make it wait. It then gets what the ordinary wheel has."""
+    script = """
+        import importlib, sys, threading
+        late = threading.Thread(target=importlib.import_module, args=["sample_extension._core"])
+        def on_opening(event, arguments):
+            is_init = event == "open" and str(arguments[0]).endswith("sample_extension/__init__.py")
+            if is_init and not late.ident:
+                late.start()
+                late.join(0.5)
+        sys.addaudithook(on_opening)
+        import sample_extension as s
+        late.join()
+        print(sys.version_info >= (3, 15), s.level(), s._wheelset.cpu())
+    """
+    result = python(site, script, PYTHONDONTWRITEBYTECODE="1", PYTHONPYCACHEPREFIX=os.devnull)
+    waits, *levels = result.stdout.split()
+    if waits == "True":
+        assert (levels, result.stderr) == ([HIGHER] * 2, "")
+    else:
+        assert levels == [BASELINE] * 2
+        (notice,) = result.stderr.splitlines()
+        assert "was loaded first" in notice
+
+
 def test_writable_executable_memory_may_be_forbidden(site):
     script = """
         import ctypes, mmap, sys

@@ -168,6 +168,20 @@ def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(extension
     assert python(extension, script).stdout.split() == [V2]
 
 
+def test_an_extension_that_links_to_another_gets_its_chosen_copy(tmp_path):
+    link = "-Lsrc/sample -Wl,--no-as-needed -l:_core.abi3.so '-Wl,-rpath,$ORIGIN'"
+    second = f"COMPILE -shared -I$PYINC -DNAME=_second module.c kernel.c {link}"
+    files = {"src/sample/__init__.py": ""}
+    site = merged(
+        tmp_path, "extension", commands=[f"{second} -o src/sample/_second.so"], files=files
+    )
+    script = (
+        "from sample import _second, _core; print(_core.level(), open('/proc/self/maps').read())"
+    )
+    level, *maps = python(site, script).stdout.split()
+    assert level == V2 and str(site / "sample/_core.abi3.so") not in maps
+
+
 def test_an_interpreter_without_ctypes_takes_the_level_that_is_loaded(plugins):
     """So it is in an isolated subinterpreter of Python 3.12."""
     script = """
