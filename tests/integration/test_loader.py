@@ -160,27 +160,38 @@ def test_threads_fork_and_spawn(site, tmp_path):
     assert result.stdout.split() == [HIGHER]
 
 
+def race(site, name, module, file):
+    """One thread imports a package's module just as the package's import opens `file`."""
+    script = f"""
+        import importlib, sys, threading
+        late = threading.Thread(target=importlib.import_module, args=["{name}.{module}"])
+        def on_opening(event, arguments):
+            if event == "open" and str(arguments[0]).endswith({file!r}) and not late.ident:
+                late.start()
+                late.join(0.3)
+        sys.addaudithook(on_opening)
+        import {name} as package
+        late.join()
+        print(package.{module}.level(), package.level(), package._wheelset.cpu())
+    """
+    return python(site, script, PYTHONDONTWRITEBYTECODE="1", PYTHONPYCACHEPREFIX=os.devnull)
+
+
+@pytest.mark.parametrize("file", ["__init__.py", "cpu.py"])
+@pytest.mark.parametrize(("name", "module"), [("extension", "_core"), ("ctypes", "opener")])
+def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(site, name, module, file):
+    (site / "sample_ctypes/opener.py").write_text(projects.BY_PATH.format("libsample_ctypes.so"))
+    result = race(site, f"sample_{name}", module, f"_wheelset_sample_{name}/{file}")
+    assert (result.stdout.split(), result.stderr) == ([HIGHER] * 3, "")
+
+
 def test_a_thread_that_gets_ahead_of_the_packages_first_statement(site):
     """Before 3.15, Python does not make it wait. It then gets what the ordinary wheel has."""
-    script = """
-        import importlib, sys, threading
-        late = threading.Thread(target=importlib.import_module, args=["sample_extension._core"])
-        def on_opening(event, arguments):
-            is_init = event == "open" and str(arguments[0]).endswith("sample_extension/__init__.py")
-            if is_init and not late.ident:
-                late.start()
-                late.join(0.5)
-        sys.addaudithook(on_opening)
-        import sample_extension as s
-        late.join()
-        print(sys.version_info >= (3, 15), s.level(), s._wheelset.cpu())
-    """
-    result = python(site, script, PYTHONDONTWRITEBYTECODE="1", PYTHONPYCACHEPREFIX=os.devnull)
-    waits, *levels = result.stdout.split()
-    if waits == "True":
-        assert (levels, result.stderr) == ([HIGHER] * 2, "")
+    result = race(site, "sample_extension", "_core", "sample_extension/__init__.py")
+    if ask("__import__('sys').version_info >= (3, 15)") == "True":
+        assert (result.stdout.split(), result.stderr) == ([HIGHER] * 3, "")
     else:
-        assert levels == [BASELINE] * 2
+        assert result.stdout.split() == [BASELINE] * 3
         (notice,) = result.stderr.splitlines()
         assert "was loaded first" in notice
 

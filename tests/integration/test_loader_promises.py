@@ -151,23 +151,6 @@ def test_a_module_that_was_loaded_before_the_loader_keeps_all_at_the_baseline(pl
     assert python(plugins, quiet + textwrap.dedent(script)).stderr == ""
 
 
-@pytest.mark.parametrize("file", ["_wheelset_sample/__init__.py", "cpuid.bin"])
-def test_a_thread_that_imports_a_module_during_the_choice_waits_for_it(extension, file):
-    script = f"""
-        import sys, threading
-        late = threading.Thread(target=__import__, args=["sample._core"])
-        def on_opening(event, arguments):
-            if event == "open" and str(arguments[0]).endswith({file!r}) and not late.ident:
-                late.start()
-                late.join(0.5)
-        sys.addaudithook(on_opening)
-        import sample
-        late.join()
-        print(sample.level())
-    """
-    assert python(extension, script).stdout.split() == [V2]
-
-
 def test_an_extension_that_links_to_another_gets_its_chosen_copy(tmp_path):
     link = "-Lsrc/sample -Wl,--no-as-needed -l:_core.abi3.so '-Wl,-rpath,$ORIGIN'"
     second = f"COMPILE -shared -I$PYINC -DNAME=_second module.c kernel.c {link}"

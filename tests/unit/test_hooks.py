@@ -27,7 +27,7 @@ from wheelset.steps.merge.hooks import Entry, hooked
 )
 def test_the_hook_is_the_first_thing_to_run_and_nothing_else_changes(source):
     before = ast.parse(source)
-    after = ast.parse(hooked(Entry("p", "p/__init__.py"), source, "_loader", has_extensions=True))
+    after = ast.parse(hooked(Entry("p", "p/__init__.py"), source, "_loader"))
     compile(after, "hooked", "exec")
     assert "import _loader" in ast.unparse(after.body.pop())
     at = next(i for i, node in enumerate(after.body) if ".enter(module)" in ast.unparse(node))

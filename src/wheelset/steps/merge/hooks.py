@@ -11,9 +11,11 @@ from wheelset.steps.merge.builds import Build, is_importable
 from wheelset.system.errors import BuildError, UsageError
 
 _NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\s*\(")
+_START = "try: {start}\nexcept ModuleNotFoundError: pass"
 # Python puts a package into `sys.modules` before it runs `__init__.py`, and from then on another
-# thread loads the package's modules without waiting. This makes that thread start the loader first.
-# It may import nothing before it is in place, since reading a file lets the other thread go ahead.
+# thread loads the package's modules without waiting (before 3.15). This makes that thread start the
+# loader first. It may import nothing before it is in place, since reading a file lets the other
+# thread go ahead. A finder would not do, as it would wait while it holds the global import lock.
 _GUARDED_START = """\
 def start():
  try: {start}
@@ -22,13 +24,12 @@ def wait(loader, name):
  if name == 'create_module' and loader.name.startswith(module['__name__'] + '.'): start()
  return object.__getattribute__(loader, name)
 try:
- loaders = type(module['__loader__']).__base__.__subclasses__()
- [extensions] = [each for each in loaders if each.__name__ == 'ExtensionFileLoader']
- extensions.__getattribute__ = wait
-except Exception: extensions = object
+ [base] = [each for each in type(module['__loader__']).__mro__ if each.__name__ == 'FileLoader']
+ base.__getattribute__ = wait
+except Exception: base = object
 try: start()
 finally:
- if extensions.__getattribute__ is wait: del extensions.__getattribute__"""
+ if base.__getattribute__ is wait: del base.__getattribute__"""
 _COMPOUND = ("@", "async", "class", "def", "for", "if", "match", "try", "while", "with")
 
 
@@ -115,11 +116,10 @@ def main_entry(
     return by_module[configured]
 
 
-def hooked(entry: Entry, source: bytes, loader: str, *, has_extensions: bool = False) -> bytes:
+def hooked(entry: Entry, source: bytes, loader: str) -> bytes:
     """A module's source, which starts the loader after its docstring and `__future__` imports.
 
     The call shares a line with the module's own code where it can, so that no line number changes.
-    `has_extensions` says that the package holds extension modules that have variants.
     """
     try:
         encoding, _ = tokenize.detect_encoding(io.BytesIO(source).readline)
@@ -127,7 +127,7 @@ def hooked(entry: Entry, source: bytes, loader: str, *, has_extensions: bool = F
         header_end, first = _opening(lines)
     except (SyntaxError, UnicodeDecodeError, tokenize.TokenError) as error:
         raise BuildError(f"{entry.file} is not valid Python: {error}") from None
-    call = _call(entry, loader, has_extensions)
+    call = _call(entry, loader)
     if lines and not lines[-1].endswith("\n"):
         lines[-1] += "\n"
     if header_end:
@@ -142,18 +142,18 @@ def hooked(entry: Entry, source: bytes, loader: str, *, has_extensions: bool = F
     return "".join([*lines, _explanation(loader)]).encode(encoding)
 
 
-def _call(entry: Entry, loader: str, is_guarded: bool = False) -> str:
+def _call(entry: Entry, loader: str) -> str:
     """One simple statement. It finds the loader in a vendored installation, and may find none."""
     name = f"(module['__name__'].rpartition('.{entry.module}')[0] + '.{loader}').lstrip('.')"
     start = f"__import__({name}, fromlist=['enter']).enter(module)"
-    code = _GUARDED_START if is_guarded else "try: {start}\nexcept ModuleNotFoundError: pass"
+    code = _GUARDED_START if entry.is_package else _START
     return f'exec({code.format(start=start)!r}, {{"module": globals()}})'
 
 
 def _explanation(loader: str) -> str:
     return f"""
 # wheelset added the `exec` above, which picks the best build for this machine. Other threads wait
-# for it before they load this package's extension modules. It is a string, to move no line.
+# for it before they load this package's modules. It is a string, to move no line.
 if not globals():  # pragma: no cover
     import {loader}.api  # never runs; freezers follow import statements
 """

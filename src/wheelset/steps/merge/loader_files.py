@@ -99,8 +99,7 @@ def starters(
     for entry in (each for each in entries if each.is_source):
         source = paths[entry.file].read_bytes()
         source = delvewheel.preloading(source, baseline.binaries, baseline.links)
-        inside = any(name.startswith(f"{entry.module}.") for name in layout.common.modules)
-        added[entry.file] = hooks.hooked(entry, source, loader, has_extensions=inside)
+        added[entry.file] = hooks.hooked(entry, source, loader)
     for entry in layout.stand_ins:
         stored = layout.common.files.get(entry.file, entry.file)
         frozen = layout.for_freezers[entry.file].partition(".")[0].replace("/", ".")
