@@ -264,15 +264,15 @@ def test_the_loader_imports_no_private_module_and_has_no_cycle():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", ["old, sample", "sample, old"])
-def test_a_wheel_with_the_earlier_loader_works_in_the_same_process(plugins, tmp_path, order):
+def test_a_wheel_with_the_earlier_loader_works_in_the_same_process(plugins, tmp_path):
     command = ["git", "archive", "--output", tmp_path / "old.tar", "e5a6042"]
     run(*command, cwd=REPOSITORY)
     shutil.unpack_archive(tmp_path / "old.tar", tmp_path / "tool")
     project = projects.make(tmp_path / "project", "ctypes-linked", name="old", config=CONFIG)
-    user.release(project, env={"PYTHONPATH": str(tmp_path / "tool/src")})
+    run(user.install(tmp_path / "env", tmp_path / "tool"), "-m", "wheelset", "release", project)
     wheels.unpack(user.core_wheel(project / "dist", "old"), tmp_path / "site")
     assert (tmp_path / "site/_wheelset_old/openers.py").exists()
     both = f"{plugins}{os.pathsep}{tmp_path / 'site'}"
-    script = f"import {order}, old._wheelset as w; print(old.level(), w.cpu(), sample.level())"
-    assert python(both, script).stdout.split() == [V2] * 3
+    for order in ("old, sample", "sample, old"):
+        script = f"import {order}, old._wheelset as w; print(old.level(), w.cpu(), sample.level())"
+        assert python(both, script).stdout.split() == [V2] * 3
