@@ -8,6 +8,7 @@ import pytest
 
 from support import act, projects, user
 from support.drivers import Drivers
+from wheelset.system.environments import Environment
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -29,6 +30,15 @@ BASELINE = 'cpu = ["x86-64", "armv8"]\ntargets = ["native"]'
 @pytest.fixture
 def other():
     return act.program(f"python3.{MINOR}", f"python 3.{MINOR}.*")
+
+
+def test_an_environment_is_made_through_a_link_to_a_python_that_was_moved(tmp_path, other):
+    """That is how uv installs a Python."""
+    (tmp_path / "python").symlink_to(other)
+    environment = Environment(tmp_path / "environment")
+    environment.create(str(tmp_path / "python"))
+    assert f"home = {tmp_path}" not in (environment.root / "pyvenv.cfg").read_text()
+    user.run(environment.python, "-c", "import json")
 
 
 def for_each_python(directory, **options):

@@ -52,7 +52,9 @@ class Environment:
             venv.create(self.root, symlinks=sys.platform != "win32")
             return
         options = [] if _needs_own_pip(interpreter) else ["--without-pip"]
-        process.run([interpreter, "-m", "venv", *options, self.root], env=clean_variables())
+        # uv puts links on PATH. An environment made through one would look for Python beside it.
+        real = os.path.realpath(interpreter)
+        process.run([real, "-m", "venv", *options, self.root], env=clean_variables())
 
     def pip(self, *arguments: str | Path, variables: Mapping[str, str] = {}) -> process.Result:
         """Run wheelset's own pip on this environment, unless its Python is too old for that."""
