@@ -97,8 +97,8 @@ def test_unoptimised_code_is_told_from_optimised(tmp_path, compiler, flags):
     user.run(
         compiler, *flags.split(), "-shared", "-fPIC", "-s", "-Wl,-Bsymbolic", source, "-o", path
     )
-    binary = binaries.read(path)
-    assert instructions.is_unoptimised(path, binary, binary.arch) == (flags == "-O0")
+    (code,) = binaries.code(path, binaries.read(path))
+    assert instructions.is_unoptimised(path, code) == (flags == "-O0")
 
 
 def test_no_given_wheel_is_overwritten(built):

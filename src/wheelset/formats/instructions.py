@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 from wheelset.formats import binaries
@@ -11,17 +11,16 @@ from wheelset.formats.binaries import Binary, Code
 from wheelset.formats.decoders import explain, isa
 from wheelset.planning.catalogue.cpu import Feature
 
-_PROLOGUE = 8
-_LONGEST_INSTRUCTION = 16
-# At -O0, GCC and Clang give each function a frame, and first store its arguments there.
-_MAKES_FRAME = {
-    "x86_64": re.compile(r"mov rbp, ?rsp"),
-    "aarch64": re.compile(r"(mov|add) x29, sp|sub sp, sp"),
-}
+# Without optimisation, a function starts by storing its first argument in its stack frame.
 _STORES_ARGUMENT = {
-    "x86_64": re.compile(r"\[rbp ?-[^\]]+\], ?(rdi|edi|xmm0)\b"),
-    "aarch64": re.compile(r"stu?r [xwds]0, \[(sp|x29)"),
+    "x86_64": re.compile(
+        rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5\x53?(?:\x48\x83\xec.|\x48\x81\xec....)?"
+        rb"\x48?\x89[\x7d\xbd]|\x48?\x89\x4c\x24\x08[\x56\x57]{0,2}\x48[\x81\x83]\xec",
+        re.DOTALL,
+    ),
+    "aarch64": re.compile(rb"(?:...[\xd1\xa9\x91\xd5]){1,4}\xe0..[\xf9\xb9]", re.DOTALL),
 }
+_FUNCTIONS_SAMPLED = 500
 
 
 def features_used(
@@ -37,17 +36,18 @@ def features_used(
     return dict(found)
 
 
-def is_unoptimised(path: Path, binary: Binary, arch: str) -> bool:
-    """Whether most functions that make a stack frame begin as they do at -O0."""
-    decoder, with_frame, storing = isa.load(arch), 0, 0
-    for _, address, content in _functions(path, binary, arch):
-        steps = islice(decoder.steps(content, 0, 0, False), _PROLOGUE)
-        starts = (content[step[0] : step[0] + _LONGEST_INSTRUCTION] for step in steps)
-        prologue = "\n".join(decoder.describe(each, address)[0] for each in starts)
-        if _MAKES_FRAME[arch].search(prologue):
-            with_frame += 1
-            storing += bool(_STORES_ARGUMENT[arch].search(prologue))
-    return storing >= max(2, with_frame / 2)
+def is_unoptimised(path: Path, code: Code) -> bool:
+    """Whether most functions begin as they do at -O0."""
+    entries = code.ordered_entries
+    sample = entries[:: len(entries) // _FUNCTIONS_SAMPLED + 1]
+    storing = 0
+    with path.open("rb") as file:
+        for address, offset, size in code.sections:
+            for entry in (entry for entry in sample if 0 <= entry - address < size):
+                file.seek(offset + entry - address)
+                storing += bool(_STORES_ARGUMENT[code.arch].match(file.read(24)))
+    # The start-up code that the linker adds is always optimised, and has up to ten functions.
+    return storing > max(len(sample) - 10, 0) * 0.6
 
 
 def _functions(path: Path, binary: Binary, arch: str) -> Iterator[tuple[Code, int, bytes]]:

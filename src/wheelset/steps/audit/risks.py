@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wheelset.formats import wheels
+from wheelset.formats import instructions, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
 from wheelset.steps.audit import search, tags
 from wheelset.steps.audit.rules import is_runtime, listed, matches_file
@@ -17,16 +17,6 @@ _GIL_NOT_USED = (4).to_bytes(8, "little") + (1).to_bytes(8, "little")
 """The module slot `{Py_mod_gil, Py_MOD_GIL_NOT_USED}`."""
 _OPENMP = re.compile(r"(?:lib[gi]?omp|vcomp)[\d.-]", re.IGNORECASE)
 _REPAIR_HASH = re.compile(r"-[0-9a-f]{8,}")
-# Without optimisation, a function starts by storing its first argument in its stack frame.
-_STORES_ARGUMENT = {
-    "x86_64": re.compile(
-        rb"(?:\xf3\x0f\x1e\xfa)?\x55\x48\x89\xe5\x53?(?:\x48\x83\xec.|\x48\x81\xec....)?"
-        rb"\x48?\x89[\x7d\xbd]|\x48?\x89\x4c\x24\x08[\x56\x57]{0,2}\x48[\x81\x83]\xec",
-        re.DOTALL,
-    ),
-    "aarch64": re.compile(rb"(?:...[\xd1\xa9\x91\xd5]){1,4}\xe0..[\xf9\xb9]", re.DOTALL),
-}
-_FUNCTIONS_SAMPLED = 500
 
 
 def of_file(
@@ -44,7 +34,7 @@ def of_file(
             "turns the GIL on for the whole process when it is imported; if it is thread-safe, "
             "declare that with Py_mod_gil or PyUnstable_Module_SetGIL"
         )
-    if any(_is_unoptimised(path, code) for code in codes):
+    if any(instructions.is_unoptimised(path, code) for code in codes):
         yield "looks compiled without optimisation; build in release mode, or with -O2"
     if tags.locks_constexpr_mutex(interface) and "msvcp140.dll" in map(str.lower, binary.needed):
         yield (
@@ -61,19 +51,6 @@ def _enables_gil(path: Path, interface: Interface) -> bool:
     is_cxx = any(name.startswith(("_Z", "__cxa_throw", "_CxxThrow")) for name in interface.imports)
     single_phase = "PyModule_Create2" in interface.imports
     return single_phase or ("PyModuleDef_Init" in interface.imports and not is_cxx)
-
-
-def _is_unoptimised(path: Path, code: Code) -> bool:
-    entries = code.ordered_entries
-    sample = entries[:: len(entries) // _FUNCTIONS_SAMPLED + 1]
-    storing = 0
-    with path.open("rb") as file:
-        for address, offset, size in code.sections:
-            for entry in (entry for entry in sample if 0 <= entry - address < size):
-                file.seek(offset + entry - address)
-                storing += bool(_STORES_ARGUMENT[code.arch].match(file.read(24)))
-    # The start-up code that the linker adds is always optimised, and has up to ten functions.
-    return storing > max(len(sample) - 10, 0) * 0.6
 
 
 def of_wheel(wheel: str, promise: Promise, linked: Linked, licences: str) -> Iterator[str]:

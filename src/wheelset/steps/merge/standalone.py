@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from wheelset.formats import instructions, manifest, metadata, wheels
+from wheelset.formats import binaries, instructions, manifest, metadata, wheels
 from wheelset.formats.results.build import Built, WheelFamily
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.config import BuildOptions
@@ -77,7 +77,8 @@ def _flag_problems(
         is_shared = build.hashes[name] == baseline.hashes.get(name)
         if is_shared or differences.matches(name, settings.use_baseline):
             continue
-        if instructions.is_unoptimised(build.paths[name], binary, arch):
+        path = build.paths[name]
+        if any(instructions.is_unoptimised(path, code) for code in binaries.code(path, binary)):
             yield (
                 f"{name} of {level} is not optimised. With setuptools and make, CFLAGS replaces "
                 "the project's -O3: add the level's flags to CC and CXX instead."
