@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from support import projects, user
-from support.user import needs_linux, needs_x86, release, wheelset
+from support.user import needs_linux, needs_qemu, needs_x86, release, wheelset
 from wheelset.formats import wheels
 from wheelset.formats.results.audit import Audited
 from wheelset.pipeline.release import prepare
@@ -58,6 +58,29 @@ def test_avx_in_a_static_initialiser(tmp_path):
         tmp_path, config=CONFIG, commands=commands, files={"early.c": INITIALISER}
     )
     assert "sample/lib/libearly.so: `vzeroupper` in early needs avx" in stopped(project)
+
+
+HEAP = """#include <stdlib.h>
+static int *volatile has;
+__attribute__((constructor)) static void ask(void) {
+    __builtin_cpu_init();
+    *(has = malloc(sizeof(int))) = __builtin_cpu_supports("avx2");
+}
+void work(void) { if (*has) __asm__ volatile("vpaddd %ymm1, %ymm1, %ymm1"); }
+"""
+
+
+@needs_qemu
+def test_undecided_stops_a_release_and_says_what_weaker_cpus_showed(tmp_path):
+    config = 'cpu = ["x86-64-v2-avx"]\ntargets = ["native", "qemu:Opteron_G4"]\n'
+    commands = ["COMPILE -shared heap.c -o src/NAME_/libh.so"]
+    files = {"heap.c": f"#ifdef __AVX__\n{HEAP}#endif\n"}
+    project = projects.make(tmp_path, config=config, commands=commands, files=files)
+    printed = release(project, code=1).stderr
+    assert "undecided: cannot tell whether a CPU test comes first" in printed
+    assert "verify passed on qemu:Opteron_G4, whose level lacks what sample/libh.so uses" in printed
+    assert "[[tool.wheelset.exempt]]" in printed
+    assert not list(project.glob("dist/*.whl"))
 
 
 def vendoring(directory, config):

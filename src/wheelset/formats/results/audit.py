@@ -80,7 +80,9 @@ class Audited(msgspec.Struct, frozen=True):
 
     @property
     def failures(self) -> list[str]:
-        return list(dict.fromkeys(line for wheel in self.wheels for line in wheel.failures))
+        """An undecided wheel goes on to `verify`, and the gate refuses it with that evidence."""
+        failed = (wheel for wheel in self.wheels if wheel.verdict == "fail")
+        return list(dict.fromkeys(line for wheel in failed for line in wheel.failures))
 
 
 def lines(findings: Iterable[Finding]) -> list[str]:

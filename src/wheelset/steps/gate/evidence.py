@@ -17,7 +17,7 @@ from wheelset.formats.results.companions import Companions
 from wheelset.formats.results.verify import Verified
 from wheelset.planning.plan import Kind, Plan, PlatformPlan, Step
 from wheelset.shipped.loader.gpu.api_table import api_of
-from wheelset.steps.gate import dependencies, joining, speed
+from wheelset.steps.gate import dependencies, joining, speed, undecided
 from wheelset.steps.gate.inputs import Inputs
 from wheelset.system.errors import GateError
 
@@ -205,13 +205,15 @@ class _Evidence:
             for name in names:
                 self.add_artifact(merge, name, "core" if name == wheels.core else "backend")
             verdict = verdicts.get(wheels.core)
+            cells = verdict.cells if verdict else []
+            own = _last_of_each(audit for audit in audits if audit.wheel in names)
             yield FamilyRecord(
                 platform=platform.name,
                 wheels=msgspec.structs.replace(
                     wheels, left_out=platform.left_out | wheels.left_out
                 ),
-                audits=_last_of_each(audit for audit in audits if audit.wheel in names),
-                cells=verdict.cells if verdict else [],
+                audits=[undecided.with_evidence(a, cells, self._inputs.catalogue) for a in own],
+                cells=cells,
                 targets=self._targets(platform, wheels),
                 settings=verdict.settings if verdict else None,
             )
