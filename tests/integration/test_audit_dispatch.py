@@ -103,6 +103,13 @@ def forms(toolchain):
     return PORTABLE + {X86: ["ifunc", "clones"], ARM: ["ifunc"]}.get(TOOLCHAINS[toolchain][0], [])
 
 
+def is_beyond_the_audit(toolchain, options, form):
+    """On Arm with no unwind tables, a function after `br` looks like a case of a switch."""
+    if "-fno-unwind-tables" in options:
+        return (toolchain, form) == ("clang-arm", "lazy")
+    return options.startswith("-O0") and form == "table"
+
+
 def is_planted(finding):
     """Where both sides of a guard fail alike, the audit names the kernel too."""
     return finding.route and (finding.instruction.startswith(PLANTED) or finding.symbols[1:])
@@ -115,8 +122,8 @@ def test_each_form_of_dispatch_passes_and_a_leak_in_its_fallback_fails(
     wrong = {}
     for form in forms(toolchain):
         audit = standalone.audit(build(tmp_path, toolchain, options, form))
-        if options.startswith("-O0") and form == "table":
-            continue  # undecided
+        if is_beyond_the_audit(toolchain, options, form) and audit.verdict == "undecided":
+            continue
         if audit.failures or instructions.GUARDED not in {f.exempt for f in audit.findings}:
             wrong[form] = audit.failures
         found = failing(build(tmp_path, toolchain, options, form, "fallback"))
@@ -173,8 +180,11 @@ def test_rust(tmp_path, options):
         return wheel_of(X86, tmp_path / "m.so")
 
     audit = standalone.audit(built("none"))
-    assert audit.failures == []
-    assert "avx2" in {f.feature for f in audit.findings if f.exempt == instructions.GUARDED}
+    if "opt-level=0" in options:  # the cached answer is read through calls that take its address
+        assert audit.verdict == "undecided"
+    else:
+        assert audit.failures == []
+        assert "avx2" in {f.feature for f in audit.findings if f.exempt == instructions.GUARDED}
     for leak in ("fallback", "initialiser", "object", "after"):
         assert any(map(is_planted, failing(built(leak)))), leak
 
@@ -221,9 +231,9 @@ def test_a_leak_is_shown_with_its_route_and_the_kernel_apart(tmp_path):
     passed, _, failed = printed.partition("failed:")
     assert "runs only after a CPU test" in passed
     assert "in fast needs avx2" in passed
-    assert "reached with no CPU test from export compute > slow > planted" in failed
+    assert "reached with no CPU test from export run > compute > slow > planted" in failed
     printed = wheelset("audit", build(tmp_path, "gcc", "-O2", "branch", "weaker"), code=1).stdout
-    assert "avx but not avx2, from export other > planted" in printed
+    assert "avx but not avx2, from export run > other > planted" in printed
 
 
 HEAP = """
@@ -244,6 +254,18 @@ def test_what_cannot_be_decided_says_so_with_an_exemption_that_works(tmp_path, s
     (exemption,) = msgspec.convert(table, list[Exemption])
     assert exemption.symbols == (() if strip else ("fast",))
     assert standalone.audit(wheel, None, [exemption]).verdict == "pass"
+
+
+def test_a_test_that_reads_the_auxiliary_vector_from_proc_is_undecided(tmp_path):
+    source = """int open(const char *, int); long read(int, void *, long);
+    void compute(void) {
+        unsigned long entry[2] = {0};
+        for (int file = open("/proc/self/auxv", 0); entry[0] != 16 && read(file, entry, 16) > 0;);
+        if (entry[1] & 1 << 20) __asm__ volatile(".inst 0x4e829420" ::: "v0");
+    }"""
+    assert (
+        standalone.audit(wheel_of(ARM, compile_for(ARM, tmp_path, source))).verdict == "undecided"
+    )
 
 
 def test_a_call_through_the_plt_is_a_path(tmp_path):

@@ -31,13 +31,14 @@ WEAKEST = {"linux": "Opteron_G1", "linux-arm": "cortex-a53"}
 MODELS = {"x86-64-v2": "Nehalem", "x86-64-v2-avx": "SandyBridge", "x86-64-v3": "Haswell"}
 # NumPy itself needs SSE3, so the packages that import it are run on the first CPU that has that.
 NUMPY, WITH_NUMPY = "numpy==2.2.6", "Opteron_G2"
-ON_BOTH = ["cryptography", "grpcio", "pillow", "psycopg2-binary", "scipy"]
+ON_BOTH = ["cryptography", "grpcio", "psycopg2-binary", "scipy"]
 UNDECIDED = {
     "linux": [
         *ON_BOTH,
         "backports.zstd",
         "blake3",
         "orjson",
+        "pillow",
         "pynacl",
         "pyzmq",
         "tokenizers",
@@ -68,6 +69,9 @@ def download(tmp_path):
         *(("pandas==3.1.2", platform) for platform in list(PLATFORMS)[2:]),
         *(("onnx==1.24.0", platform) for platform in ("windows", "windows-arm")),
         ("pywin32==312", "windows"),
+        ("pydantic-core==2.50.5", "windows"),  # exception handlers that use AVX
+        ("tiktoken==0.14.0", "macos"),  # zeros between functions
+        ("xxhash==4.1.0", "macos"),  # a table of kernels, with its address in the index register
         ("libcst==1.10.0", "windows"),
         ("matplotlib==3.11.2", "windows"),
         ("matplotlib==3.11.2", "windows-arm"),

@@ -32,7 +32,7 @@ _CONDITIONS: list[Condition | None] = [
     "eq", "ne", "hs", "lo", "mi", "pl", None, None, "hi", "ls", "ge", "lt", "gt", "le", None, None,
 ]  # fmt: skip
 _LOGICAL: tuple[Kind, ...] = ("and", "or", "xor", "and")
-_SHIFTS: tuple[Kind, ...] = ("shl", "shr", "sar", "ror")
+_SHIFTS: tuple[Kind, ...] = ("shl", "shr", "sar", "mix")
 _BTI_C = 0xD503245F
 _PAGE_LIFE = 8192
 """How many instructions after an `adrp` are searched for those that complete its address."""

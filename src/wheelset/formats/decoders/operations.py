@@ -26,7 +26,7 @@ Operand = str | int | Memory | None
 """A register, a constant, a place in memory, or a value that is not modelled."""
 
 Kind = Literal[
-    "copy", "add", "sub", "mul", "and", "or", "xor", "shl", "shr", "sar", "ror", "extend", "insert",
+    "copy", "add", "sub", "and", "or", "xor", "shl", "shr", "sar", "extend", "insert",
     "mix", "address", "page", "compare", "result", "chain", "select", "cpuid", "xcr0", "query",
 ]  # fmt: skip
 

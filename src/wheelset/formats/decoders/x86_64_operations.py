@@ -77,7 +77,7 @@ def lift(code: bytes, base: int, start: int) -> Iterator[Instruction]:
             yield Instruction(start, end, Flow.NEXT, None, *known)
             start = end
             continue
-        flow, sets = classify(each.code)
+        flow, sets = classify(each.code) if any(encoding) else (Flow.JUNK, ())  # zeros are padding
         condition = _CONDITIONS.get(each.condition_code)
         if flow is Flow.NEXT:
             ops, carries = _translate(each)
@@ -166,7 +166,7 @@ def _translate(each: iced.Instruction) -> tuple[Ops, bool]:
         return _LANES[form.name](out, operands[1]), False
     if form.name == "pshufd" and isinstance(operands[1], str):
         return _shuffle(out, operands[1], each.immediate8), False
-    if form.name not in _EXACT or (form.name, len(operands)) == ("imul", 1):
+    if form.name not in _EXACT:
         return _inexact(form, out, operands), False
 
     before: Ops = ()
@@ -334,15 +334,6 @@ _EXACT: dict[str, _Translation] = {
         Op("compare", FLAGS, 0, a, bits),
         Op("sub", out, 0, a, bits),
     ),
-    "imul": lambda out, a, b, c, bits: (
-        Op("mul", out, b, a if c is None else c, bits),
-        Op("copy", FLAGS),
-    ),
-    "rol": lambda out, a, b, c, bits: (
-        Op("ror", out, a, bits - b if isinstance(b, int) else None, bits),
-        Op("copy", FLAGS),
-    ),
-    "ror": lambda out, a, b, c, bits: (Op("ror", out, a, b, bits), Op("copy", FLAGS)),
     "shrd": _double_shift("shr", "shl"),
     "shld": _double_shift("shl", "shr"),
     "bt": _bit_test,

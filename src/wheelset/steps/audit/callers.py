@@ -64,10 +64,7 @@ class Users:
 
     def of(self, file: str) -> Callers:
         name, interface = self._policy.original(file), self._interfaces[file]
-        linking = {user for user, needed in self._needs.items() if name in needed}
-        is_module = bool(self._binaries[name].module_inits) and any(
-            "Module" in imported for imported in interface.imports
-        )
+        linking, is_module = self._linking(name), self._is_module(file)
         used = interface.exports & self._used_names
         is_private = (
             (bool(used - {"_init", "_fini"}) and not self._python_asks)
@@ -75,15 +72,26 @@ class Users:
             or linking
             or matches_file(name, wheels.VENDORED)
         )
-        may_be_opened = not is_module and not linking and bool(self._asking - {name})
         return Callers(
             used_exports=used if is_private else None,
-            loader_may_test=(self._python_asks or may_be_opened)
-            and not self._is_always_loaded(name, set()),
             caller_may_test=self._python_asks or not self._asking.isdisjoint(linking),
             callee_may_test=not self._asking.isdisjoint(self._needs[name])
             and any(map(_ASKS.search, interface.imports)),
         )
+
+    def loader_may_test(self, file: str) -> bool:
+        """This parses Python files, so it is asked only of a binary that would otherwise fail."""
+        name = self._policy.original(file)
+        may_be_opened = not self._is_module(file) and not self._linking(name)
+        may_test = self._python_asks or (may_be_opened and bool(self._asking - {name}))
+        return may_test and not self._is_always_loaded(name, set())
+
+    def _linking(self, name: str) -> set[str]:
+        return {user for user, needed in self._needs.items() if name in needed}
+
+    def _is_module(self, file: str) -> bool:
+        has_init = bool(self._binaries[self._policy.original(file)].module_inits)
+        return has_init and any("Module" in each for each in self._interfaces[file].imports)
 
     @cached_property
     def _sources(self) -> dict[str, bytes]:
@@ -128,7 +136,7 @@ class Users:
         is_package = base == "__init__.py" and "/" not in directory
         if is_package or (file.endswith(".py") and not naming):
             return True
-        users = [user for user, needed in self._needs.items() if file in needed]
+        users = sorted(self._linking(file))
         importers = (name for name in sorted(naming, key=len) if stem in self._imports(name))
         return any(
             self._is_always_loaded(user, seen) for each in (users, importers) for user in each

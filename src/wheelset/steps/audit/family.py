@@ -1,5 +1,6 @@
 """Auditing a wheel, with the backend wheels that belong to it if wheelset made it."""
 
+import dataclasses
 import logging
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
@@ -106,7 +107,12 @@ def _verdicts(each: Reading, users: Users, scanner: Scanner) -> dict[tuple[str, 
                 log.info("looking for the CPU tests in %r", file)
             started[key] = scanner.run(partial(subject.judge, callers))
         pending[file, arch] = started[key]
-    verdicts = each.verdicts | {key: result() for key, result in pending.items()}
+    verdicts = dict(each.verdicts)
+    for (file, arch), result in pending.items():
+        verdict = verdicts[file, arch] = result()
+        if verdict.needs and users.loader_may_test(file):
+            callers = dataclasses.replace(users.of(file), loader_may_test=True)
+            verdicts[file, arch] = each.unanalysed[file, arch].judge(callers)
     return dict(sorted(verdicts.items()))
 
 

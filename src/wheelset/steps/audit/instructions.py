@@ -37,10 +37,10 @@ class _Use(NamedTuple):
     leak: "Leak | None"
 
     @property
-    def rank(self) -> tuple[bool, bool, int]:
-        """The best example comes first: a certain failure with a short route."""
-        leak = self.leak
-        return not (leak and leak.certain), not leak, len(leak.route) if leak else 0
+    def rank(self) -> tuple[bool, bool, int, int]:
+        """The best example comes first: a certain failure, a short route, a small function."""
+        leak, size = self.leak, self.hit.region.size
+        return not (leak and leak.certain), not leak, len(leak.route) if leak else 0, size
 
 
 class File:

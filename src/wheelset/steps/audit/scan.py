@@ -4,6 +4,7 @@ Every region gets a quick sweep. Only one that holds such an instruction and may
 gets the slower trace.
 """
 
+import math
 import multiprocessing
 import os
 import signal
@@ -98,7 +99,8 @@ def regions(path: Path, code: Code) -> Iterator[Region]:
     # Nameless code may follow a function, and must not pass under that function's name.
     ends = {*code.ends, *(symbol.address + symbol.size for symbol in code.symbols)} - code.entries
     padding = ARCHITECTURES[code.arch].padding
-    gaps = [e for e in ends if bisect_left(cuts, e) == bisect_right(cuts, e + padding)]
+    following = [*cuts, math.inf]
+    gaps = [end for end in ends if following[bisect_left(cuts, end)] > end + padding]
     cuts = sorted({*cuts, *gaps, *data_ends.values()})
     for section in code.sections:
         first, last = section.address, section.address + section.size

@@ -11,7 +11,8 @@ state        the registers and memory at one place in a function
 machine      the effect of one operation on a state; `calls` has that of a call
 interpreter  a `run` of one function: the features that are proven at each call
 detection    the functions and variables that hold the CPU's answers, found by running them
-graph        what each function and table leads to, and the features that are unproven there
+graph        what refers to each function and table of pointers
+routes       the search from an instruction back to an entry point, past no test of its feature
 certainty    whether a branch in a function could be a CPU test
-leaks        the verdict on each instruction that the file's entry points reach
+leaks        the verdict on each instruction
 """

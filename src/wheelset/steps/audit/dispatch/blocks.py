@@ -51,7 +51,6 @@ class Blocks:
         """The blocks that no direct jump enters: the cases of a switch, and exception handlers."""
         cases = sorted({*self.orphans, *(case for each in self.tables.values() for case in each)})
         self.blocks[ANY_CASE] = Block(successors=cases)
-        self.size = len(self._decoded)
         self.ranks = self._reverse_postorder()
         del self._decoded
 

@@ -7,14 +7,7 @@ from wheelset.steps.audit.dispatch.machine import Machine
 from wheelset.steps.audit.dispatch.program import Callee
 from wheelset.steps.audit.dispatch.run import How, Knowledge, Run
 from wheelset.steps.audit.dispatch.state import NOWHERE, Cell, State
-from wheelset.steps.audit.dispatch.values import (
-    FOREIGN,
-    Address,
-    Cases,
-    Stack,
-    Value,
-    is_answer,
-)
+from wheelset.steps.audit.dispatch.values import FOREIGN, Address, Cases, Stack, Value, is_answer
 from wheelset.steps.audit.trace import Region
 
 UNKNOWN_FRAME = Stack(-1 << 32)
@@ -24,6 +17,8 @@ _STRUCT_BYTES = 128
 class Caller(Machine):
     def __init__(self, known: Knowledge, region: Region) -> None:
         super().__init__(known, region)
+        self._asked_system = False
+        """Whether this round of a loop has asked the operating system about the CPU."""
         self._given: list[Value] = []
         """The function's own arguments."""
         self._leftovers: list[tuple[str, int, How, int, Proof]] = []
@@ -60,7 +55,7 @@ class Caller(Machine):
         given = [self._state.registers.get(each) for each in self._convention.arguments[:2]]
         if not (found := system.call(self._program, self._known.features, name, given[0])):
             return False
-        self._asks = True
+        self._asks = self._asked_system = True
         self._forget_registers(name)
         self._state.registers[self._convention.results[0]] = found.result
         if found.output is not None:

@@ -4,15 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from wheelset.steps.audit.dispatch.features import Features, Proof
-from wheelset.steps.audit.dispatch.run import How, Run
+from wheelset.steps.audit.dispatch.run import Lead, Run
 
 
-def is_reached(
-    run: Run, edge: "tuple[int | str | Run, How]", fact: Proof, features: Features, lost: bool
-) -> bool:
-    """Whether the run takes `edge` on a machine that lacks `fact`.
+def is_reached(run: Run, lead: Lead, fact: Proof, features: Features, lost: bool) -> bool:
+    """Whether the run takes `lead` on a machine that lacks `fact`.
 
-    If answers were `lost`, any branch on an unknown value may be a CPU test. The edge must then be
+    If answers were `lost`, any branch on an unknown value may be a CPU test. The lead must then be
     within reach on both sides of it, unless one side never returns. A test of another feature may
     then be one whose meaning was lost in part.
     """
@@ -24,7 +22,7 @@ def is_reached(
     for block, successors in run.flow.items():
         for successor in (each for each, proof in successors.items() if lacks(proof)):
             before[successor].append(block)
-    goals = {block for block, proof in run.edges[edge].items() if lacks(proof)}
+    goals = {block for block, proof in run.leads[lead].items() if lacks(proof)}
     returning = _leading_to(run.exits | goals, before, set())
     doubted = run.opaque - goals if lost or run.vague else set()
     avoided: set[int] = set()

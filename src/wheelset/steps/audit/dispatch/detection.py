@@ -6,9 +6,10 @@ it, the functions that use it are run too, until nothing changes.
 
 import heapq
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 
 from wheelset.formats.decoders.isa import QUERY
 from wheelset.formats.decoders.operations import SP, Use
@@ -24,8 +25,8 @@ from wheelset.steps.audit.trace import Region
 
 _VPCMPEQW = re.compile(rb"(?:\xc5|\xc4.).\x75", re.DOTALL)
 _MAX_DEPTH = 5
-_MAX_RERUNS = 24
-_FEW_USES = 200
+_ACCESSOR_BYTES = 256
+"""A function up to this size may exist only to return an answer."""
 _HELPER_BYTES = 1024
 """A function up to this size is run anew for each set of arguments."""
 _CALLEE_BYTES = 12 << 10
@@ -56,9 +57,16 @@ class Detection:
         self._queued: set[Region] = set()
         self._writes: dict[Region, set[Shape]] = {}
         """The tracked variables that each function may write to."""
-        self._floor, self._reserve = 0, 4 * budget
-        self._reruns = Counter[Region]()
-        self._blocks = lru_cache(256)(self._decode)
+        self._floor, linkage = 0, program.linkage
+        self._entered = {*linkage.exports.values(), *linkage.initialisers, *linkage.resolvers}
+        self.users = {region for region in program.hits if _has_wide_compare(program, region)}
+        """The functions that ask the CPU, or read an answer."""
+        stores = program.uses == Use.STORE
+        named = zip(program.sources[stores].tolist(), program.targets[stores].tolist(), strict=True)
+        self._storing = program.regions_at(
+            at for at, target in named if program.is_writable(target)
+        )
+        self._blocks, self._contents = lru_cache(256)(self._decode), cache(self._find_contents)
         self.askers = {region for region, hit in program.hits.items() if QUERY in hit.counts}
         if not program.has_static_glibc:
             self.askers |= program.regions_at(program.linkage.resolvers)
@@ -78,8 +86,7 @@ class Detection:
             if region not in self._queued:
                 continue
             self._queued.remove(region)
-            self._reruns[region] += 1
-            if run := self.try_run(region) if self._reruns[region] <= _MAX_RERUNS else None:
+            if run := self.try_run(region):
                 self._learn(run)
             else:
                 is_complete = False
@@ -87,20 +94,13 @@ class Detection:
         return is_complete
 
     def try_run(self, region: Region, from_sides: bool = False) -> Run | None:
-        """No function may take more than half of the budget that is left. One that has its own
-        test around a few instructions must be run whatever its size, so it has a second budget."""
-        hit, before = self.program.hits.get(region), self.budget
-        is_mixed = hit and hit.counts.total() < _FEW_USES and region in self._reruns
-        lent = self._reserve if is_mixed else 0
-        self._floor, self.budget = before // 2, before + lent
-        try:
-            if region.size // 4 < self.budget - self._floor:
-                return self._interpret(region, None) if from_sides else self._run(region)
-        except _OutOfBudget:
-            pass
-        finally:
-            self._reserve -= min(lent, before + lent - self.budget)
-            self.budget = min(self.budget, before)
+        """No function may take more than half of the budget that is left."""
+        self._floor = self.budget // 2
+        with suppress(_OutOfBudget):
+            if not from_sides:
+                return self._run(region)
+            has_sides = self.program.side_entries(region)
+            return self._interpret(region, None) if has_sides else Run(region)
         return None
 
     def _give_up(self, region: Region) -> None:
@@ -142,12 +142,15 @@ class Detection:
         if address in program.linkage.pointers:
             first = Address(program.linkage.pointers[address])
             return Cases(((first, 0), (None, 0))) if writable else first
+        is_known = not writable or self.is_tracked(address, size)
+        if address in program.image and (is_known or self._is_msvc_switch(address, reader)):
+            return self._contents(address, size)
+        return None
+
+    def _find_contents(self, address: int, size: int) -> Value:
+        """A variable's first value, or any that is stored in it."""
         shapes = list(self._overlapping(address, size))
-        if address not in program.image or (
-            writable and not shapes and not self._is_msvc_switch(address, reader)
-        ):
-            return None
-        cases = [*values.cases_of(int.from_bytes(program.read(address, size), "little"))]
+        cases = [*values.cases_of(int.from_bytes(self.program.read(address, size), "little"))]
         for start, length in shapes:
             for value in self._variables[start, length].values():
                 cases += values.cases_of(_part(value, start - address, length, size))
@@ -181,6 +184,8 @@ class Detection:
         return Blocks(self.program, region)
 
     def _interpret(self, region: Region, state: State | None) -> Run:
+        if region.size // 2 > self.budget - self._floor:
+            raise _OutOfBudget
         self._active.append(region)
         try:
             interpreter = Interpreter(self, self._blocks(region))
@@ -198,16 +203,20 @@ class Detection:
         """The Windows SDK's inline `wmemcmp` and `wmemchr` use AVX2 if `_Avx2WmemEnabled` is set.
         Unless the C library is linked in, that is a weak zero to which nothing writes."""
         program = self.program
-        if not has_wide_compare(program, reader) or program.is_pointed_at(address):
+        if not _has_wide_compare(program, reader) or address in program.pointed_at:
             return False
         return all(use == Use.LOAD for _, _, use in program.references(address, address + 4))
 
     # The search.
 
     def _enqueue(self, region: Region, writes: Iterable[Shape] | None = None) -> None:
-        """Writers go before readers, and small functions before large ones."""
+        """Writers go before readers, and small functions before large ones. A large reader that
+        stores to no variable can hand no answer on, so it is left until a route passes it."""
+        self.users.add(region)
         if writes is not None:
             self._writes.setdefault(region, set()).update(writes)
+        elif region.size > _ACCESSOR_BYTES and region not in self._storing:
+            return
         self._queued.add(region)
         is_late = region not in self._writes or region.size > _CALLEE_BYTES
         heapq.heappush(self._queue, (is_late, region.size, region))
@@ -230,10 +239,10 @@ class Detection:
         changed = []
         stores = {} if self._is_always_given_arguments(run.region) else run.stores
         for shape, value in stores.items():
-            before = self.variable(*shape, run.region)
+            before = self._find_contents(*shape) if self.is_tracked(*shape) else None
             self._add_shape(shape)
             self._variables[shape][run.region] = value
-            if _differs(before, self.variable(*shape, run.region)):
+            if _differs(before, self._find_contents(*shape)):
                 changed.append(shape)
         self._invalidate(_words(changed))
         start = run.region.address
@@ -248,9 +257,13 @@ class Detection:
             for caller in self.program.regions_at(callers):
                 self._enqueue(caller)
 
+    def is_never_called_so(self, run: Run) -> bool:
+        """Whether a run had no known arguments, though each call of its function gives some."""
+        return run is self.runs.get(run.region) and self._is_always_given_arguments(run.region)
+
     def _is_always_given_arguments(self, region: Region) -> bool:
         program, start = self.program, region.address
-        if region not in self._givers or program.is_entered_from_outside(start):
+        if region not in self._givers or start in program.pointed_at or start in self._entered:
             return False
         found = program.references(start, start + 1)
         return all(
@@ -294,7 +307,7 @@ class Detection:
                 writes = use == Use.STORE or (use == Use.ADDRESS and not program.only_loads(source))
                 is_sure = target > address - 16 or program.code.arch == "aarch64"
                 self._enqueue(region, [shape] * is_sure if writes else None)
-        if program.is_pointed_at(address):  # any code may write through that pointer
+        if address in program.pointed_at:  # any code may write through that pointer
             self._variables[shape][Region(address, 0, 0, False)] = None
 
     def _invalidate(self, changed: set[int], start_over: bool = False) -> None:
@@ -302,6 +315,7 @@ class Detection:
         came from knowing too little, and are dropped."""
         if not changed:
             return
+        self._contents.cache_clear()
         self._with_arguments = {
             key: run for key, run in self._with_arguments.items() if changed.isdisjoint(run.depends)
         }
@@ -315,12 +329,11 @@ class Detection:
                     else None,
                 )
                 if start_over:
-                    self._reruns[region] = 0
                     for stored in self._variables.values():
                         stored.pop(region, None)
 
 
-def has_wide_compare(program: Program, region: Region) -> bool:
+def _has_wide_compare(program: Program, region: Region) -> bool:
     """Whether a function of a Windows file has `vpcmpeqw`, as an inline `wmemcmp` does."""
     hit = program.hits.get(region)
     if program.code.format != "pe" or not hit or not hit.counts.keys() <= {"AVX", "AVX2"}:

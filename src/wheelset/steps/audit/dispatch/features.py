@@ -23,7 +23,6 @@ OVERRIDDEN: Proof = -2
 CPU test, the test's proof stands: `OVERRIDDEN & proof == proof`."""
 ASKED: Proof = 2
 """No fact: it marks a value that depends on the CPU in some way."""
-MAX_FACTS = 62
 
 _STATES = {0x4: "the OS's support for AVX", 0xE0: "the OS's support for AVX-512"}
 _STATES[0x60000] = "the OS's support for AMX"
@@ -48,7 +47,7 @@ class Features:
     def __init__(
         self, arch: str, known: Mapping[str, Feature], wanted: Iterable[str], given: Set[str]
     ) -> None:
-        """The facts that `wanted` needs get the lowest bits. The machine has `given`."""
+        """The file uses the features `wanted`, and the machine has `given`."""
         self._known, self._usual = _table().features[arch] | dict(known), _table().usual[arch]
         names = [*_STATES.values(), *wanted, *self._known]
         self._bits = {name: 4 << number for number, name in enumerate(dict.fromkeys(names))}
@@ -57,8 +56,7 @@ class Features:
 
     def need(self, name: str) -> Proof:
         """What must be proven before an instruction of a feature."""
-        need = (self._bits[name] | self._state(name)) & ~self._given
-        return need if need < 1 << MAX_FACTS else 1
+        return (self._bits[name] | self._state(name)) & ~self._given
 
     def names(self, proof: Proof) -> list[str]:
         """The facts of a proof, without those that others among them imply or come with."""

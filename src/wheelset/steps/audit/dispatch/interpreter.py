@@ -12,16 +12,11 @@ from wheelset.steps.audit.dispatch.calls import UNKNOWN_FRAME, Caller
 from wheelset.steps.audit.dispatch.features import ASKED, IMPOSSIBLE, without_mark
 from wheelset.steps.audit.dispatch.run import Knowledge, Run
 from wheelset.steps.audit.dispatch.state import NOWHERE, State
-from wheelset.steps.audit.dispatch.values import (
-    Address,
-    Stack,
-    Value,
-    is_answer,
-)
+from wheelset.steps.audit.dispatch.values import Address, Stack, Value, is_answer
 
 _ROUNDS_BEFORE_GIVING_UP = 5
 """How often a loop may change an answer of the CPU before the value counts as unknown."""
-_MAX_UNROLLED = 200
+_MAX_UNROLLED = 130
 
 
 class Interpreter(Caller):
@@ -35,8 +30,6 @@ class Interpreter(Caller):
         self._loops: dict[int, State] = {}
         """What holds in every round of each loop so far."""
         self._rounds = Counter[int]()
-        self._counted = False
-        """Whether constants decided a branch in this round, so that the loop can be unrolled."""
         self._done: set[int] = set()
         self._settled: set[int] = set()
         """The blocks that the function's start leads to. Exception handlers stop at these."""
@@ -84,8 +77,9 @@ class Interpreter(Caller):
     def _repeat(self, head: int, state: State) -> State | None:
         """The state for another round of a loop, or None if it would show nothing new."""
         self._rounds[head] += 1
-        counted, self._counted = self._counted, False
-        if counted and self._asks and self._rounds[head] < _MAX_UNROLLED:
+        # MSVC's runtime on Arm asks Windows about 64 features in a loop, so that is unrolled.
+        has_asked, self._asked_system = self._asked_system, False
+        if has_asked and self._rounds[head] < _MAX_UNROLLED:
             return state
         if (before := self._loops.get(head)) is None:
             self._rounds[head] = _MAX_UNROLLED
@@ -156,7 +150,6 @@ class Interpreter(Caller):
     def _branch(self, instruction: Instruction, successors: list[int]) -> None:
         state, flags = self._state, self._state.flags.get(str(instruction.via))
         proofs = self._outcome(instruction, str(instruction.via))
-        self._counted |= IMPOSSIBLE in proofs
         for successor, proof, side in zip(successors, proofs, (0, 1), strict=True):
             if proof != IMPOSSIBLE:
                 taken = state.copy(proof)

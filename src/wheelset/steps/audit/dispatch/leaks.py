@@ -5,39 +5,38 @@ is found on which nothing could be a CPU test. Anything else is undecided.
 """
 
 import gc
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
+from typing import NamedTuple, cast
 
 from wheelset.formats.binaries import Code
 from wheelset.formats.decoders import explain
 from wheelset.formats.decoders.operations import Use
 from wheelset.planning.catalogue.cpu import Feature
 from wheelset.steps.audit.callers import Callers
-from wheelset.steps.audit.dispatch import certainty, detection, system
+from wheelset.steps.audit.dispatch import certainty, system
 from wheelset.steps.audit.dispatch.detection import Detection
 from wheelset.steps.audit.dispatch.features import Features, Proof
-from wheelset.steps.audit.dispatch.graph import EVERYTHING, Graph, Kind, Spread
+from wheelset.steps.audit.dispatch.graph import UNREACHED, Graph
 from wheelset.steps.audit.dispatch.program import Program, numbers
+from wheelset.steps.audit.dispatch.routes import InFunction, Query, Routes, Step
 from wheelset.steps.audit.rules import matches
 from wheelset.steps.audit.scan import Hit
 from wheelset.steps.audit.trace import Region
 
 MAX_CODE_BYTES = 128 << 20
-_BUDGET, _BYTES_PER_EXTRA = 100_000, 1000
-"""How many instructions may be interpreted: this many, and one more for so many bytes of code."""
-_PATH_BUDGET = 24_000
-"""How many more for checking the paths that were found, and again for showing that one fails."""
-_MAX_ROUNDS = 8
-_PATHS_PER_ROUND = 16
+# How many instructions may be interpreted: to find the CPU's answers; to show that the file
+# passes; and, once it cannot pass, to shorten the list of leaks or to show that one fails.
+_DETECTION_BUDGET, _PASS_BUDGET, _LEAK_BUDGET = 60_000, 800_000, 12_000
+_SPENT = 500
+_MAX_LEAKS = 32
+"""After this many of one instruction set, its other uses count as leaks without a search."""
 _MODULE_ENTRIES = ("PyInit", "PyModExport")
-
-InFunction = tuple[Region, str]
-"""A function, and an instruction set that it uses."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +53,7 @@ class Question:
 
 class Leak(NamedTuple):
     route: tuple[str, ...]
-    """From an entry point to the function; empty if the analysis did not finish."""
+    """From an entry point to the function."""
     certain: bool = False
     """Whether nothing on the route could be a CPU test for the feature."""
     tested: tuple[str, ...] = ()
@@ -81,85 +80,97 @@ def find(path: Path, code: Code, hits: list[Hit], question: Question) -> Answer:
     gc.disable()  # the collector would take a third of the time, and find next to nothing
     try:
         with closing(Program(path, code, hits)) as program:
-            return _Search(program, question, _BUDGET + size // _BYTES_PER_EXTRA).answer()
+            return _Search(program, question).answer()
     finally:
         gc.enable()
 
 
 class _Search:
-    def __init__(self, program: Program, question: Question, budget: int) -> None:
+    def __init__(self, program: Program, question: Question) -> None:
         self._program, self._callers = program, question.callers
-        wanted = dict.fromkeys(question.lacking.values())
         known = system.as_compiled(program, question.features)
-        self._features = Features(program.code.arch, known, wanted, question.level)
-        self._needs = {s: self._features.need(name) for s, name in question.lacking.items()}
-        self._graph = graph = Graph(program, self._features, self._needs)
-        self._uses = {
-            use: node
-            for use, node in graph.uses.items()
-            if not system.is_glibc_own(program, *use)
-            and not (
-                question.exempt
-                and matches(self._name(graph.node_at(use[0].address)), question.exempt)
-            )
-        }
-        self._detection = found = Detection(program, self._features, budget)
-        self._checked: set[int] = set()
-        self._complete = found.search()
-        found.budget = max(found.budget, _PATH_BUDGET)
-        for region, run in found.runs.items():
-            graph.replace(graph.node_at(region.address), run)
-        for region in program.hits:
-            if detection.has_wide_compare(program, region):
-                self._interpret(graph.node_at(region.address))
-        self._entries = dict(self._entry_points())
+        features = Features(program.code.arch, known, question.lacking.values(), question.level)
+        self._features, self._detection = features, Detection(program, features, _DETECTION_BUDGET)
+        self._is_complete = self._detection.search()
+        entries = dict(self._entry_points())
+        self._graph = Graph(program, entries)
+        self._routes = Routes(self._graph, self._detection)
+        entries = dict.fromkeys(self._exception_handlers(), "exception handler") | entries
+        nodes = self._graph.nodes_at(numbers(entries)).tolist()
+        self._entries: dict[int, str] = dict(zip(nodes, entries.values(), strict=True))
+        self._facts = {s: _each_fact(features.need(name)) for s, name in question.lacking.items()}
+        self._uses = self._ordered_uses(question.exempt)
 
     def answer(self) -> Answer:
-        starts = dict.fromkeys([*self._hidden_entries(), *self._entries], EVERYTHING)
-        self._detection.budget = _PATH_BUDGET
-        for number in range(_MAX_ROUNDS):
-            spread = self._graph.spread(starts)
-            paths = self._paths(spread)
-            real = {use for use, (_, edges, _) in paths.items() if self._is_real(edges)}
-            # Once each instruction set has a real path, more rounds only shorten the list.
-            is_settled = {name for _, name in real} == {name for _, name in paths}
-            if len(real) == len(paths) or (is_settled and number):
+        self._detection.budget = _PASS_BUDGET
+        while True:  # a new run can open a way past an old dead end
+            runs = len(self._routes.runs)
+            leaks, guarded = self._search()
+            if leaks or runs == len(self._routes.runs):
                 break
-        leaks: dict[InFunction, Leak | None] = dict.fromkeys(self._leaking(spread))
-        leaks |= {use: self._leak(*path) for use, path in paths.items() if use in real}
         if leaks and not self._callers.loader_may_test:
-            leaks |= self._certain_leaks(spread)
-        reached = {use for use, node in self._graph.uses.items() if spread.reached[node]}
+            leaks |= self._certain_leaks(leaks.keys())
         hits = sorted(self._program.hits.values(), key=lambda hit: hit.region)
-        return Answer(hits, leaks, reached - leaks.keys())
+        return Answer(hits, leaks, guarded)
 
-    def _leaking(self, spread: Spread) -> list[InFunction]:
-        reached = spread.reached[numbers(self._uses.values())].tolist()
-        return [
-            use
-            for use, facts in zip(self._uses, reached, strict=True)
-            if facts & self._needs[use[1]]
-        ]
+    def _ordered_uses(self, exempt: Sequence[str]) -> list[InFunction]:
+        """The uses that need a verdict. The instruction sets take turns, and each starts with the
+        small functions near an entry point, which are quickest to judge."""
+        program, by_set = self._program, defaultdict(list)
+        regions = [r for r in program.hits if not exempt or not matches(self._name(r), exempt)]
+        for region in sorted(regions, key=lambda region: (self._depth(region), region.size)):
+            for name in program.hits[region].counts:
+                if name in self._facts and not system.is_glibc_own(program, region, name):
+                    by_set[name].append((region, name))
+        return [use for turn in zip_longest(*by_set.values()) for use in turn if use]
 
-    def _paths(
-        self, spread: Spread, each: int = _PATHS_PER_ROUND, skip: Set[str] = frozenset()
-    ) -> dict[InFunction, tuple[int, list[int], Proof]]:
-        """For each instruction set, the paths to the uses that are nearest to an entry point."""
-        distance = np.zeros(len(spread.reached), np.int64)
-        for number, (nodes, _, _) in enumerate(spread.steps):
-            distance[nodes] = number
-        by_set: dict[str, list[InFunction]] = {}
-        # A small function is cheap to interpret.
-        for use in sorted(
-            self._leaking(spread), key=lambda u: (distance[self._uses[u]], u[0].size)
-        ):
-            by_set.setdefault(use[1], []).append(use)
-        return {
-            use: self._graph.path(spread, self._uses[use], self._needs[name])
-            for name, uses in by_set.items()
-            if name not in skip
-            for use in uses[:each]
+    def _depth(self, region: Region) -> int:
+        return self._graph.depth(self._graph.node_at(region.address))
+
+    def _search(self) -> tuple[dict[InFunction, Leak | None], set[InFunction]]:
+        """The uses that leak, and those that are guarded. Nothing leads to the others."""
+        queries = {
+            fact: Query(self._entries, partial(_leaves_unproven, fact))
+            for facts in self._facts.values()
+            for fact in facts
         }
+        leaks: dict[InFunction, Leak | None] = {}
+        guarded, counts = set(), Counter[str]()
+        for use in self._uses:
+            facts = self._facts[use[1]]
+            if counts[use[1]] >= _MAX_LEAKS:
+                leaks[use] = None
+            elif leak := self._leak(use, queries):
+                leaks[use] = leak
+                counts[use[1]] += 1
+                self._detection.budget = min(self._detection.budget, _LEAK_BUDGET)
+            elif any(queries[fact].dead_ends[use] for fact in facts):
+                guarded.add(use)
+        return leaks, guarded
+
+    def _leak(self, use: InFunction, queries: Mapping[Proof, Query]) -> Leak | None:
+        for fact in self._facts[use[1]]:
+            if route := self._routes.find(use, queries[fact]):
+                return self._described(route, fact)
+        return None
+
+    def _described(self, route: list[Step], fact: Proof) -> Leak:
+        proven = 0
+        for step in route:
+            proven |= next((p for p in step.proofs if p >= 0 and not p & fact), 0)
+        first, *others = map(self._place, route)
+        entry = self._entries[cast(int, route[0].source)]
+        start = entry if entry.startswith("export") else f"{entry} {first}"
+        tested, missing = self._features.names(proven), self._features.names(fact)
+        return Leak((start, *others), tested=tuple(tested), missing="".join(missing))
+
+    def _place(self, step: Step) -> str:
+        if region := self._routes.region_of(step):
+            return self._name(region)
+        return f"table at {self._graph.object_of(cast(int, step.source)):#x}"
+
+    def _name(self, region: Region) -> str:
+        return explain.symbol_at(self._program.code, region.address) or f"{region.address:#x}"
 
     # Entry points.
 
@@ -167,173 +178,103 @@ class _Search:
         linkage, used = self._program.linkage, self._callers.used_exports
         # Without -fvisibility=hidden, a file exports the kernels that it dispatches to.
         used = used if self._detection.askers or self._callers.callee_may_test else None
-        found = [
-            (address, f"export {name}")
-            for name, address in sorted(linkage.exports.items(), reverse=True)
-            if used is None or name in used or name.startswith(_MODULE_ENTRIES)
-        ]
+        for name, address in sorted(linkage.exports.items(), reverse=True):
+            if used is None or name in used or name.startswith(_MODULE_ENTRIES):
+                yield address, f"export {name}"
         if not self._program.has_static_glibc:  # whose resolvers are taken to be right
-            found += [(address, "ifunc resolver") for address in linkage.resolvers]
-        found += [(address, "initialiser") for address in linkage.initialisers]
-        nodes = self._graph.nodes_at(numbers(address for address, _ in found)).tolist()
-        return ((node, name) for node, (_, name) in zip(nodes, found, strict=True) if node >= 0)
+            yield from ((address, "ifunc resolver") for address in linkage.resolvers)
+        yield from ((address, "initialiser") for address in linkage.initialisers)
 
-    def _hidden_entries(self) -> list[int]:
-        """The exception handlers of a Windows file, to which only an offset in a table refers."""
+    def _exception_handlers(self) -> list[int]:
+        """In a Windows file, only an offset in a table refers to those."""
         program, linkage = self._program, self._program.linkage
         if program.code.format != "pe":
             return []
         skipped = {linkage.unwind_table.start, *(s.address for s in program.code.sections)}
         data = [segment for segment in linkage.segments if segment.address not in skipped]
         found = program.mentioned(self._graph.unnamed_functions(), data)
-        found = found[~np.isin(found, numbers(linkage.exports.values()))]
-        return [node for node in self._graph.nodes_at(found).tolist() if node >= 0]
+        funclets = {region.address for region in program.hits if program.is_funclet(region)}
+        return [*set(found.tolist()).difference(linkage.exports.values(), funclets)]
 
-    # Checking the edges that were found without decoding.
+    # Telling a failure from an undecided route.
 
-    def _is_real(self, edges: list[int]) -> bool:
-        """Whether a path stands as it is. If not, the graph has been put right."""
-        graph, program, real = self._graph, self._program, True
-        for edge in edges:
-            if edge in self._checked:
-                real &= bool(graph.mask[edge])
-                continue
-            self._checked.add(edge)
-            kind, site, node = graph.kind[edge], int(graph.site[edge]), int(graph.node[edge])
-            region, entered = graph.region_of(int(graph.source[edge])), graph.region_of(node)
-            if region and (
-                (kind == Kind.JUMP and not program.jumps(site, int(graph.target[edge])))
-                or (kind == Kind.FALL and not program.falls_out(region))
-            ):
-                graph.mask[edge] = graph.unguardable[edge] = 0
-                real = False
-            elif entered in self._detection.runs and node & 1 and node not in graph.runs:
-                real &= not self._interpret(node)
-            elif (
-                region
-                and kind == Kind.POINTER
-                and (edge in edges[-2:] or not program.surely_names(site))
-            ):
-                # The pointer may be misread, or only be compared with the kernel that was chosen.
-                real &= not self._interpret(graph.node_at(region.address))
-        return real
-
-    def _interpret(self, node: int) -> bool:
-        """Returns whether that changed the graph."""
-        region, found = self._graph.region_of(node), self._detection
-        if not region or self._graph.is_replaced(node):
-            return False
-        if run := found.try_run(region, from_sides=bool(node & 1)):
-            self._graph.replace(node, run)
-        return run is not None
-
-    # Telling a failure from an undecided path.
-
-    def _certain_leaks(self, spread: Spread) -> dict[InFunction, Leak]:
-        graph, question = self._graph, self._callers
-        self._detection.budget = _PATH_BUDGET
-        lost = question.callee_may_test or not self._complete or self._loses_answers(spread)
+    def _certain_leaks(self, uses: Set[InFunction]) -> dict[InFunction, Leak]:
+        """For each instruction set, one use with a route on which nothing could be a CPU test."""
+        self._detection.budget = _LEAK_BUDGET
+        gives_answers = self._gives_answers()
+        lost = self._callers.callee_may_test or gives_answers or self._loses_answers()
         asks = lost or bool(self._detection.askers)
-        may_test = question.caller_may_test or self._gives_answers()
-        if may_test:
-            graph.unguardable[graph.kind == Kind.ENTRY] = 0
-        # Users of a library may test the CPU as it does, before they call an exported kernel.
-        kernels = graph.guarded_nodes() if question.used_exports is None else []
-        behind = graph.spread(dict.fromkeys(kernels, 1)).reached
-        starts = {
-            node: EVERYTHING
-            for node, name in self._entries.items()
-            if not name.startswith("export")
-            or name.startswith(_MODULE_ENTRIES, len("export "))
-            or not (may_test or behind[graph.resolved(node)])
+        may_test = self._callers.caller_may_test or gives_answers
+
+        def is_sure_entry(node: int, name: str) -> bool:
+            if not name.startswith("export") or name.startswith(_MODULE_ENTRIES, len("export ")):
+                return name != "exception handler"
+            # Users of a library may test the CPU as it does, before they call an exported kernel.
+            may_be_kernel = asks and self._callers.used_exports is None
+            return not may_test and not (may_be_kernel and any(self._graph.edges_into(node)))
+
+        def is_sure_step(fact: Proof, step: Step) -> bool:
+            if not step.run or not step.lead:
+                return not may_test or bool(self._routes.region_of(step))
+            if lost and step.lead.how == "address":
+                return False
+            return certainty.is_reached(step.run, step.lead, fact, self._features, lost)
+
+        entries = {node for node, name in self._entries.items() if is_sure_entry(node, name)}
+        queries = {
+            fact: Query(entries, partial(is_sure_step, fact), interprets_all=asks)
+            for facts in self._facts.values()
+            for fact in facts
         }
-        found: dict[InFunction, Leak] = {}
-        for _ in range(_MAX_ROUNDS):
-            paths = self._paths(
-                graph.spread(starts, unguardable=True), 8, {name for _, name in found}
-            )
-            # What a round interprets is judged in the next.
-            was_spent = self._detection.budget < _PATH_BUDGET >> 4
-            for use, (start, edges, fact) in sorted(paths.items(), key=lambda p: len(p[1][1])):
-                if (
-                    self._is_real(edges)
-                    and (not asks or self._is_unguardable(start, edges, fact, lost))
-                    and not self._is_probe(use[0])
-                ):
-                    found[use] = self._leak(start, edges, fact, certain=True)
-            if not paths or was_spent:
+        found: dict[str, tuple[InFunction, Leak]] = {}
+        for use in self._uses:
+            if self._detection.budget < _SPENT and asks:
                 break
-        return found
+            is_wanted = use in uses and use[1] not in found and not self._is_probe(use[0])
+            if is_wanted and (leak := self._leak(use, queries)):
+                found[use[1]] = use, leak._replace(certain=True)
+        return dict(found.values())
 
-    def _is_unguardable(self, start: int, edges: list[int], fact: Proof, lost: bool) -> bool:
-        graph, certain, entry = self._graph, True, start
-        for edge in edges:
-            source = int(graph.source[edge])
-            if source in graph.runs:
-                target, how = graph.labels[edge]
-                sure = how != "address" or not lost
-                sure = sure and certainty.is_reached(
-                    graph.runs[source], (target, how), fact, self._features, lost
-                )
-            elif graph.region_of(source):
-                certain, sure = False, graph.is_replaced(entry) or self._interpret(entry)
-            else:
-                sure = True
-            if not sure:
-                graph.unguardable[edge], certain = 0, False
-            entry = int(graph.node[edge])
-        return certain
-
-    def _loses_answers(self, spread: Spread) -> bool:
-        runs = self._graph.runs.items()
-        if any(
-            run.loses_answer and node < len(spread.reached) and spread.reached[node]
-            for node, run in runs
-        ):
+    def _loses_answers(self) -> bool:
+        """Whether an answer of the CPU may be somewhere that the audit does not know."""
+        found = self._detection
+        if not self._is_complete or system.reads_features_from_proc(self._program):
             return True
-        return self._gives_answers() or system.parses_cpuinfo(self._program)
+        unknown = {
+            run.region
+            for run in self._routes.runs.values()
+            if run.loses_answer and not found.is_never_called_so(run)
+        }
+        unknown |= found.users - found.runs.keys()
+        return any(self._depth(each) < UNREACHED for each in unknown)
 
     def _gives_answers(self) -> bool:
         """Whether a function that returns an answer may be called from where it is not followed."""
         program, linkage = self._program, self._program.linkage
-        found = self._detection
+        found, used = self._detection, self._callers.used_exports
         answering = {
             region.address
             for region, run in found.runs.items()
             if region.address in found.answering and not run.returns_only_status
         }
-        answering -= linkage.resolvers | linkage.initialisers
-        used = self._callers.used_exports
-        exported = {
-            at for name, at in program.linkage.exports.items() if used is None or name in used
-        }
+        exported = {at for name, at in linkage.exports.items() if used is None or name in used}
         return any(
             at in exported
-            or program.is_pointed_at(at)
+            or at in program.pointed_at
             or any(use == Use.ADDRESS for _, _, use in program.references(at, at + 1))
-            for at in answering
+            for at in answering - linkage.resolvers - linkage.initialisers
         )
 
     def _is_probe(self, region: Region) -> bool:
         """Code may try an instruction, and catch the signal if the CPU lacks it."""
-        catches = any("sigsetjmp" in str(name) for name in self._program.linkage.got.values())
-        return region.size <= 32 and catches
+        imports = self._program.linkage.got.values()
+        return region.size <= 32 and any("sigsetjmp" in str(name) for name in imports)
 
-    # Words.
 
-    def _leak(self, start: int, edges: list[int], fact: Proof, certain: bool = False) -> Leak:
-        graph, proven = self._graph, 0
-        names = [self._name(int(graph.source[edge])) for edge in edges]
-        for edge in edges:
-            if edge in graph.labels:
-                blocks = graph.runs[int(graph.source[edge])].edges[graph.labels[edge]]
-                proven |= next((p for p in blocks.values() if p >= 0 and not p & fact), 0)
-        entry = self._entries.get(start, "exception handler")
-        route = (entry if entry.startswith("export") else f"{entry} {names[0]}", *names[1:])
-        features = self._features
-        return Leak(route, certain, tuple(features.names(proven)), "".join(features.names(fact)))
+def _each_fact(proof: Proof) -> list[Proof]:
+    """A feature comes before the OS's support for it."""
+    return [1 << bit for bit in reversed(range(proof.bit_length())) if proof >> bit & 1]
 
-    def _name(self, node: int) -> str:
-        if not (region := self._graph.region_of(node)):
-            return f"table at {self._graph.object_of(node):#x}"
-        return explain.symbol_at(self._program.code, region.address) or f"{region.address:#x}"
+
+def _leaves_unproven(fact: Proof, step: Step) -> bool:
+    return any(proof < 0 or not proof & fact for proof in step.proofs)

@@ -4,7 +4,7 @@ from wheelset.formats.decoders.isa import Flow
 from wheelset.formats.decoders.operations import FLAGS, SP, Instruction, Memory, Op, Operand
 from wheelset.steps.audit.dispatch import system, values
 from wheelset.steps.audit.dispatch.features import ASKED, IMPOSSIBLE, Proof, without_mark
-from wheelset.steps.audit.dispatch.run import How, Knowledge, Run, Shape
+from wheelset.steps.audit.dispatch.run import How, Knowledge, Lead, Run, Shape
 from wheelset.steps.audit.dispatch.state import GLOBALS, NOWHERE, Cell, State
 from wheelset.steps.audit.dispatch.values import (
     FOREIGN,
@@ -19,7 +19,7 @@ from wheelset.steps.audit.dispatch.values import (
 )
 from wheelset.steps.audit.trace import Region
 
-_ADD, _MULTIPLY = Op("add", ""), Op("mul", "")
+_ADD, _SHIFT = Op("add", ""), Op("shl", "")
 
 
 class Machine:
@@ -131,7 +131,8 @@ class Machine:
         if base:
             place = self._compute(_ADD, self._state.registers.get(base), place)
         if scaled:
-            index = self._compute(_MULTIPLY, self._state.registers.get(scaled), scale)
+            index = self._state.registers.get(scaled)
+            index = index if scale == 1 else self._compute(_SHIFT, index, scale.bit_length() - 1)
             place = self._compute(_ADD, place, index)
         return place
 
@@ -154,6 +155,7 @@ class Machine:
         if type(place) is Cases and size <= 8:
             if is_answer(place):
                 self._spend(operand.base)
+                self._spend(operand.scaled)
             loaded = [(self._load(each, size), proof) for each, proof in place.items]
             return values.one_of((v, p | q) for each, p in loaded for v, q in values.cases_of(each))
         if place is None and operand.scaled and type(base) is Address:
@@ -243,7 +245,7 @@ class Machine:
     # Pointers that go out of sight.
 
     def _edge(self, target: "int | str | Run", how: How, proof: Proof) -> None:
-        blocks = self.run.edges.setdefault((target, how), {})
+        blocks = self.run.leads.setdefault(Lead(target, how), {})
         blocks[self._block] = blocks.get(self._block, IMPOSSIBLE) & proof
 
     def _escape(self, value: Value, how: How, proof: Proof | None = None) -> None:
@@ -276,7 +278,9 @@ class Machine:
     def _record(self, shape: Shape, value: Value) -> None:
         mark = self._state.proof | (ASKED if self.run.vague else 0)
         stores, cases = self.run.stores, values.cases_of(value)
-        marked = [(None if type(each) is Address else each, p | mark) for each, p in cases]
+        # As constants, a flag's values stay apart from a first value such as -1.
+        spelt = [(v, p | q) for each, p in cases for v, q in values.spelt_out(each, 8 * shape[1])]
+        marked = [(None if type(each) is Address else each, p | mark) for each, p in spelt]
         stores[shape] = values.one_of(
             [*marked, *(values.cases_of(stores[shape]) if shape in stores else ())]
         )

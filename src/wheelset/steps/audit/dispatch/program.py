@@ -27,6 +27,7 @@ _STUB_BYTES, _ALIGNMENT = 24, 16
 _RUN_UPS = (48, 101)
 _TAIL_CALL_DEPTH = 3
 _SMALL_FUNCTION = 1024
+_FUNCLET = bytes.fromhex("4889542410 55")  # mov [rsp+16], rdx; push rbp
 _NO_RETURN = re.compile(
     r"_?_?(?:exit|abort|longjmp|siglongjmp|longjmp_chk|stack_chk_fail|assert_fail|assert_rtn)"
     r"|_Unwind_Resume|__cxa_(?:re)?throw\w*|__cxa_bad_\w+|_ZSt\d+(?:__throw_|terminate)\w+"
@@ -57,6 +58,11 @@ def _words(content: bytes) -> np.ndarray:
     return np.ndarray((max(len(content) - 3, 0),), "<u4", content, strides=(1,))
 
 
+def _jumps_out(instruction: Instruction, region: Region) -> bool:
+    is_jump, target = instruction.flow in (Flow.JUMP, Flow.BRANCH), instruction.target or 0
+    return is_jump and not 0 <= target - region.address < region.size
+
+
 class Program:
     def __init__(self, path: Path, code: Code, hits: list[Hit]) -> None:
         self.code, self.linkage = code, binaries.linkage(path, code)
@@ -83,6 +89,7 @@ class Program:
         self.pointees = numbers(map(linkage.pointers.__getitem__, self.slots.tolist()))
         self.sources, self.targets, self.uses = self._index()
         """Every reference from code, in order of target."""
+        self.pointed_at = set(linkage.pointers.values())
         self.anchors = self._anchors()
         """Where objects start. In a stripped file, that shows only by an address being taken."""
         self._cut_unlisted_functions()
@@ -90,6 +97,8 @@ class Program:
 
     def close(self) -> None:
         self._content.close()
+
+    # The bytes.
 
     def read(self, address: int, size: int) -> bytes:
         for start, offset, length in self.linkage.segments:
@@ -112,14 +121,12 @@ class Program:
         return self._content.find(text) >= 0
 
     def mentioned(self, addresses: Numbers, segments: Iterable[Section]) -> Numbers:
-        """Those of the sorted `addresses` that occur in the segments as 32-bit numbers."""
-        occurs = np.zeros(len(addresses), bool)
-        for address, _, size in segments if len(addresses) else ():
+        """Those of the `addresses` that occur in the segments as 32-bit numbers."""
+        occurs = np.zeros(scan.extent(self.code).stop, bool)
+        for address, _, size in segments:
             words = _words(self.read(address, size))
-            words = words[(words >= addresses[0]) & (words <= addresses[-1])]
-            index, found = position_in(addresses, words.astype(np.int64))
-            occurs[index[found]] = True
-        return addresses[occurs]
+            occurs[words[words < len(occurs)]] = True
+        return addresses[occurs[addresses]]
 
     def is_writable(self, address: int) -> bool:
         return any(address in span for span in self.linkage.writable)
@@ -130,16 +137,21 @@ class Program:
     def lift(self, region: Region, start: int) -> Iterator[Instruction]:
         return self.lifter.lift(self.content(region), region.address, start)
 
+    # Functions, and what refers to them.
+
+    def region_number(self, address: int) -> int:
+        """The position in `regions` of the function that holds an address, or -1."""
+        index = bisect_right(self._starts, address) - 1
+        is_inside = index >= 0 and address < self._starts[index] + self.regions[index].size
+        return index if is_inside else -1
+
     def region_at(self, address: int) -> Region | None:
-        index = bisect_right(self._starts, address)
-        region = self.regions[index - 1] if index else None
-        return region if region and address < region.address + region.size else None
+        return self.regions[number] if (number := self.region_number(address)) >= 0 else None
 
     def regions_at(self, addresses: Iterable[int]) -> set[Region]:
         return set(filter(None, map(self.region_at, addresses)))
 
     def region_numbers(self, addresses: Numbers) -> Numbers:
-        """The position in `regions` of the function that holds each address, or -1."""
         index = np.searchsorted(self.starts, addresses, "right") - 1
         return np.where(addresses < np.append(self.ends, 0)[index], index, -1)
 
@@ -148,21 +160,6 @@ class Program:
         span = slice(*self.targets.searchsorted((start, end)))
         columns = (column[span].tolist() for column in (self.sources, self.targets, self.uses))
         return list(zip(*columns, strict=True))
-
-    def is_pointed_at(self, address: int) -> bool:
-        return address in self._pointed_at
-
-    def is_entered_from_outside(self, address: int) -> bool:
-        return address in self._entered or self.is_pointed_at(address)
-
-    @cached_property
-    def _entered(self) -> set[int]:
-        linkage = self.linkage
-        return {*linkage.exports.values(), *linkage.initialisers, *linkage.resolvers}
-
-    @cached_property
-    def _pointed_at(self) -> set[int]:
-        return set(self.linkage.pointers.values())
 
     def side_entries(self, region: Region) -> set[int]:
         """Assembly, and the cold part of a function, may jump into a function's middle."""
@@ -225,13 +222,16 @@ class Program:
         index = int(self.anchors.searchsorted(address, "right"))
         return range(*self.anchors[index - 1 : index + 1]) if address in self.image else range(0)
 
+    # What a call does, as far as that shows without interpreting the callee.
+
     def callee(self, instruction: Instruction) -> Callee | None:
         """Where a call or jump leads, if the instruction alone shows it."""
         via = instruction.via
         if instruction.target is not None:
             return self.resolve(instruction.target)
-        absolute = isinstance(via, Memory) and not via.base and not via.scaled
-        return self.linkage.got.get(via.offset) if isinstance(via, Memory) and absolute else None
+        if isinstance(via, Memory) and not via.base and not via.scaled:
+            return self.linkage.got.get(via.offset)
+        return None
 
     def _resolve(self, target: int) -> Callee:
         """Look through a PLT entry."""
@@ -245,13 +245,10 @@ class Program:
         region = self.region_at(callee)
         if region is None or region.size > _SMALL_FUNCTION:
             return True
-        inside = range(region.address, region.address + region.size)
-        for *_, flow, target, _ in self._isa.steps(self.content(region), inside[0], callee, False):
-            leaves = flow in (Flow.JUMP, Flow.BRANCH) and target not in inside
-            if leaves or flow is Flow.SWITCH:
-                return True
-        flows = (each.flow for each in self.lift(region, callee))
-        return Flow.STOP in flows or self.falls_out(region)
+        return self.falls_out(region) or any(
+            each.flow in (Flow.STOP, Flow.SWITCH) or _jumps_out(each, region)
+            for each in self.lift(region, callee)
+        )
 
     def _inputs(self, callee: int) -> set[str]:
         """The registers that a function reads before it writes them, in the order of its code."""
@@ -273,14 +270,20 @@ class Program:
         if region is None or region.size > _SMALL_FUNCTION >> 2 or region.address != callee:
             return None
         lifted = list(self.lift(region, region.address))
-        inside = range(region.address, region.address + region.size)
-        leaves = any(each.target and each.target not in inside for each in lifted)
+        leaves = any(_jumps_out(each, region) for each in lifted)
         flows = {each.flow for each in lifted}
         if Flow.CALL in flows or Flow.SWITCH in flows or Flow.STOP not in flows:
             return None
         written = {op.out for each in lifted for op in each.ops}
         is_cookie_check = self.code.format == "pe" and self.convention.results[0] not in written
         return None if leaves and not is_cookie_check else set(written)
+
+    def is_funclet(self, region: Region) -> bool:
+        """On Windows, LLVM puts a function's exception handlers straight after it, and compiles
+        them for the same instruction sets."""
+        if self.code.format != "pe" or self.read(region.address, len(_FUNCLET)) != _FUNCLET:
+            return False
+        return region in self.hits and self.region_at(region.address - 1) in self.hits
 
     def falls_out(self, region: Region) -> bool:
         """Whether a function runs on into the next. Only assembly with no unwind table does."""
@@ -289,6 +292,8 @@ class Program:
         steps = self._isa.steps(self.content(region), region.address, region.address, False)
         flows = [step[2] for step in steps if step[2] is not Flow.PADDING]
         return Flow.JUNK not in flows and flows[-1:] in ([], [Flow.NEXT], [Flow.BRANCH])
+
+    # Building the list of functions and the index.
 
     def _place(self, regions: Iterable[Region]) -> None:
         self.regions = sorted(regions)

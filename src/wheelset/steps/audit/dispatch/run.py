@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from wheelset.steps.audit.dispatch import values
 from wheelset.steps.audit.dispatch.features import Features, Proof
 from wheelset.steps.audit.dispatch.program import Program
 from wheelset.steps.audit.dispatch.state import State
-from wheelset.steps.audit.dispatch.values import (
-    Value,
-)
+from wheelset.steps.audit.dispatch.values import Value
 from wheelset.steps.audit.trace import Region
 
 How = Literal["call", "address", "import", "instruction"]
@@ -20,13 +18,20 @@ Shape = tuple[int, int]
 """The address and size of a variable."""
 
 
+class Lead(NamedTuple):
+    """An address, a callee with known arguments, or an instruction set that a function reaches."""
+
+    target: "int | Run | str"
+    how: How
+
+
 @dataclass(eq=False)
 class Run:
     """What one function does, for the arguments that it was given."""
 
     region: Region
-    edges: "dict[tuple[int | str | Run, How], dict[int, Proof]]" = field(default_factory=dict)
-    """For each address, callee or instruction set: the blocks that lead to it, and their proofs."""
+    leads: dict[Lead, dict[int, Proof]] = field(default_factory=dict)
+    """For each: the blocks that take it, and what is proven there."""
     flow: dict[int, dict[int, Proof]] = field(default_factory=lambda: defaultdict(dict))
     """For each block, what is proven on the way to each successor. Entries follow block -1."""
     opaque: set[int] = field(default_factory=set)

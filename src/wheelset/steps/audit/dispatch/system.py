@@ -86,9 +86,11 @@ def is_glibc_own(program: Program, region: Region, extension: str) -> bool:
     )
 
 
-def parses_cpuinfo(program: Program) -> bool:
-    """On x86-64, most code reads that file only for the processor's name."""
-    words = (b"\0avx", b" avx", b"\0sse4", b" sse4") if program.code.arch == "x86_64" else (b"",)
+def reads_features_from_proc(program: Program) -> bool:
+    """On x86-64, most code reads /proc/cpuinfo only for the processor's name."""
+    if program.code.arch != "x86_64":
+        return program.holds(b"/proc/cpuinfo") or program.holds(b"/proc/self/auxv")
+    words = (b"\0avx", b" avx", b"\0sse4", b" sse4")
     return program.holds(b"/proc/cpuinfo") and any(map(program.holds, words))
 
 

@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import reduce
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from itertools import product
 from typing import NamedTuple
 
 from wheelset.formats.decoders.operations import Condition, Kind
@@ -138,13 +139,18 @@ def bits_of(value: Value, proof: Proof = 0) -> Bits:
     if isinstance(value, Cases):
         return reduce(_either, (bits_of(each, proof | own) for each, own in value.items))
     if isinstance(value, int):
-        digits = f"{value:064b}"[::-1]
-        one = tuple([proof if digit == "1" else IMPOSSIBLE for digit in digits])
-        return Bits(one, tuple([IMPOSSIBLE if d == "1" else proof for d in digits]), bool(proof))
+        return _constant_bits(value, proof)
     value = value if isinstance(value, Bits) else _UNKNOWN
     if not proof:
         return value
     return Bits(tuple([p | proof for p in value.one]), tuple([p | proof for p in value.zero]), True)
+
+
+@lru_cache(4096)
+def _constant_bits(value: int, proof: Proof) -> Bits:
+    one = tuple(proof if value >> bit & 1 else IMPOSSIBLE for bit in range(64))
+    zero = tuple(IMPOSSIBLE if value >> bit & 1 else proof for bit in range(64))
+    return Bits(one, zero, bool(proof))
 
 
 def _each(action: Callable[[int, int], int], a: Iterable[int], b: Iterable[int]) -> tuple[int, ...]:
@@ -193,8 +199,8 @@ def compute(kind: Kind, a: Value, b: Value, bits: int) -> Value:
     results = []
     for x, y, proof in pairs:
         if (result := _singles(kind, x, y, bits)) is VAGUE:
-            spelt = [(m, n, p | q) for m, p in _spelt_out(x) for n, q in _spelt_out(y)]
-            results += [(_singles(kind, m, n, bits), proof | p) for m, n, p in spelt]
+            spelt = product(spelt_out(x, bits), spelt_out(y, bits))
+            results += [(_singles(kind, m, n, bits), proof | p | q) for (m, p), (n, q) in spelt]
         else:
             results.append((result, proof))
     return one_of(results)
@@ -209,10 +215,11 @@ def _settled_ones(value: Bits) -> int:
     return sum(1 << bit for bit, zero in enumerate(value.zero) if zero == IMPOSSIBLE)
 
 
-def _spelt_out(value: Single) -> list[tuple[Single, Proof]]:
-    """A word with few unsettled bits, as the constants that it may be."""
+def spelt_out(whole: Single, bits: int) -> list[tuple[Single, Proof]]:
+    """A word with few unsettled bits among the low ones, as the constants that those may be."""
+    value = truncate(whole, bits)
     if not isinstance(value, Bits) or len(unsettled := _unsettled(value)) > _MAX_SPELT_OUT:
-        return [(value, 0)]
+        return [(whole, 0)]
     cases = [(_settled_ones(value), ASKED if value.asked else 0)]
     for bit in unsettled:
         sides = (0, value.zero[bit]), (1 << bit, value.one[bit])
@@ -223,13 +230,11 @@ def _spelt_out(value: Single) -> list[tuple[Single, Proof]]:
 def _constants(kind: Kind, a: int, b: int, bits: int) -> int:
     if kind == "extend":
         return _signed(a, b)
-    if kind in ("shl", "shr", "sar", "ror"):
-        count, low = b % (64 if bits > 32 else 32), a & (1 << bits) - 1
-        if kind == "ror":
-            return low >> count % bits | low << bits - count % bits
-        return (
-            a << count if kind == "shl" else (low if kind == "shr" else _signed(a, bits)) >> count
-        )
+    count, low = b % (64 if bits > 32 else 32), a & (1 << bits) - 1
+    if kind == "shl":
+        return a << count
+    if kind in ("shr", "sar"):
+        return (low if kind == "shr" else _signed(a, bits)) >> count
     result: int = getattr(operator, kind if kind not in ("and", "or") else f"{kind}_")(a, b)
     return result
 
@@ -237,11 +242,11 @@ def _constants(kind: Kind, a: int, b: int, bits: int) -> int:
 def _singles(kind: Kind, a: Single, b: Single, bits: int) -> Single:
     if isinstance(a, int) and isinstance(b, int):
         return _constants(kind, a, b, bits) & (1 << bits) - 1
-    if kind in ("add", "mul", "and") and isinstance(a, int):
+    if kind in ("add", "and") and isinstance(a, int):
         a, b = b, a
     if isinstance(a, Address) and isinstance(b, int) and kind in ("add", "sub") and bits == 64:
         return Address(a.at + _signed(b if kind == "add" else -b, 64))
-    if kind in ("and", "mul") and b == 0:
+    if kind == "and" and b == 0:
         return 0
     if not isinstance(a, Bits) and not isinstance(b, Bits):
         return None
@@ -254,15 +259,8 @@ def _singles(kind: Kind, a: Single, b: Single, bits: int) -> Single:
 
 
 def _bitwise(kind: Kind, a: Bits, operand: Single, bits: int) -> Bits | None:
-    if isinstance(operand, int):
-        if kind in ("shl", "shr", "sar", "ror", "extend"):
-            return _moved(kind, a, operand, bits)
-        if kind == "mul":  # a sum of shifts, which is exact if they do not overlap
-            parts = [_moved("shl", a, bit, 64) for bit in range(64) if operand >> bit & 1]
-            total: Bits | None = parts[0]
-            for part in parts[1:]:
-                total = total and _bitwise("add", total, part, bits)
-            return total
+    if isinstance(operand, int) and kind in ("shl", "shr", "sar", "extend"):
+        return _moved(kind, a, operand, bits)
     b = bits_of(operand)
     asked, both, either = a.asked or b.asked, operator.or_, operator.and_
     if kind == "add" and all(IMPOSSIBLE in pair for pair in zip(a.one[:bits], b.one, strict=False)):
@@ -289,7 +287,7 @@ def _moved(kind: Kind, value: Bits, count: int, bits: int) -> Bits:
             return ((if_zero,) * count + proofs)[:64]
         if kind == "extend":
             return (proofs[:count] + proofs[count - 1 : count] * 64)[:64]
-        above = low if kind == "ror" else low[-1:] if kind == "sar" else (if_zero,)
+        above = low[-1:] if kind == "sar" else (if_zero,)
         return (low[count:] + above * 64)[:64]
 
     return Bits(moved(value.one, IMPOSSIBLE), moved(value.zero, 0), value.asked)
@@ -331,7 +329,7 @@ def outcome(flags: Flags, condition: Condition | None) -> Outcome:
     for each in flags:
         cases = cases_of(each.a)
         if condition not in ("eq", "ne"):
-            cases = tuple((a, p | q) for case, p in cases for a, q in _spelt_out(case))
+            cases = tuple((a, p | q) for case, p in cases for a, q in spelt_out(case, each.bits))
         for a, p in cases:
             for b, q in cases_of(each.b):
                 if_so, if_not = compare(each, a, b, condition)
@@ -357,7 +355,9 @@ def narrowed(flags: Comparison, condition: Condition | None, side: int) -> Value
 
 def fresh(value: Value) -> Value:
     """An equal value that `State.narrow` does not take for a copy."""
-    return replace(value) if isinstance(value, Cases | Bits) and value is not VAGUE else value
+    if type(value) is Bits and value is not VAGUE:
+        return Bits(value.one, value.zero, value.asked)
+    return Cases(value.items) if type(value) is Cases else value
 
 
 def compare(flags: Comparison, a: Single, b: Single, condition: str | None) -> Outcome:
