@@ -4,12 +4,15 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from cibuildwheel.util import resources
 
 from support import user
-from wheelset.formats import wheels
-from wheelset.system import on_demand
+from wheelset.ci.noxfile import NOXFILE
+from wheelset.formats import release_json, wheels
+from wheelset.system import files, on_demand
 from wheelset.workspace import cross, wine
 
 pytestmark = [
@@ -30,6 +33,50 @@ VCVARS = """\
 @set "PATH=C:\\compiler\\%1;%PATH%"
 @set "VCToolsRedistDir=%~dp0redist"
 """
+# Its backend stands in for MSVC: it packs the DLL that the flags in CL call for.
+PROJECT = {
+    "noxfile.py": NOXFILE,
+    "pyproject.toml": """\
+build-system = { requires = [], build-backend = "backend", backend-path = ["."] }
+project = { name = "sample", version = "1.0" }
+tool.wheelset = { cpu = ["x86-64-v3"], sdist = false, ci.platforms = ["windows-x86_64"] }
+[tool.cibuildwheel]
+dependency-versions = "latest"
+before-build = "echo its own command"
+""",
+    "backend.py": """\
+import os, zipfile
+def build_wheel(out, *_):
+    name = "sample-1.0-py3-none-win_amd64.whl"
+    with zipfile.ZipFile(os.path.join(out, name), "w") as wheel:
+        wheel.write("2.bin" if "/arch:AVX2" in os.environ["CL"] else "1.bin", "sample/kernel.dll")
+        opening = "import ctypes; ctypes.CDLL(f'{__path__[0]}/kernel.dll', winmode=0)"
+        wheel.writestr("sample/__init__.py", opening)
+        info = "sample-1.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\\nName: sample\\nVersion: 1.0")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nTag: py3-none-win_amd64")
+        wheel.writestr(f"{info}/RECORD", "")
+    return name
+""",
+    "kernel.c": "int helper(void); int kernel(void) { return helper() + N; }",
+    "helper.c": "int helper(void) { return 1; }",
+    # Wine's own `where` prints nothing.
+    "where.c": """\
+#include <stdio.h>
+#include <windows.h>
+int main(int count, char **words) {
+    char path[999];
+    return !SearchPathA(getenv("PATH"), words[1], ".exe", 999, path, 0) || puts(path) < 0;
+}""",
+}
+VIRTUALENV = """\
+import glob, os, subprocess, sys
+python, home = sys.argv[-2:]
+subprocess.check_call([python, "-m", "venv", "--without-pip", home])
+(pip,) = glob.glob(os.environ["PIP_FIND_LINKS"] + "/pip-*.whl")
+command = [home + "/Scripts/python.exe", "-m", "pip", "install", "--ignore-installed", "pip"]
+subprocess.check_call(command, env=os.environ | {"PYTHONPATH": pip})
+"""
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +90,10 @@ def python(tmp_path_factory):
     user.run(on_demand.uv(), "pip", "install", f"--python={sys.executable}", *target, *needs)
     (site / "wheelset.pth").write_text(wine.path(user.REPOSITORY / "src"))
 
-    def run(*arguments, cwd=None):
+    def run(*arguments, cwd=None, env=None):
         command = wine.command(home / "python.exe", *arguments)
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-        result = subprocess.run(command, env=wine.variables(), cwd=cwd, **options)
+        result = subprocess.run(command, env=wine.variables() | (env or {}), cwd=cwd, **options)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
@@ -98,3 +145,44 @@ print(json.dumps([msvc.with_ninja("x86_64", os.environ), msvc.runtime_directorie
     assert variables["PATH"].startswith("C:\\compiler\\x64;")
     assert (variables["CMAKE_GENERATOR"], variables["DISTUTILS_USE_SDK"]) == ("Ninja", "1")
     assert runtimes == [wine.path(build / "redist/x64/Microsoft.VC143.CRT")]
+
+
+def fill_cibuildwheels_cache(cache):
+    """With stand-ins for its downloads. Returns the identifier that it can then build."""
+    identifier = "cp{}{}-win_amd64".format(*cross.PYTHON)
+    pythons = resources.read_python_configs("windows")
+    (version,) = (each["version"] for each in pythons if each["identifier"] == identifier)
+    home = cache / f"nuget-cpython/python.{version}/tools"
+    shutil.copytree(cross.python_directory("windows-x86_64"), home)
+    virtualenv = tomllib.loads(resources.VIRTUALENV.read_text())["default"]["version"]
+    (cache / f"virtualenv-{virtualenv}.pyz").write_text(VIRTUALENV)
+    return identifier
+
+
+def test_the_workflows_windows_jobs_with_the_real_cibuildwheel(python, tmp_path):
+    project, tools, cache = (tmp_path / name for name in ("project", "tools", "cache"))
+    for name, text in PROJECT.items():
+        files.write(project / name, text.encode())
+    with (project / "pyproject.toml").open("a") as file:
+        file.write(f'build = "{fill_cibuildwheels_cache(cache)}"')
+    download = ["download", "--only-binary=:all:", "--platform=win_amd64", f"--dest={tools}"]
+    user.run(sys.executable, "-m", "pip", *download, "build[virtualenv]", "colorama", "delvewheel")
+    user.run(sys.executable, "-m", "pip", *download, "pip")
+    for arguments in (
+        ["where.c", "-o", tools / "where.exe"],
+        ["-shared", "helper.c", "-o", tools / "helper.dll"],
+        *(["-shared", f"-DN={n}", "kernel.c", tools / "helper.dll", f"-o{n}.bin"] for n in (1, 2)),
+    ):
+        user.run(*cross.target("windows-x86_64").commands["CC"], *arguments, cwd=project)
+
+    env = dict.fromkeys(["WINEPATH", "PIP_FIND_LINKS"], wine.path(tools))
+    env |= {"CIBW_CACHE_PATH": wine.path(cache), "PIP_NO_INDEX": "1"}
+    env["RUNNER_TEMP"] = wine.path(tmp_path)
+    job = ["-m", "nox", "--session", "job", "--"]
+    python(*job, "build-windows-x86_64-cpu", cwd=project, env=env)
+    user.run(sys.executable, *job, "merge-windows-x86_64", cwd=project)
+    python(*job, "verify-windows-x86_64", cwd=project, env=env)
+    user.run(sys.executable, *job, "gate", cwd=project)
+    (family,) = release_json.read(project / "dist").families
+    passed = {cell.variant for cell in family.cells if cell.status == "passed"}
+    assert passed >= {"x86-64", "x86-64-v3"}
