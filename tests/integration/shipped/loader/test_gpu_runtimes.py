@@ -7,9 +7,8 @@ import sys
 import zipfile
 
 import pytest
-from integration.test_cibuildwheel import podman  # noqa: F401
 
-from support import offered, projects, user
+from support import offered, projects, releases, user
 from support.drivers import Drivers
 from support.user import needs_linux, needs_x86, run
 from wheelset.formats import metadata, release_json, wheels
@@ -248,15 +247,10 @@ def test_cuda_code_is_compiled_again_only_when_it_changes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "builder", ["host", pytest.param("cibuildwheel", marks=pytest.mark.container)]
-)
-def test_cublas_with_both_cuda_versions_and_only_the_fetched_toolkits(tmp_path, builder, request):
+@pytest.mark.parametrize("builder", releases.BUILDERS)
+def test_cublas_with_both_cuda_versions_and_only_the_fetched_toolkits(tmp_path, builder):
     project = shutil.copytree(user.REPOSITORY / "tests/support/blas", tmp_path / "p")
-    env = {"PATH": user.path_without("nvcc"), "WHEELSET_BUILDER": builder}
-    if builder == "cibuildwheel":
-        env |= request.getfixturevalue("podman")
-    env["CIBW_BUILD"] = "cp311-manylinux*"
+    env = {"PATH": user.path_without("nvcc")} | releases.variables(builder)
     user.wheelset("setup", project, env=env)
     user.release(project, env=env)
     (family,) = release_json.read(project / "dist").families

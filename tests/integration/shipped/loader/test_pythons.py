@@ -61,7 +61,7 @@ def test_the_loader(version, tmp_path):
         (tmp_path / "without_gil.h").write_text(_WITHOUT_GIL)
         env["CC"] = shlex.join(["cc", "-include", str(tmp_path / "without_gil.h")])
     command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'tests'}"]
-    tests = REPOSITORY / "tests" / "integration" / "test_loader.py"
+    tests = REPOSITORY / "tests/integration/shipped/loader/test_loader.py"
     result = run(*command, tests, env=env, cwd=REPOSITORY)
     print(found, result.stdout.splitlines()[-1])
     assert " passed" in result.stdout

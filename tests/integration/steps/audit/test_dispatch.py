@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tomllib
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -23,7 +22,7 @@ from support.binaries import (
     require,
     wheel_of,
 )
-from support.user import needs_qemu, needs_x86, run, wheelset
+from support.user import REPOSITORY, needs_qemu, needs_x86, run, wheelset
 from wheelset.formats import wheels
 from wheelset.planning.config import Exemption
 from wheelset.steps.audit import instructions, standalone
@@ -31,7 +30,7 @@ from wheelset.system.errors import BadWheelError
 
 pytestmark = pytest.mark.compiler
 
-SAMPLES = Path(__file__).parents[1] / "support" / "dispatch"
+SAMPLES = REPOSITORY / "tests" / "support" / "dispatch"
 SOURCE = (SAMPLES / "sample.c").read_text()
 PORTABLE = [
     "branch",

@@ -2,7 +2,6 @@
 
 import json
 from importlib import import_module
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from support.user import REPOSITORY
 from wheelset.planning import catalogue, validation
 from wheelset.planning.catalogue.gpu import Requirements
 from wheelset.shipped.loader.gpu import frozen, rules
@@ -24,7 +24,7 @@ DEFAULTS = [
 
 
 def recorded(name):
-    return json.loads((Path(__file__).parents[1] / "machines" / f"{name}.json").read_text())["gpu"]
+    return json.loads((REPOSITORY / f"tests/machines/{name}.json").read_text())["gpu"]
 
 
 def device(kind="discrete", index=0, **more):
