@@ -60,9 +60,8 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
 
 def _provided(dependency: Dependency) -> list[Exemption]:
     names = tuple(form.format(glob) for glob in dependency.libraries for form in ("{}", "*/{}"))
-    return [Exemption(file="*", symbols=names, reason=f"{dependency.name} provides it")] * bool(
-        names
-    )
+    exemption = Exemption(file="*", symbols=names, reason=f"{dependency.name} provides it")
+    return [exemption] if names else []
 
 
 def execute(inputs: Inputs, context: Context) -> Inspected:
@@ -82,8 +81,9 @@ def execute(inputs: Inputs, context: Context) -> Inspected:
             problems += _audit(inputs, wheel, built, is_ordinary)
         # A repair can hide DLLs from a Windows package, which only the merge puts right.
         if not problems and platform.os != "windows" and not inputs.is_pinned:
-            options = inputs.options.value
-            problems += first.problems(wheel, options, platform.name, context.work, context.scratch)
+            source, work, scratch = inputs.adviser.value.source, context.work, context.scratch
+            options = verify_step.private(inputs.options.value, source, work, scratch)
+            problems += first.problems(wheel, options, platform.name, work, scratch)
             if problems and built.overridden:
                 problems.append(notes.overridden_hint(build.step.variant, built.overridden))
     if problems:

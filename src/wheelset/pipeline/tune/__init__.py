@@ -181,7 +181,8 @@ def _merged(workspace: Workspace, kinds: Sequence[Kind]) -> tuple[WheelFamily, P
 
 def _options(workspace: Workspace, scratch: Path, core: Path) -> Options:
     (step,) = (each for each in workspace.plan.steps.values() if each.kind == "verify")
-    options = verify_step.inputs(workspace, step).for_copy(workspace.work, scratch)
+    given = verify_step.options(workspace, step)
+    options = verify_step.private(given, workspace.source, workspace.work, scratch)
     check = options.check or standalone.stored_check(WheelSet.read(core), scratch)
     return replace(options, check=check, targets=())
 

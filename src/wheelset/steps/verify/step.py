@@ -22,24 +22,25 @@ from wheelset.workspace.work import Work
 @dataclass(frozen=True)
 class Inputs:
     options: Options
-    """With the project's own check, which `for_copy` replaces."""
+    """With the project's own check, which `private` replaces."""
     arch: str
-    root: Path
     source: Source
     contents: str
     """A hash of every file, and of the check. The tests may read any, and no build reads these."""
     machine: str
     """A hash of what decides which targets run here, and how."""
 
-    def for_copy(self, work: Work, scratch: Path) -> Options:
-        """The options that keep the check and the tests away from the real project."""
-        # pytest looks upwards for its settings, and would take the real project for its rootdir.
-        files.write(work.own / "pytest.ini", b"[pytest]\n")
-        check = self.options.check
-        if check and check.is_relative_to(self.root):
-            copy = self.source.copy_to(scratch / "source") / check.relative_to(self.root)
-            check = copy if copy.is_file() else check  # git may ignore it
-        return replace(self.options, check=check, copy_project=self.source.copy_to)
+
+def private(options: Options, source: Source, work: Work, scratch: Path) -> Options:
+    """The options that keep the check and the tests away from the real project."""
+    # pytest looks upwards for its settings, and would take the real project for its rootdir.
+    files.write(work.own / "pytest.ini", b"[pytest]\n")
+    check = options.check
+    if check and check.is_relative_to(source.root):
+        source.copy_to(scratch / "source")
+        copy = Path(source.root_in(scratch / "source"), check.relative_to(source.root))
+        check = copy if copy.is_file() else check  # git may ignore it
+    return replace(options, check=check, copy_project=source.copy_to)
 
 
 def options(workspace: Workspace, step: Step) -> Options:
@@ -69,9 +70,7 @@ def inputs(workspace: Workspace, step: Step) -> Inputs:
         _gpus(platform.backends),
     ]
     contents = files.digest([workspace.source.digest, own.settings.check])
-    return Inputs(
-        own, platform.arch, project.root, workspace.source, contents, contexts.key(machine)
-    )
+    return Inputs(own, platform.arch, workspace.source, contents, contexts.key(machine))
 
 
 def _gpus(backends: Iterable[str]) -> object:
@@ -87,7 +86,7 @@ def execute(inputs: Inputs, context: Context) -> Verified:
     from wheelset.steps.verify.wheel_set import WheelSet
 
     work, scratch, (merge,) = context.work, context.scratch, context.needs
-    options = inputs.for_copy(work, scratch)
+    options = private(inputs.options, inputs.source, work, scratch)
     targets.refuse_unknown_models(options.catalogue, options.targets, inputs.arch)
     verdicts = []
     built_in = [work.source_copy, work.objects, work.requirements]
