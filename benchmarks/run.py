@@ -24,7 +24,7 @@ SUITES = {
     "startup": ["startup.py"],
     "audit": ["audit.py"],
 }
-GPU_SUITES = {"gpu-import": ["gpu_import.py"]}
+NAMED_ONLY = {"torch": ["torch_extension.py"], "gpu-import": ["gpu_import.py"]}
 
 Row = dict[str, Any]
 
@@ -67,7 +67,7 @@ def publish(suite: str, printed: str, machine: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    every = SUITES | GPU_SUITES
+    every = SUITES | NAMED_ONLY
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(every))
     parser.add_argument("--rows", type=Path, help="what the suite printed elsewhere")
     parser.add_argument("--machine", help="the hardware and software, in words")

@@ -17,11 +17,6 @@ from wheelset.shipped.loader.gpu import probe
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, pytest.mark.gpu, user.needs_linux]
 
 DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", user.REPOSITORY / ".nox" / "adoption"))
-TIME_IT = """\
-import check, timeit
-(call,) = check.benchmark().values()
-print(min(timeit.repeat(call, number=100, repeat=20)))
-"""
 
 
 def released(name, more=""):
@@ -80,9 +75,3 @@ def test_causal_conv1d_is_a_torch_extension_that_needs_a_gpu(tmp_path):
         pytest.skip("the rest needs an H100, and no GPU is here")
 
     user.run(python, "-c", "import check; check.check()", cwd=tmp_path)
-    ours = float(user.run(python, "-c", TIME_IT, cwd=tmp_path).stdout)
-    user.pip(python, "uninstall", "--yes", "causal-conv1d", "causal-conv1d-cuda")
-    source = ["--no-build-isolation", sdists.download("causal-conv1d", tmp_path / "source")]
-    user.pip(python, "install", "wheel")
-    user.pip(python, "install", *source, env={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}, timeout=7200)
-    assert float(user.run(python, "-c", TIME_IT, cwd=tmp_path).stdout) / ours >= 0.97

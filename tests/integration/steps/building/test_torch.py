@@ -1,7 +1,6 @@
 """A real torch extension, released for two versions of torch. It takes about 20 GB of disk."""
 
 import shutil
-import statistics
 import sys
 import zipfile
 
@@ -13,15 +12,6 @@ from wheelset.formats import metadata, release_json
 pytestmark = [pytest.mark.slow, pytest.mark.compiler, user.needs_linux]
 
 ASK = "import torch, tx; print(tx.built_for(), tx.twice(torch.ones(2)).tolist())"
-TIME_THE_CHOICE = """\
-import sys, time
-from _wheelset_tx import cpu, manifest
-started = time.perf_counter()
-from _wheelset_tx import dependency
-dependency.narrow(manifest.MANIFEST, manifest.MANIFEST["dependency"])
-print(time.perf_counter() - started)
-assert "torch" not in sys.modules
-"""
 
 
 @pytest.mark.parametrize("builder", releases.BUILDERS)
@@ -46,9 +36,6 @@ def test_one_wheel_serves_an_environment_before_and_after_a_torch_upgrade(tmp_pa
     assert user.run(python, "-c", ASK).stdout == "13 [2.0, 2.0]\n"
     user.pip(python, "install", "--no-compile", "torch==2.14.*")
     assert user.run(python, "-c", ASK).stdout == "14 [2.0, 2.0]\n"
-    seconds = [float(user.run(python, "-c", TIME_THE_CHOICE).stdout) for _ in range(9)]
-    print(f"the choice takes {statistics.median(seconds) * 1e3:.2f} ms")
-    assert statistics.median(seconds) < 0.005
 
     user.pip(python, "install", "--no-compile", "--no-deps", "torch==2.12.*")
     error = user.run(python, "-c", "import tx", code=1).stderr
