@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,11 @@ def listing(directory: Path) -> dict[str, Path]:
         prefix = f"{Path(parent).relative_to(directory).as_posix()}/".removeprefix("./")
         found.update({prefix + name: Path(parent, name) for name in names})
     return dict(sorted(found.items()))
+
+
+def matches(path: str, globs: Iterable[str]) -> bool:
+    """Whether a glob matches a POSIX path or its base name."""
+    return any(fnmatchcase(path, g) or fnmatchcase(path.rpartition("/")[2], g) for g in globs)
 
 
 def to_json(value: object) -> bytes:

@@ -17,7 +17,8 @@ from . import container, macho_rpaths, prepare, rpaths
 
 def main() -> int:
     tool, *arguments = sys.argv[1:]
-    excluded = json.loads(os.environ[container.REQUEST])["excluded"]
+    request = json.loads(os.environ[container.REQUEST])
+    excluded, build = request["excluded"], Path(request["compilers"]["directory"], "requirements")
     wheels = [Path(word) for word in arguments if word.endswith(".whl")]
     environment = dict(os.environ)
     if Path(tool).stem == "delocate-wheel":
@@ -28,7 +29,7 @@ def main() -> int:
         arguments += rpaths.delvewheel_arguments(excluded, arguments)
     elif "repair" in arguments:
         patchelf, state = shutil.which("patchelf") or "patchelf", prepare.shared_state(os.environ)
-        removed = [path for wheel in wheels for path in rpaths.fix(wheel, patchelf, state)]
+        removed = [path for wheel in wheels for path in rpaths.fix(wheel, patchelf, state, build)]
         environment = rpaths.library_path(removed, environment)
         arguments += rpaths.auditwheel_arguments(excluded)
     return subprocess.call([tool, *arguments], env=environment)

@@ -56,13 +56,13 @@ def delocate_arguments(excluded: Sequence[str]) -> list[str]:
     return [*parts, "--ignore-missing-dependencies"] if parts else []
 
 
-def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
+def fix(wheel: Path, patchelf: str, state: str, build: Path) -> list[str]:
     """Edit a wheel in place. Returns the absolute directories that were taken out of its RPATHs.
 
     auditwheel may still have to bundle libraries from those. `state` may have files that the
-    wheel holds only stand-ins for.
+    wheel holds only stand-ins for. `build` is the build backend's environment.
     """
-    from . import stand_ins
+    from . import provided, stand_ins
 
     with tempfile.TemporaryDirectory(dir=wheel.parent) as scratch:
         with zipfile.ZipFile(wheel) as archive:
@@ -83,6 +83,8 @@ def fix(wheel: Path, patchelf: str, state: str = os.devnull) -> list[str]:
                 changed[name] = paths[name]
                 removed += [entry for entry in elf.rpath if entry not in rpath]
         replace_members(wheel, paths, changed, Path(scratch, wheel.name))
+    needed = {name for elf in found.values() for name in elf.needed}
+    provided.note(wheel, needed.difference(map(posixpath.basename, found)), removed, build, state)
     return list(dict.fromkeys(removed))
 
 

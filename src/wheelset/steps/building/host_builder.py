@@ -75,7 +75,8 @@ class HostBuilder:
             )
             read, read_in_source = builder.read()
             if sdist is None and contents.has_native_code(wheel):
-                bundled = repair.repair(wheel, out, recipe, notes.directory(work.shared))
+                state = notes.directory(work.shared)
+                bundled = repair.repair(wheel, out, recipe, state, builder.environment.root)
                 read = None if read is None else read + bundled
             else:
                 wheel.rename(out / wheel.name)

@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from msgspec.structs import replace
 
 from wheelset.formats.results.build import Built
+from wheelset.planning.catalogue import builtin
 from wheelset.shipped.builder import state
+from wheelset.steps.building import repair
+from wheelset.system import files
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
 
@@ -77,7 +79,32 @@ class Notes:
             compiled = {path for paths in self.of("compiled").values() for path in paths}
             failed = set(self.of("failed").get("module", ())) - compiled
             lost += sorted(failed.intersection(self.recipe.source.paths))
-        return [name for name in lost if not matches(name, self.recipe.allow_missing)]
+        return [name for name in lost if not files.matches(name, self.recipe.allow_missing)]
+
+    def undeclared_dependency(self, error: str = "") -> str:
+        """The remedy for a dependency's libraries that were bundled, or that `error` names."""
+        recipe, linked = self.recipe, self.of("bundled from").copy()
+        linked |= {k: v for k, v in self.of("provided by").items() if any(n in error for n in v)}
+        for distribution, found in linked.items():
+            name, version = distribution.split()
+            libraries = [each for each in found if not files.matches(each, repair.excluded(recipe))]
+            if not libraries or (recipe.dependency and recipe.dependency.name == name):
+                continue
+            lines: dict[str, object] = {
+                "build-against.versions": [".".join(version.split(".")[:2])]
+            }
+            presets = builtin().presets.items()
+            if preset := next((n for n, p in presets if p.build_against.name == name), None):
+                lines = {"preset": preset, **lines}
+            else:
+                globs = [f"{each.partition('.')[0]}.*" for each in libraries]
+                lines |= {"build-against.name": name, "build-against.libraries": globs}
+            settings = "".join(f"\n{key} = {json.dumps(value)}" for key, value in lines.items())
+            return (
+                f"the wheel links to {', '.join(libraries)}, which its dependency {name} provides, "
+                f"and must not hold a second copy. Add to [tool.wheelset]:{settings}"
+            )
+        return ""
 
     def layout_conflicts(self) -> Iterator[str]:
         """Each way in which this level's code could disagree with other code about a type."""
@@ -86,7 +113,7 @@ class Notes:
             header: symbol
             for symbol, headers in self.of("external").items()
             for header in headers
-            if symbol not in self.of("defined") and not matches(header, allowed)
+            if symbol not in self.of("defined") and not files.matches(header, allowed)
         }
         if external:
             header, symbol = min(external.items())
@@ -100,7 +127,7 @@ class Notes:
         shared = {
             header: sources[0]
             for header, sources in self.of("shared").items()
-            if header in self.of("levelled") and not matches(header, allowed)
+            if header in self.of("levelled") and not files.matches(header, allowed)
         }
         if shared:
             header, source = min(shared.items())
@@ -116,7 +143,7 @@ class Notes:
                 f"with files that do, and that header reads differently at {level}, so they can "
                 f"disagree on the size or alignment of a type. {remedy} {self._declaration(shared)}"
             )
-        if generated := [h for h in self.of("generated") if not matches(h, allowed)]:
+        if generated := [h for h in self.of("generated") if not files.matches(h, allowed)]:
             yield (
                 f"the baseline's code ran in place of that of {level}, and reads differently. "
                 f"{generated[0]} was written after that and then compiled, so it may be laid out "
@@ -148,7 +175,3 @@ class Notes:
         if ways:
             return "the build compiles without optimisation"
         return "the build ran no C, C++, Fortran or Rust compiler from PATH, CC, CXX or FC"
-
-
-def matches(path: str, globs: Sequence[str]) -> bool:
-    return any(fnmatchcase(path, g) or fnmatchcase(PurePosixPath(path).name, g) for g in globs)

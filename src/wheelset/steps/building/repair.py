@@ -38,7 +38,7 @@ def excluded(recipe: Recipe) -> list[str]:
     return names
 
 
-def repair(wheel: Path, out: Path, recipe: Recipe, state: Path) -> list[str]:
+def repair(wheel: Path, out: Path, recipe: Recipe, state: Path, build: Path) -> list[str]:
     """Write the repaired wheel into `out`. Returns the paths of the libraries that it bundled."""
     platform = recipe.platform
     if platform.cross:
@@ -51,7 +51,7 @@ def repair(wheel: Path, out: Path, recipe: Recipe, state: Path) -> list[str]:
         "SOURCE_DATE_EPOCH": str(wheels.source_date()),
     }
     if platform.os == "linux":
-        removed = rpaths.fix(wheel, host.bundled("patchelf"), str(state))
+        removed = rpaths.fix(wheel, host.bundled("patchelf"), str(state), build)
         environment = rpaths.library_path(removed, environment)
     tool = {"linux": _auditwheel, "windows": _delvewheel, "macos": _delocate}[platform.os]
     repaired, output = tool(wheel, platform, excluded(recipe), environment)

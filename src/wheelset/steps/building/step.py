@@ -165,7 +165,9 @@ def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None
                 run(recipe.lowest, "record")
             outcome = run(recipe.variant, "substitute" if recipe.stand_ins else "")
         except BuildError as error:
-            raise BuildError(f"{error}{_hint(Notes.read(recipe, work), error)}") from None
+            noted = Notes.read(recipe, work)
+            cause = noted.undeclared_dependency(str(error))
+            raise BuildError(cause or f"{error}{_hint(noted, error)}") from None
         noted = Notes.read(recipe, work)
         files.empty_directory(shared)
     if outcome.built.left_out is not None:
@@ -177,6 +179,8 @@ def build(inputs: Inputs, context: Context, out: Path, sdist: Path | None = None
             f"{backend.excerpt(outcome.output)}\nMend that or, to release without it, add to "
             f"[tool.wheelset]:\nallow-missing = {json.dumps([*recipe.allow_missing, *lost])}"
         )
+    if cause := noted.undeclared_dependency():
+        raise BuildError(cause)
     if conflicts := list(noted.layout_conflicts()):
         raise BuildError("\n".join(conflicts))
     for wheel in outcome.built.wheels:
@@ -238,7 +242,7 @@ def _require_same_modules(recipe: Recipe, ordinary: Path, built: list[Path]) -> 
     for wheel in built:
         expected = by_abi.get(wheels.abi(wheel.name))
         missing = contents.modules(expected) - contents.modules(wheel) if expected else set()
-        if lost := sorted(m for m in missing if not notes.matches(m, recipe.allow_missing)):
+        if lost := sorted(m for m in missing if not files.matches(m, recipe.allow_missing)):
             raise BuildError(
                 f"the ordinary wheel has {', '.join(lost[:10])}, which the build for "
                 f"{recipe.variant.level} lacks. Set `baseline` to a level at which the project "

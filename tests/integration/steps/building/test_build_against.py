@@ -13,6 +13,7 @@ from wheelset.formats import metadata, release_json
 pytestmark = [pytest.mark.compiler, user.needs_linux, user.needs_x86]
 
 ASK = "import sample; print(sample.total(-1), sample.level(), sample._wheelset.cpu())"
+IN_CONTAINER = '[tool.cibuildwheel]\nenvironment.PIP_FIND_LINKS = "/wheels /project/index"\n'
 FAKE_CUDA = """
 gpu = ["cuda"]
 sdist = false
@@ -60,11 +61,32 @@ def last_error(result):
 
 
 @pytest.mark.parametrize("builder", releases.BUILDERS)
+@pytest.mark.parametrize("has_rpath", [True, False])
+def test_without_the_setting_a_dependencys_library_is_not_bundled(
+    tmp_path, index, builder, has_rpath
+):
+    root = framework.project(tmp_path / "p", releases.CONFIG + IN_CONTAINER)
+    shutil.copytree(index, root / "index")
+    path, env = root / "pyproject.toml", framework.variables(index) | releases.variables(builder)
+    text = path.read_text().replace(framework.CONFIG, "")
+    path.write_text(text if has_rpath else text.replace(",-rpath,", ",-rpath-link,"))
+    message = user.release(root, env=env, code=1).stderr
+    assert "links to libframe.so, which its dependency frame provides" in message
+    assert "x86-64-v3" not in message
+
+    keys = ("name", "versions", "libraries")
+    releases.follow(root, message, *(f"build-against.{key}" for key in keys))
+    user.release(root, env=env)
+    assert not [
+        n for n in zipfile.ZipFile(user.core_wheel(root / "dist")).namelist() if "libframe" in n
+    ]
+
+
+@pytest.mark.parametrize("builder", releases.BUILDERS)
 def test_each_version_gets_its_own_build_in_one_wheel(tmp_path, index, builder):
     config = releases.CONFIG.replace("sdist = false", "")
     config += 'build-against.versions = ["1.1", "1.3", "1.4"]\n'
-    config += '[tool.cibuildwheel]\nenvironment.PIP_FIND_LINKS = "/wheels /project/index"\n'
-    root = framework.project(tmp_path / "p", config, "linked")
+    root = framework.project(tmp_path / "p", config + IN_CONTAINER, "linked")
     shutil.copytree(index, root / "index")
     env = framework.variables(index) | releases.variables(builder)
     said = user.release(root, env=env).stderr
