@@ -1,14 +1,11 @@
 """Telling whether two builds of a binary behave alike."""
 
 import hashlib
-import struct
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
+from wheelset.formats.binaries import Binary, elf, elf_tables
 
-from wheelset.formats.binaries import Binary
-
-_ALLOCATED, _CHUNK = 2, 1 << 20
+_ALLOCATED, _SECTION_SYMBOL, _CHUNK = 2, 3, 1 << 20
 _CODE = ("SHT_PROGBITS", "SHT_RELA", "SHT_RELR", "SHT_INIT_ARRAY", "SHT_FINI_ARRAY")
 
 
@@ -19,17 +16,17 @@ def identity(path: Path, binary: Binary) -> str | None:
     if binary.format == "macho":
         return _of_macho(path, binary)
     digest = hashlib.sha256(repr(binary.needed).encode())
-    with path.open("rb") as file:
-        elf = ELFFile(file)
-        sections = [s for s in elf.iter_sections() if s["sh_flags"] & _ALLOCATED]
+    with elf.opened(path) as image:
+        sections = [s for s in image.elf.iter_sections() if s["sh_flags"] & _ALLOCATED]
         for section in sorted(sections, key=lambda section: section.name):
+            start, size = section["sh_offset"], section["sh_size"]
             if section["sh_type"] == "SHT_NOBITS":
-                digest.update(str(section["sh_size"]).encode())
+                digest.update(str(size).encode())
             elif section["sh_type"] in _CODE:
-                file.seek(section["sh_offset"])
-                for left in range(section["sh_size"], 0, -_CHUNK):
-                    digest.update(file.read(min(left, _CHUNK)))
-        digest.update(repr(dynamic_symbols(elf)).encode())
+                for done in range(0, size, _CHUNK):
+                    digest.update(image.bytes_at(start + done, min(size - done, _CHUNK)))
+        symbols = (s for s in elf_tables.dynamic_symbols(image) if s.kind != _SECTION_SYMBOL)
+        digest.update(repr([(s.name, s.defined and s.address) for s in symbols]).encode())
     return digest.hexdigest() if sections else None
 
 
@@ -45,21 +42,6 @@ def _of_macho(path: Path, binary: Binary) -> str:
         named = (each for each in image.symbols if not each.raw_type & macho.DEBUG_SYMBOL)
         digest.update(repr([(each.name, each.value) for each in named]).encode())
     return digest.hexdigest()
-
-
-def dynamic_symbols(elf: ELFFile) -> list[tuple[bytes, int]]:
-    """Each name with its address. pyelftools' own symbol objects take a hundred times as long."""
-    table = next(elf.iter_sections("SHT_DYNSYM"), None)
-    if table is None or elf.elfclass != 64:
-        return []
-    names = elf.get_section(table["sh_link"]).data()
-    rows = struct.iter_unpack("<IBxHQQ", table.data())
-    is_section = 3
-    return [
-        (names[at : names.index(0, at)], address if index else 0)
-        for at, info, index, address, _ in rows
-        if info & 0xF != is_section
-    ]
 
 
 def _of_pe(path: Path) -> str | None:

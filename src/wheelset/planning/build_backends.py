@@ -48,5 +48,10 @@ def of(build_backend: str) -> Traits:
 
 def behind(build_backend: str, requires: Iterable[str]) -> str:
     """The backend that a project's own, in-tree backend passes its work on to, if it is known."""
-    names = {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requires}
+    names = names_in(requires)
     return next((backend for name, backend in _WRAPPED.items() if name in names), build_backend)
+
+
+def names_in(requirements: Iterable[str]) -> set[str]:
+    """The canonical names. An invalid requirement is for the build to report."""
+    return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requirements}

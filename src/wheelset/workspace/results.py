@@ -80,7 +80,10 @@ class Results:
         """A step's record, once it is sure that this is that step's, with its files unchanged."""
         record = self.record(step)
         if (record.project, record.step) != (self.project, step):
-            raise GateError(f"the result of {step} is foreign: {record.step} of {record.project}")
+            raise GateError(
+                f"the directory of {step} holds the result of {record.step} for {record.project}; "
+                f"run {step} again"
+            )
         for name, expected in record.files.items():
             path = self.path(step) / name
             if not path.is_file() or files.sha256(path) != expected:

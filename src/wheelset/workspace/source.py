@@ -9,6 +9,7 @@ from fnmatch import fnmatch, translate
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from wheelset.planning.build_backends import names_in
 from wheelset.planning.project import Project
 from wheelset.system import files
 from wheelset.workspace import git, mirror
@@ -167,9 +168,8 @@ class Source:
         if not (self.in_git and self.commit):
             return None
         top = Path(git.ask(self.root, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
-        asks = self._project.has_dynamic_version or _READS_GIT.search(
-            " ".join(re.split(r"[^\w.-]", each)[0] for each in self._project.build_requires)
-        )
+        requires = " ".join(names_in(self._project.build_requires))
+        asks = self._project.has_dynamic_version or _READS_GIT.search(requires)
         return top if top == self.root or (asks and self.root.is_relative_to(top)) else None
 
     @cached_property

@@ -212,7 +212,7 @@ ci = {{ builder = "host", platforms = ["{host.platform()}"] }}
     record.write_text(record.read_text().replace('"sample"', '"other"', 1))
     repositories.commit(tmp_path)
     said = job("gate", code=1)
-    assert "the result of sdist is foreign: sdist of other" in said
+    assert "the directory of sdist holds the result of sdist for other" in said
     assert "the result of merge-linux-x86_64 is from commit" in said
     other = user.wheelset(
         "publish", "--index=http://127.0.0.1:9/", "--commit=1", cwd=tmp_path, code=1

@@ -32,7 +32,7 @@ class _Symbol(NamedTuple):
     size: int
 
 
-def _symbols(image: Image) -> list[_Symbol]:
+def dynamic_symbols(image: Image) -> list[_Symbol]:
     """The dynamic symbol table, of a file of any word size and byte order."""
     if not image.tags:
         return []
@@ -61,7 +61,7 @@ def _order(image: Image) -> str:
 
 def interface(path: Path) -> Interface:
     with opened(path) as image:
-        symbols, stack = _symbols(image), image.segments("PT_GNU_STACK")
+        symbols, stack = dynamic_symbols(image), image.segments("PT_GNU_STACK")
         # Without the header, glibc assumes an executable stack on x86, but not on Arm64.
         implied = not stack and image.arch in ("x86_64", "386")
         return Interface(
@@ -115,7 +115,7 @@ def _versions(image: Image, symbols: list[_Symbol]) -> Iterator[tuple[str, str, 
 
 def linkage(path: Path, arch: str) -> Linkage:
     with opened(path) as image:
-        loads, symbols, tags = image.segments("PT_LOAD"), _symbols(image), image.tags
+        loads, symbols, tags = image.segments("PT_LOAD"), dynamic_symbols(image), image.tags
         own = [s for s in symbols if s.defined and s.binding != _LOCAL and s.kind != _TLS]
         found = Linkage(
             segments=[Section(s.p_vaddr, s.p_offset, s.p_filesz) for s in loads],

@@ -86,29 +86,34 @@ class Audited(msgspec.Struct, frozen=True):
 
 
 def lines(findings: Iterable[Finding]) -> list[str]:
-    """One line for all of a file's instructions, and one for any other problem that files share."""
+    """One line for all of a file's instructions. Files with the same problem share a line."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        shared = finding.file if finding.kind == "instruction" else finding.message
-        groups.setdefault((shared, finding.variant, finding.exempt, finding.undecided), []).append(
-            finding
-        )
-    return [_line(*group) for group in groups.values()]
+        problem = "" if finding.kind == "instruction" else finding.message
+        key = finding.file, problem, finding.variant, finding.exempt, finding.undecided
+        groups.setdefault(key, []).append(finding)
+    having: dict[tuple[str, str | None], list[str]] = {}
+    for first, *others in groups.values():
+        variant = f" [{first.variant}]" if first.variant else ""
+        text = f"{variant}: {_problem(first, others)}"
+        having.setdefault((text, first.exempt), []).append(first.original or first.file)
+    return [f"{first}{text}{_likewise(others)}" for (text, _), (first, *others) in having.items()]
 
 
-def _line(first: Finding, *others: Finding) -> str:
-    variant = f" [{first.variant}]" if first.variant else ""
-    line = f"{first.original or first.file}{variant}: {first.message}"
-    if first.kind == "instruction":
-        if others:
-            line += f"; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
-        symbols = [*dict.fromkeys(s for finding in (first, *others) for s in finding.symbols)]
-        if first.exempt or len(symbols) < 2:
-            return line
-        shown = symbols[:_SYMBOLS_SHOWN]
-        more = f" and {len(symbols) - len(shown):,} more" if shown != symbols else ""
-        return f"{line}; in {', '.join(shown)}{more}"
-    if not others:
+def _problem(first: Finding, others: list[Finding]) -> str:
+    if first.kind != "instruction":
+        return first.message
+    line = first.message
+    if others:
+        line += f"; also {', '.join(f'{other.feature} ({other.count:,})' for other in others)}"
+    symbols = [*dict.fromkeys(s for finding in (first, *others) for s in finding.symbols)]
+    if first.exempt or len(symbols) < 2:
         return line
-    more = f" and {len(others) - 1:,} more" if others[1:] else ""
-    return f"{line}; likewise {others[0].original or others[0].file}{more}"
+    shown = symbols[:_SYMBOLS_SHOWN]
+    more = f" and {len(symbols) - len(shown):,} more" if shown != symbols else ""
+    return f"{line}; in {', '.join(shown)}{more}"
+
+
+def _likewise(files: list[str]) -> str:
+    more = f" and {len(files) - 1:,} more" if files[1:] else ""
+    return f"; likewise {files[0]}{more}" if files else ""

@@ -8,7 +8,6 @@ if TYPE_CHECKING:
     from .types import Any, Manifest, Rules
 
 TOO_OLD = "needs a CPU of level"
-NEEDS_GPU = "needs a GPU, and can use none"
 
 
 def unmet(message: str) -> ImportError:

@@ -15,7 +15,7 @@ from wheelset.formats.results.audit import Finding, WheelAudit
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.config import Config
 from wheelset.planning.plan import PlatformPlan
-from wheelset.steps.audit.rules import matches_file
+from wheelset.system import files
 from wheelset.system.errors import UsageError
 from wheelset.workspace.source import Source, is_build_file
 from wheelset.workspace.state import Workspace
@@ -61,19 +61,21 @@ class Adviser:
                 unguarded.setdefault(finding.file, set()).add(finding.feature)
         hints: list[str] = []
         causes: list[str] = []
-        modules = []
+        modules, explained = [], set()
         with wheels.open_wheel(wheel) as archive:
             members = {wheels.installed_name(name): name for name in archive.namelist()}
             for file, features in unguarded.items():
                 (name, flags), content = origin(file), archive.read(members[file])
-                if matches_file(name, wheels.VENDORED):
+                if files.matches(name, wheels.VENDORED):
                     hints.append(
                         f"{name} was copied in from the build machine, so no flag of this project "
                         "reached it. Link to a build of it for the baseline CPU."
                     )
                     continue
                 own = self._causes(content, features, flags)
-                hints += self._explanation(name, content, features, own)
+                if (stem := posixpath.basename(name).partition(".")[0]) not in explained:
+                    hints += self._explanation(name, content, features, own)
+                explained.add(stem)  # a library may have several copies
                 causes += own
                 if own and not audit.hints and b"PyInit_" in content:
                     modules.append(name)
@@ -84,7 +86,7 @@ class Adviser:
         elif unguarded:
             hints += self._remedies(set().union(*unguarded.values()), [*dict.fromkeys(causes)])
         # Python code may test the CPU before it imports a module, and no binary shows that.
-        hints += [exemption(name, ()) for name in modules if audit.binaries > len(modules)]
+        hints += [exemption([name], ()) for name in modules if audit.binaries > len(modules)]
         return replace(audit, hints=[*dict.fromkeys(hints), *audit.hints])
 
     def _causes(self, content: bytes, features: Set[str], flags: Flags) -> dict[str, list[str]]:
@@ -190,12 +192,12 @@ class Adviser:
         return set(known.level_features(known.level_name(given)))
 
 
-def exemption(file: str, symbols: Iterable[str]) -> str:
+def exemption(copies: Sequence[str], symbols: Iterable[str]) -> str:
     """A table for pyproject.toml. With no symbols it is for the whole file."""
-    names = [glob.escape(symbol) for symbol in symbols]
-    name = re.sub(
-        r"(?:-[0-9a-f]{8}|\.cp(?:ython-)?3\d+|\.abi3).*", "*", glob.escape(posixpath.basename(file))
-    )
+    names, file = [glob.escape(symbol) for symbol in symbols], copies[0]
+    name, *others = {glob.escape(posixpath.basename(path)) for path in copies}
+    name = f"{name.partition('.')[0]}.*" if others else name
+    name = re.sub(r"(?:-[0-9a-f]{8}|\.cp(?:ython-)?3\d+|\.abi3).*", "*", name)
     condition, reason = (
         "a CPU test does come before",
         "the code tests the CPU before it calls these",

@@ -16,7 +16,7 @@ from pathlib import Path
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary, Interface
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import matches_file
+from wheelset.system import files
 
 _QUERIES = (
     *(b"cpuinfo", b"cpuid", b"cpufeature", b"cpu_feature", b"isprocessorfeaturepresent"),
@@ -70,7 +70,7 @@ class Users:
             (bool(used - {"_init", "_fini"}) and not self._python_asks)
             or is_module
             or linking
-            or matches_file(name, wheels.VENDORED)
+            or files.matches(name, wheels.VENDORED)
         )
         return Callers(
             used_exports=used if is_private else None,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import posixpath
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import partial
@@ -176,17 +177,17 @@ def _with_original(finding: Finding, policy: Policy) -> Finding:
 
 
 def _exemptions(findings: list[Finding], policy: Policy) -> Iterator[str]:
-    """One for each file that is undecided and does not fail."""
+    """One for each file that is undecided and does not fail. A library's copies share one."""
     open_findings = [finding for finding in findings if not finding.exempt]
     failing = {f.file for f in open_findings if f.kind == "instruction" and not f.undecided}
-    undecided: dict[tuple[str, str], dict[str, None]] = {}
+    undecided: dict[tuple[str, str], list[Finding]] = {}
     for finding in open_findings:
         if finding.undecided and finding.file not in failing:
-            symbols = undecided.setdefault((policy.original(finding.file), finding.kind), {})
-            symbols.update(dict.fromkeys(finding.symbols or [finding.symbol or "*"]))
-    for (file, _), symbols in undecided.items():
+            stem = posixpath.basename(policy.original(finding.file)).partition(".")[0]
+            undecided.setdefault((stem, finding.kind), []).append(finding)
+    for group in undecided.values():
+        symbols = dict.fromkeys(s for f in group for s in f.symbols or [f.symbol or "*"])
         # The address of a stripped function changes with each build.
-        is_nameable = len(symbols) <= _SYMBOLS_LISTED and not any(
-            s.startswith("0x") for s in symbols
-        )
-        yield advice.exemption(file, symbols if is_nameable else ())
+        is_nameable = len(symbols) <= _SYMBOLS_LISTED and not any(s[:2] == "0x" for s in symbols)
+        copies = [policy.original(finding.file) for finding in group]
+        yield advice.exemption(copies, symbols if is_nameable else ())

@@ -17,7 +17,8 @@ from wheelset.shipped.loader.gpu.rules import runs, version
 from wheelset.steps.audit import device_code
 from wheelset.steps.audit.device_code import DeviceCode
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import exempting, matches_file
+from wheelset.steps.audit.rules import exempting
+from wheelset.system import files
 
 _SOURCES = ("*.cu", "*.cuh", "*.hip")
 _RUNTIMES = {
@@ -72,7 +73,7 @@ class Kernels:
     ) -> None:
         stored, api = variant.layer.files, api_of(self._name)
         code = {name: self._found[file] for name, file in stored.items() if file in self._found}
-        own = {name: each for name, each in code.items() if not matches_file(name, VENDORED)}
+        own = {name: each for name, each in code.items() if not files.matches(name, VENDORED)}
         linked = [n for file in stored.values() if file in found for n in found[file].needed]
         toolchain = self._policy.toolchains.get(variant.name, {}).values()
         problems = [
@@ -95,7 +96,7 @@ class Kernels:
         if missing := [
             tier
             for tier, glob in self._tiers.items()
-            if not any(matches_file(name, [glob]) for name in code)
+            if not any(files.matches(name, [glob]) for name in code)
         ]:
             out.missing_tiers[variant.name] = missing
 
@@ -103,7 +104,7 @@ class Kernels:
         """Why a file may need more than the backend requires."""
         if self._policy.tiers is None:
             return _NO_CONFIG
-        return _TIER if matches_file(name, self._tiers.values()) else None
+        return _TIER if files.matches(name, self._tiers.values()) else None
 
     def _architectures(
         self, own: Mapping[str, DeviceCode], requires: Requirements
@@ -117,7 +118,7 @@ class Kernels:
         elif opaque := [name for name, each in own.items() if each.opaque]:
             yield opaque[0], "its targets were not checked", "the code bundle is compressed"
         elif not everything:
-            compiled_later = any(matches_file(name, _SOURCES) for name in own)
+            compiled_later = any(files.matches(name, _SOURCES) for name in own)
             reason = "its kernels are source, compiled at run time" if compiled_later else None
             yield "", f"holds no code for {', '.join(requires.architectures)}", reason
         elif lack := _lack(everything, requires):

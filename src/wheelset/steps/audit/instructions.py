@@ -12,8 +12,9 @@ from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import scan
 from wheelset.steps.audit.callers import Callers
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import RULES, exempting, matches_file
+from wheelset.steps.audit.rules import RULES, exempting, runtime_reason
 from wheelset.steps.audit.scan import Hit
+from wheelset.system import files
 from wheelset.system.errors import BadWheelError
 
 if TYPE_CHECKING:
@@ -59,10 +60,9 @@ class File:
         # Outside a variant, the audit also says how far below the given level the file runs.
         self._floor = self._allowed if variant else next(iter(levels.values()))
         self._lacking = {s: name for s, name in self._features.items() if name not in self._floor}
-        self._exemptions = [e for e in policy.exemptions if matches_file(self._original, [e.file])]
+        self._exemptions = [e for e in policy.exemptions if files.matches(self._original, [e.file])]
         whole = [exemption.reason for exemption in self._exemptions if not exemption.symbols]
-        whole += [r.reason for r in RULES.runtimes if matches_file(self._original.lower(), r.files)]
-        self._excuse = next(iter(whole), None)
+        self._excuse = next(iter(whole), None) or runtime_reason(self._original)
 
     @property
     def terms(self) -> object:

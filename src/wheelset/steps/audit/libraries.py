@@ -15,9 +15,9 @@ from wheelset.steps.audit.rules import (
     exempting,
     listed,
     matches,
-    matches_file,
 )
 from wheelset.steps.audit.tags import Promise
+from wheelset.system import files
 
 _PROTECTED = ("/opt/", "/usr/", "/home/", "/Users/")
 _C_LIBRARIES = {"manylinux": "glibc", "musllinux": "musl", "android": "android"}
@@ -83,7 +83,7 @@ def _excuse(library: str, backend: str | None, elsewhere: bool, policy: Policy) 
     if any(each.name == backend and library in each.runtimes for each in backends):
         return "the loader finds it in the vendor's wheel or toolkit"
     dependency = policy.manifest.dependency if policy.manifest else None
-    if dependency and matches_file(library, dependency.libraries):
+    if dependency and files.matches(library, dependency.libraries):
         return f"{dependency.name} provides it, and the loader imports that first"
     if backend and matches(library, policy.system_libraries.get(backend, ())):
         return "the GPU's driver provides it"

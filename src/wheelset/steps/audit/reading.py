@@ -19,7 +19,7 @@ from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import contents, instructions, risks
 from wheelset.steps.audit.instructions import Verdict
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import is_runtime
+from wheelset.steps.audit.rules import runtime_reason
 from wheelset.steps.audit.scan import Hit, Scanner
 from wheelset.steps.audit.tags import Promise
 from wheelset.system import files
@@ -169,7 +169,7 @@ class _Reader:
         for code in codes:
             hits = self._scans[reading.hashes[file], code.arch]()
             subject = instructions.File(copy, file, code, hits, self._policy)
-            if not is_runtime(file) and _asks(code, hits, reading.interfaces[file]):
+            if not runtime_reason(file) and _asks(code, hits, reading.interfaces[file]):
                 reading.asking.add(file)
             if subject.needs_analysis:
                 reading.unanalysed[file, code.arch], is_needed = subject, True

@@ -8,8 +8,9 @@ from pathlib import Path
 from wheelset.formats import instructions, wheels
 from wheelset.formats.binaries import Binary, Code, Interface
 from wheelset.steps.audit import search, tags
-from wheelset.steps.audit.rules import is_runtime, listed, matches_file
+from wheelset.steps.audit.rules import listed, runtime_reason
 from wheelset.steps.audit.tags import Promise
+from wheelset.system import files
 
 Linked = Mapping[str, tuple[Binary, Interface]]
 
@@ -61,11 +62,11 @@ def of_wheel(wheel: str, promise: Promise, linked: Linked, licences: str) -> Ite
             f"the wheel loads two OpenMP runtimes or more ({', '.join(runtimes)}), so a thread "
             "limit reaches only one; link everything to the same one"
         )
-    bundled = {_stem(name): name for name in linked if matches_file(name, wheels.VENDORED)}
+    bundled = {_stem(name): name for name in linked if files.matches(name, wheels.VENDORED)}
     if unlicensed := [
         posixpath.basename(name)
         for stem, name in bundled.items()
-        if stem not in licences and not is_runtime(name)
+        if stem not in licences and not runtime_reason(name)
     ]:
         yield (
             f"the wheel bundles {listed(unlicensed)}, which no licence file in it names; "

@@ -1,6 +1,5 @@
 """The facts in `rules.toml`, and matching names against them and against exemptions."""
 
-import posixpath
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ import msgspec
 from wheelset.planning.config import Exemption
 from wheelset.planning.validation import Model
 from wheelset.shipped.loader.gpu.api_table import APIS
+from wheelset.system import files
 
 Names = tuple[str, ...]
 
@@ -58,18 +58,15 @@ def matches(name: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
 
 
-def matches_file(path: str, globs: Iterable[str]) -> bool:
-    """Whether a glob matches a file's path or its base name."""
-    return any(fnmatchcase(path, g) or fnmatchcase(posixpath.basename(path), g) for g in globs)
-
-
-def is_runtime(path: str) -> bool:
-    return any(matches_file(path.lower(), runtime.files) for runtime in RULES.runtimes)
+def runtime_reason(path: str) -> str | None:
+    """Why the file's instructions go unchecked, if it is one of the known runtimes."""
+    known = (runtime for runtime in RULES.runtimes if files.matches(path.lower(), runtime.files))
+    return next((runtime.reason for runtime in known), None)
 
 
 def exempting(exemptions: Iterable[Exemption], path: str, name: str) -> str | None:
     """The reason of an exemption that lists this symbol, library or search path of a file."""
-    covering = (e for e in exemptions if matches_file(path, [e.file]) and matches(name, e.symbols))
+    covering = (e for e in exemptions if files.matches(path, [e.file]) and matches(name, e.symbols))
     return next((exemption.reason for exemption in covering), None)
 
 

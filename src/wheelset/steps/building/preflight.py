@@ -2,14 +2,12 @@
 
 import ast
 import os
-import re
-from collections.abc import Iterable
 from contextlib import suppress
 from platform import python_version
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 
+from wheelset.planning.build_backends import names_in
 from wheelset.steps.building import dependency, toolchain, wrappers
 from wheelset.system.errors import UsageError
 from wheelset.workspace.recipe import Recipe
@@ -102,13 +100,9 @@ def _require_portable_check(workspace: Workspace) -> None:
         raise UsageError(f"{path} is not valid Python: {error}") from None
     imported = [name.name for s in statements if isinstance(s, ast.Import) for name in s.names]
     imported += [s.module or "" for s in statements if isinstance(s, ast.ImportFrom)]
-    only_here = _names(config.test_requires) - _names(described.get("dependencies", []))
-    if missing := _names(name.partition(".")[0] for name in imported) & only_here:
+    only_here = names_in(config.test_requires) - names_in(described.get("dependencies", []))
+    if missing := names_in(name.partition(".")[0] for name in imported) & only_here:
         raise UsageError(
             f"{path} imports {min(missing)}, which users do not have, and it must run on their "
             "GPUs. Let it import only the package and the package's dependencies."
         )
-
-
-def _names(requirements: Iterable[str]) -> set[str]:
-    return {canonicalize_name(re.split(r"[^\w.-]", each.strip())[0]) for each in requirements}

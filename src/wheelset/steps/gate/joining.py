@@ -26,7 +26,7 @@ def add_verified(
     for verdict in verified.wheels:
         for name in {verdict.wheel, *verdict.sha256}:
             if name not in hashes or hashes[name] != verdict.sha256.get(name):
-                raise GateError(f"{path} is about another {name} than this release's")
+                raise GateError(f"{path} tested a {name} that is not this release's")
         if verdict.wheel not in families:
             raise UsageError(
                 f"{path} is about {verdict.wheel}, which is not a core wheel; "

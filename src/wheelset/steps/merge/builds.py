@@ -12,6 +12,7 @@ from packaging.utils import parse_wheel_filename
 
 from wheelset.formats import binaries, wheels
 from wheelset.formats.binaries import Binary
+from wheelset.formats.identity import identity
 from wheelset.planning.plan import Variant
 from wheelset.steps.merge import contents, delvewheel
 from wheelset.steps.merge.contents import Habits
@@ -230,6 +231,6 @@ class Reader:
         if sha256 not in self._known:
             binary, self._known[sha256] = binaries.read(path), None
             if binary and not ARCHITECTURES.keys().isdisjoint(binary.arches):
-                identity = contents.identity(path, binary) or sha256
-                self._known[sha256] = binary, identity, contents.habits(path, binary)
+                behaviour = identity(path, binary) or sha256
+                self._known[sha256] = binary, behaviour, contents.habits(path, binary)
         return self._known[sha256]

@@ -5,8 +5,8 @@ import posixpath
 from collections.abc import Collection
 from pathlib import Path
 
+from wheelset.formats import binaries
 from wheelset.planning.catalogue.presets import Preset
-from wheelset.steps.merge import contents
 from wheelset.steps.merge.builds import Build
 from wheelset.system import resources
 from wheelset.system.errors import UsageError
@@ -66,7 +66,7 @@ def of_preset(preset: Preset, baseline: Build, package: str, loader: str) -> byt
     for name in sorted(baseline.binaries, key=baseline.in_package, reverse=True):
         if name not in baseline.symlinks:
             path, binary = baseline.paths[name], baseline.binaries[name]
-            own = contents.exports(path, binary, preset.check_symbols)
+            own = binaries.interface(path, binary).exports.intersection(preset.check_symbols)
             if own - exported:
                 libraries.append(name)
                 exported |= own

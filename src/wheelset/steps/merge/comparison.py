@@ -13,9 +13,10 @@ from functools import cache
 from pathlib import Path
 
 from wheelset.formats import binaries
+from wheelset.formats.identity import identity
 from wheelset.formats.manifest import Layer
 from wheelset.formats.wheels import Content
-from wheelset.steps.merge import contents, differences
+from wheelset.steps.merge import differences
 from wheelset.steps.merge.builds import Build, is_importable, module_name
 from wheelset.steps.merge.differences import Rules
 from wheelset.system import files, host, process
@@ -56,7 +57,7 @@ class Installed:
         excused = [*differences.FOR_BUILDS, *rules.use_baseline]
         for name in filter(is_importable, build.paths):
             path = self._site / stored.get(links.get(name, name), links.get(name, name))
-            if name in rewritten or name in build.programs or differences.matches(name, excused):
+            if name in rewritten or name in build.programs or files.matches(name, excused):
                 continue
             if not path.is_file():
                 yield f"{name} is missing"
@@ -84,7 +85,7 @@ class Installed:
         if binary and binary.format == "macho":
             return None
         is_ours = binary and not ARCHITECTURES.keys().isdisjoint(binary.arches)
-        return (binary and is_ours and contents.identity(path, binary)) or files.sha256(path)
+        return (binary and is_ours and identity(path, binary)) or files.sha256(path)
 
     def _linking(
         self, build: Build, name: str, stub: str, originals: Mapping[str, str]

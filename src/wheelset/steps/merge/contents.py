@@ -6,11 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from wheelset.formats.binaries import Binary
-from wheelset.formats.identity import dynamic_symbols
-from wheelset.formats.identity import identity as identity
 
 _CHUNK, _OVERLAP = 1 << 20, 1 << 12
 _LOCATES = (b"dladdr\0", b"dladdr1\0", b"dlinfo\0", b"GetModuleFileName", b"/proc/self/maps")
@@ -53,19 +49,3 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, int]]:
 
 def _held(path: Path, strings: Collection[bytes]) -> set[bytes]:
     return {each for data, _ in _blocks(path) for each in strings if each in data}
-
-
-def exports(path: Path, binary: Binary, symbols: Collection[str]) -> set[str]:
-    """Those of `symbols` that a binary defines for others."""
-    named = {each[:-1].decode() for each in _held(path, [f"{s}\0".encode() for s in symbols])}
-    if not named:
-        return named
-    if binary.format == "elf":
-        with path.open("rb") as file:
-            table = dynamic_symbols(ELFFile(file))
-        return named & {name.decode(errors="replace") for name, address in table if address}
-    import lief
-
-    parsed = lief.parse(path)
-    functions = parsed.exported_functions if isinstance(parsed, lief.Binary) else []
-    return named & {str(each.name).removeprefix("_") for each in functions}

@@ -3,10 +3,10 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from wheelset.formats.wheels import VENDORED
 from wheelset.steps.merge.builds import Build, is_importable
+from wheelset.system import files
 
 # Only builds against the package read these, and what they build must run on every CPU.
 FOR_BUILDS = (
@@ -34,10 +34,6 @@ class Rules:
     links_as_stubs: bool = False
 
 
-def matches(name: str, globs: Iterable[str]) -> bool:
-    return any(fnmatchcase(name, g) or fnmatchcase(posixpath.basename(name), g) for g in globs)
-
-
 def changed(build: Build, reference: Build, rules: Rules) -> list[str]:
     """The files of `build` that `reference` lacks or has with other contents."""
     excused = [*FOR_BUILDS, *(() if build.variant.backend else rules.use_baseline)]
@@ -46,7 +42,7 @@ def changed(build: Build, reference: Build, rules: Rules) -> list[str]:
         for name, digest in sorted(build.hashes.items())
         if reference.hashes.get(name) != digest
         and not name.startswith(f"{build.dist_info}/")
-        and not matches(name, excused)
+        and not files.matches(name, excused)
     ]
 
 
@@ -72,7 +68,7 @@ def problems(
     if not build.variant.backend:
         gone = reference.hashes.keys() - build.hashes.keys()
         excused = [*FOR_BUILDS, *VENDORED, f"{build.dist_info}/*", *rules.use_baseline]
-        unserved += sorted(name for name in gone if not matches(name, excused))
+        unserved += sorted(name for name in gone if not files.matches(name, excused))
     if unserved and not build.variant.backend:
         yield (
             f"these files differ between the {reference.variant.name} and {build.variant.name} "
@@ -101,12 +97,12 @@ def _opened_by_c(
     libraries = {
         name
         for name in served
-        if name in build.binaries and not matches(name, [*rules.linked_only, *VENDORED])
+        if name in build.binaries and not files.matches(name, [*rules.linked_only, *VENDORED])
     }
     found = {}
     for opener, loaded in _loaded_with(build, changed, served).items():
         habits = build.habits.get(opener)
-        if not (habits and habits.opens_libraries) or matches(opener, VENDORED):
+        if not (habits and habits.opens_libraries) or files.matches(opener, VENDORED):
             continue
         reached: set[str] = set()
         for target in build.binaries:
@@ -181,7 +177,7 @@ def mixes(
     """
     known_safe = [rules.cpu_library] if rules.cpu_library else []
     remaining = {
-        name for name in per_level if name not in backend and not matches(name, known_safe)
+        name for name in per_level if name not in backend and not files.matches(name, known_safe)
     }
     related = reachable(builds, backend, upwards=True) | reachable(builds, backend, upwards=False)
     return not remaining or (remaining.isdisjoint(related) and set(per_level).isdisjoint(backend))

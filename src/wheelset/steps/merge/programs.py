@@ -32,7 +32,7 @@ class Programs:
             for name, binary in sorted(baseline.programs.items())
             if (binary.format, binary.arch) == ("elf", self._arch)
             and baseline.paths[name].stat().st_mode & stat.S_IXUSR
-            and not differences.matches(name, rules.use_baseline)
+            and not files.matches(name, rules.use_baseline)
         ]
         self._chosen: dict[str, dict[str, str]] = {}
         self._copies: dict[str, tuple[Build, str, dict[str, str]]] = {}

@@ -10,8 +10,9 @@ from wheelset.formats.results.build import Built, WheelFamily
 from wheelset.planning.catalogue import Catalogue
 from wheelset.planning.config import BuildOptions
 from wheelset.planning.plan import Variant
-from wheelset.steps.merge import differences, family
+from wheelset.steps.merge import family
 from wheelset.steps.merge.builds import Build, Reader
+from wheelset.system import files
 from wheelset.system.errors import GateError, UsageError
 
 
@@ -75,7 +76,7 @@ def _flag_problems(
 
     for name, binary in (build.binaries | build.programs).items():
         is_shared = build.hashes[name] == baseline.hashes.get(name)
-        if is_shared or differences.matches(name, settings.use_baseline):
+        if is_shared or files.matches(name, settings.use_baseline):
             continue
         path = build.paths[name]
         if any(instructions.is_unoptimised(path, code) for code in binaries.code(path, binary)):

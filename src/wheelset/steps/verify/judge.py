@@ -8,8 +8,9 @@ from wheelset.formats.results.verify import NO_TARGET, ORDINARY, Cell
 from wheelset.planning.catalogue import Catalogue
 from wheelset.shipped.guest.protocol import Trace
 from wheelset.shipped.loader import compare
-from wheelset.shipped.loader.cpu import NEEDS_GPU, TOO_OLD
+from wheelset.shipped.loader.cpu import TOO_OLD
 from wheelset.shipped.loader.gpu.api_table import api_of
+from wheelset.shipped.loader.gpu.required import NEEDS_GPU
 from wheelset.steps.verify import copies, launches
 from wheelset.steps.verify.cases import Case, Outcome, Verdict
 from wheelset.steps.verify.options import Options

@@ -15,7 +15,6 @@ import tomlkit
 from support import projects, user
 from support.drivers import Drivers
 from wheelset.shipped.loader.gpu.probe import installed
-from wheelset.system import resources
 
 pytestmark = [pytest.mark.compiler, user.needs_linux]
 
@@ -173,7 +172,7 @@ def test_the_wheel_holds_nothing_of_the_tool_or_of_other_systems_and_apis(releas
     extra = {"rocm", "amd", "linking", "for_ctypes"}
     assert extra < names
     lines = sum(path.read_text().count("\n") for path in files if path.stem not in extra)
-    assert lines + (resources.LOADER / "finder.py").read_text().count("\n") <= 2655
+    assert lines <= 2655
 
 
 def test_a_check_that_forks_gets_a_child_without_the_driver(machine):

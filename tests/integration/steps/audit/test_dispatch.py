@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -253,6 +254,17 @@ def test_what_cannot_be_decided_says_so_with_an_exemption_that_works(tmp_path, s
     (exemption,) = msgspec.convert(table, list[Exemption])
     assert exemption.symbols == (() if strip else ("fast",))
     assert standalone.audit(wheel, None, [exemption]).verdict == "pass"
+
+
+def test_copies_of_a_library_share_one_line_and_one_exemption(tmp_path):
+    built = compile_for(X86, tmp_path, SOURCE + HEAP, "-DFORM_branch", "-DLEAK_none")
+    copies = [shutil.copy(built, tmp_path / f"libm2.so{end}") for end in ("", ".1", ".1.2")]
+    wheel = wheel_of(X86, *copies)
+    printed = wheelset("audit", wheel, code=1).stdout
+    assert printed.count("cannot tell") == printed.count("[[tool.wheelset.exempt]]") == 1
+    assert "likewise p/libm2.so.1 and 1 more" in printed
+    table = tomllib.loads(printed[printed.index("[[tool") :])["tool"]["wheelset"]["exempt"]
+    assert standalone.audit(wheel, None, msgspec.convert(table, list[Exemption])).verdict == "pass"
 
 
 def test_a_test_that_reads_the_auxiliary_vector_from_proc_is_undecided(tmp_path):

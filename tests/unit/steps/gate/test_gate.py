@@ -196,7 +196,7 @@ def join(released, tmp_path):
 
 
 def test_results_join_by_wheel_hash_and_only_once(join, released):
-    with pytest.raises(GateError, match="is about another"):
+    with pytest.raises(GateError, match="that is not this release's"):
         join("passed", sha256="0" * 64)
     with pytest.raises(UsageError, match="not a core wheel"):
         join("passed", wheel=released.families[0].wheels.backends["cuda"])

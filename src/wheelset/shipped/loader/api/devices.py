@@ -6,9 +6,8 @@ from .. import active
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from ..gpu.selection import Candidate
+    from ..types import Any
 
 
 class Device:

@@ -12,8 +12,6 @@ from .files import fingerprint
 def find(name: str, apis: Table) -> Table:
     """The `library` to open for an API and the `files` that identify it, or an `error`."""
     api = apis[name]
-    if not api["libraries"]:
-        return {"error": f"no probe exists for {name} on this system"}
     prefixes = ["", *(f"{root}/lib/" for root in expanded(api["roots"]))]
     for library in (prefix + each for each in api["libraries"] for prefix in prefixes):
         if files := system.locate(library):

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from .files import read
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..types import Manifest
@@ -43,11 +45,8 @@ def install_command(manifest: "Manifest", *requirements: str) -> str:
     if os.path.exists(os.path.join(sys.prefix, "uv-receipt.toml")):
         return f"uv tool install {app} " + " ".join(f'--with "{each}"' for each in requirements)
     info = f"{manifest['folder'].partition('_wheelset_')[2]}-{manifest['version']}.dist-info"
-    try:
-        with open(os.path.join(_SITE, info, "INSTALLER"), encoding="utf-8") as file:
-            installer = file.read().strip().lower().partition(" ")[0]
-    except (OSError, ValueError):
-        installer = "pip"
+    words = read(os.path.join(_SITE, info, "INSTALLER")).decode(errors="replace").lower().split()
+    installer = words[0] if words else "pip"
     if installer == "uv" and os.path.exists(os.path.join(os.path.dirname(sys.prefix), "uv.lock")):
         return f"uv add {listed}"
     commands = {

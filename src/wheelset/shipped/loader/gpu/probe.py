@@ -8,7 +8,13 @@ from .api_table import APIS, for_system
 
 
 def installed(apis: Iterable[str]) -> dict[str, Table]:
-    return {api: drivers.find(api, for_system(cpu.system())) for api in apis}
+    table = for_system(cpu.system())
+    return {
+        api: drivers.find(api, table)
+        if table[api]["libraries"]
+        else {"error": f"no probe exists for {api} on this system"}
+        for api in apis
+    }
 
 
 def state(apis: Iterable[str]) -> object:

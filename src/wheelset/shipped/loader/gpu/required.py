@@ -1,10 +1,12 @@
 """The error of a package that needs a GPU, on a machine where it can use none."""
 
-from ..cpu import NEEDS_GPU, unmet
+from ..cpu import unmet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..types import Manifest
+
+NEEDS_GPU = "needs a GPU, and can use none"
 
 
 def error(manifest: "Manifest", reasons: "dict[str, str]") -> ImportError:
