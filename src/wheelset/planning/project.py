@@ -1,22 +1,18 @@
 """Reading a project: its `pyproject.toml`, with every name in the config checked and canonical."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from pathlib import Path, PurePath, PureWindowsPath
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from wheelset.planning import build_backends, validation
+from wheelset.planning import build_backends, canonical, validation
 from wheelset.planning.catalogue import Catalogue, builtin
 from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.presets import Preset, PresetPlatform
 from wheelset.planning.config import Config
 from wheelset.system.errors import UsageError
-
-T = TypeVar("T")
-Resolver = Callable[[str], str]
 
 _CMAKE_OFF = (False, "0", "OFF", "off", "Off")
 
@@ -131,11 +127,9 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         )
         config = validation.convert(_table(pyproject), Config, "tool.wheelset")
         config = replace(config, **overrides)
-        catalogue = builtin().extended(config.catalogue)
-        given = _Names().listed("cpu", config.cpu, catalogue.level_name)
-        config, catalogue = _canonical(config, catalogue, root)
-        # The baseline's extra features are added to each level's name.
-        named = {catalogue.above(b, n) for n in given for b in config.baseline}.union(given)
+        config, catalogue, named = canonical.make(
+            config, builtin().extended(config.catalogue), root
+        )
     except UsageError as error:
         problems = "".join(f"\n  {line}" for line in str(error).splitlines())
         raise UsageError(f"{path}:{problems}") from None
@@ -147,7 +141,7 @@ def load(root: Path, overrides: Mapping[str, object] = {}) -> Project:
         pyproject=pyproject,
         config=config,
         catalogue=_with_baselines(catalogue, _listed(config.baseline)),
-        named_levels=tuple(name for name in config.cpu if name in named),
+        named_levels=tuple(named),
     )
 
 
@@ -183,157 +177,3 @@ def _table(pyproject: dict[str, Any]) -> object:
         if get_close_matches(header.rpartition(".")[2].lower(), ["wheelset"], cutoff=0.85):
             raise UsageError(validation.unknown("table", header, ["tool.wheelset"]))
     return {}
-
-
-class _Names:
-    """Resolves the names in a config, and collects the mistakes to report them together."""
-
-    def __init__(self) -> None:
-        self.problems: list[str] = []
-
-    def listed(self, key: str, names: Iterable[str], resolver: Resolver) -> tuple[str, ...]:
-        found = []
-        for name in names:
-            try:
-                found.append(resolver(name))
-            except UsageError as error:
-                self.problems.append(f"tool.wheelset.{key}: {error}")
-        return tuple(dict.fromkeys(found))
-
-    def keyed(self, key: str, table: Mapping[str, T], resolver: Resolver) -> dict[str, T]:
-        found: dict[str, T] = {}
-        for given, value in table.items():
-            for name in self.listed(key, [given], resolver):
-                if name in found:
-                    self.problems.append(f"tool.wheelset.{key}: two entries mean {name!r}")
-                found[name] = value
-        return found
-
-
-def _canonical(config: Config, catalogue: Catalogue, root: Path) -> tuple[Config, Catalogue]:
-    """The catalogue gains each level that the config gives more features."""
-    names = _Names()
-    baselines = names.listed("baseline", _listed(config.baseline), catalogue.level_name)
-
-    def level(given: str) -> str:
-        nonlocal catalogue
-        name = catalogue.level_name(given)
-        for lowest in baselines:
-            name = catalogue.above(lowest, name)
-        catalogue = catalogue.with_levels([name])
-        return name
-
-    backend = partial(validation.resolve, "GPU backend", valid=catalogue.backends)
-    platform = partial(validation.resolve, "platform", valid=catalogue.platforms)
-
-    def target(given: str) -> str:
-        is_model = given.startswith("qemu:")
-        return given if is_model else validation.resolve("target", given, catalogue.targets)
-
-    def untested(name: str) -> str:
-        if "+" in name and ":" not in name:
-            return level(name)
-        if (name := name.strip()).startswith(("qemu:", "sde:*")):
-            return name
-        aliases = {alias: n for n, entry in catalogue.levels.items() for alias in entry.aliases}
-        known = [*catalogue.levels, *catalogue.backends, *catalogue.targets]
-        name = validation.resolve("variant or target", name, known, aliases)
-        return level(name) if name in catalogue.levels else name
-
-    def on_platform(resolver: Resolver, given: str) -> str:
-        scope, slash, name = given.rpartition("/")
-        return f"{platform(scope)}/{resolver(name)}" if slash else resolver(name)
-
-    def gpu_runner(given: str) -> str:
-        """Only the plan knows the names of a split backend's wheels."""
-        return on_platform(validation.fold, given).removeprefix("linux-x86_64/")
-
-    cpu = [name for name in config.cpu if validation.fold(name) != "default"]
-    preset_name = "".join(
-        names.listed(
-            "preset",
-            [config.preset],
-            partial(validation.resolve, "preset", valid=catalogue.presets),
-        )
-    )
-    preset = catalogue.presets.get(preset_name, Preset())
-    for name in (*baselines, *catalogue.default_levels(preset)):
-        level(name)
-    chosen = _Names().listed("cpu", cpu, level)
-    for lowest in baselines:
-        rivals = catalogue.levels_of(catalogue.levels[lowest].arch)
-        if (first := next(name for name in baselines if name in rivals)) != lowest:
-            names.problems.append(f"tool.wheelset.baseline: name either {first} or {lowest}")
-        names.problems += [
-            f"tool.wheelset.cpu: {name} does not include the baseline, {lowest}"
-            for name in chosen
-            # The architecture's own baseline stands for the project's.
-            if name in rivals[1:] and not catalogue.includes(name, lowest)
-        ]
-    if len(cpu) < len(config.cpu):
-        cpu += catalogue.default_levels(preset)
-    given = {key: value for key, value in asdict(config.build_against).items() if value}
-    dependency = replace(preset.build_against, **given)
-    if dependency != Dependency():
-        names.problems += [f"tool.wheelset.build-against: {each}" for each in dependency.problems()]
-    config = replace(
-        config,
-        preset=preset_name,
-        build_against=dependency,
-        # A project's own "*" is meant for every name.
-        tolerance=({} if "*" in config.tolerance else preset.tolerance) | config.tolerance,
-        linked_only=(*preset.linked_only, *config.linked_only),
-        fp_contract=preset.fp_contract if config.fp_contract is None else config.fp_contract,
-        cpu=names.listed("cpu", cpu, level),
-        baseline=baselines,
-        stand_ins=names.listed("stand-ins", config.stand_ins, level),
-        gpu=names.listed("gpu", config.gpu, backend),
-        platforms=names.listed("platforms", config.platforms, platform),
-        targets=names.listed("targets", config.targets, target),
-        skip_targets=names.listed("skip-targets", config.skip_targets, target),
-        allow_untested=names.listed(
-            "allow-untested", config.allow_untested, partial(on_platform, untested)
-        ),
-        require_hardware=names.listed(
-            "require-hardware", config.require_hardware, partial(on_platform, backend)
-        ),
-        drop_gpu=names.listed("drop-gpu", config.drop_gpu, backend),
-        variants=names.keyed("variants", config.variants, level),
-        backends={
-            name: replace(options, cpu=names.listed(f"backends.{name}.cpu", options.cpu, level))
-            for name, options in names.keyed("backends", config.backends, backend).items()
-        },
-        ci=replace(
-            config.ci,
-            platforms=names.listed("ci.platforms", config.ci.platforms, platform),
-            gpu_runners=names.keyed("ci.gpu-runners", config.ci.gpu_runners, gpu_runner),
-        ),
-    )
-    for name, options in config.backends.items():
-        problems = options.requires.problems(name)
-        names.problems += [f"tool.wheelset.backends.{name}.requires: {each}" for each in problems]
-    if config.gpu_only and not config.gpu:
-        names.problems.append(
-            "tool.wheelset.gpu-only: name the backends in `gpu`; `develop` and `tune` build none"
-        )
-    if config.gpu_only and any(options.cpu for options in config.backends.values()):
-        names.problems.append("tool.wheelset.gpu-only: each backend is built at the baseline alone")
-    if config.check and not (root / config.check).is_file():
-        files = sorted(path.name for path in root.glob("*.py")) or ["(no Python file here)"]
-        names.problems.append(
-            f"tool.wheelset.check: {validation.unknown('file', config.check, files)}"
-        )
-    for pattern in config.include:
-        parts = PurePath(pattern).parts
-        if not parts or PureWindowsPath(pattern).anchor or any("**" in p != "**" for p in parts):
-            names.problems.append(
-                f"tool.wheelset.include: {pattern!r} must be a glob relative to the project, "
-                "with `**` only as a whole directory name"
-            )
-    if not root.is_relative_to((root / config.source_root).resolve()):
-        names.problems.append(
-            "tool.wheelset.source-root: must be the project or a directory above it"
-        )
-    if names.problems:
-        raise UsageError("\n".join(names.problems))
-    return config, catalogue

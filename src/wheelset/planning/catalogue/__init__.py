@@ -130,7 +130,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
             runtimes=self.runtimes | extra.runtimes,
             tools=self.tools | extra.tools,
         )
-        if problems := list(merged._problems()):
+        if problems := [*merged._cpu_problems(), *merged._other_problems()]:
             raise UsageError("\n".join(f"tool.wheelset.catalogue.{p}" for p in problems))
         order = list(self.levels)
         for name in (name for name in extra.levels if name not in self.levels):
@@ -140,7 +140,7 @@ class Catalogue(Model, frozen=True, kw_only=True):
             merged.levels[name] = merged.levels.pop(name)
         return merged
 
-    def _problems(self) -> Iterator[str]:
+    def _cpu_problems(self) -> Iterator[str]:
         earlier: dict[str, list[str]] = {arch: [] for arch in self.features}
         for name, level in self.levels.items():
             base, plus, _ = name.partition("+")
@@ -155,12 +155,11 @@ class Catalogue(Model, frozen=True, kw_only=True):
             earlier[level.arch].append(name)
         for arch, features in self.features.items():
             for name, entry in features.items():
-                if not (
-                    entry.cpuid
-                    if arch == "x86_64"
-                    else entry.hwcap or entry.sysctl or entry.windows
-                ):
+                on_arm = entry.hwcap or entry.sysctl or entry.windows
+                if not (entry.cpuid if arch == "x86_64" else on_arm):
                     yield f"features.{arch}.{name}: nothing says how the loader detects it"
+
+    def _other_problems(self) -> Iterator[str]:
         for name, backend in self.backends.items():
             yield from (f"backends.{name}: {each}" for each in backend.requires.problems(name))
             api = APIS.get(api_of(name))

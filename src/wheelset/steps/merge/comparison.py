@@ -66,11 +66,7 @@ class Installed:
             elif self._identity(path) not in (build.hashes[name], None):
                 yield f"{name} has other contents"
         if not build.variant.backend:
-            modules = set(filter(None, map(build.module_name, build.paths)))
-            for name in self._names:
-                module = module_name(name, None)
-                if module and module not in modules and not module.startswith("_wheelset_"):
-                    yield f"there is a module {module}, which the ordinary wheel lacks"
+            yield from self._extra_modules(build)
 
         cpu = next(iter(layers.values()))
         if _dynamic_linker(build):
@@ -78,6 +74,13 @@ class Installed:
             for name, stub in cpu.stubs.get(build.variant.name, {}).items():
                 if name in build.binaries and not (name in build.symlinks and name in links):
                     yield from self._linking(build, name, stub, originals)
+
+    def _extra_modules(self, build: Build) -> Iterator[str]:
+        modules = set(filter(None, map(build.module_name, build.paths)))
+        for name in self._names:
+            module = module_name(name, None)
+            if module and module not in modules and not module.startswith("_wheelset_"):
+                yield f"there is a module {module}, which the ordinary wheel lacks"
 
     def _identify(self, path: Path) -> str | None:
         """None for a Mach-O file, whose load commands the merge rewrites."""
