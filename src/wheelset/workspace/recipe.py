@@ -11,6 +11,7 @@ from wheelset.planning.catalogue.dependencies import Dependency
 from wheelset.planning.catalogue.presets import Preset
 from wheelset.planning.plan import BackendPlan, PlatformPlan, Variant
 from wheelset.planning.project import Project
+from wheelset.shipped.loader.gpu import api_of
 from wheelset.system import files
 from wheelset.workspace.source import Source
 from wheelset.workspace.state import Workspace
@@ -83,6 +84,8 @@ class Recipe:
     """Without its versions: the variant has its own."""
     may_be_pure: bool = False
     """Whether the build may hold no native code, as all of that may be in the backends."""
+    other_toolkits: tuple[str, ...] = ()
+    """Those of the release's other backends, if this build needs none of their API."""
 
     @classmethod
     def of(cls, workspace: Workspace, platform: PlatformPlan, variant: Variant) -> "Recipe":
@@ -121,6 +124,11 @@ class Recipe:
             is_named=variant.level in project.named_levels,
             dependency=project.dependency and replace(project.dependency, versions=()),
             may_be_pure=bool(platform.backends) and not variant.backend,
+            other_toolkits=tuple(
+                backend.toolkit
+                for name, backend in platform.backends.items()
+                if backend.toolkit and api_of(name) != api_of(variant.backend or "")
+            ),
         )
 
     @property

@@ -13,6 +13,7 @@ from wheelset.planning.plan import PlatformPlan, Variant
 from wheelset.shipped.builder import toolkits
 from wheelset.system import conda, files, host
 from wheelset.workspace.recipe import Recipe
+from wheelset.workspace.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -132,6 +133,25 @@ def _is_included(library: str, recipe: Recipe) -> bool:
         header.lower().startswith(library) or any(fnmatchcase(header, glob) for glob in globs)
         for header in recipe.source.external_headers
     )
+
+
+def without_others(recipe: Recipe, environment: dict[str, str], work: Work) -> dict[str, str]:
+    """Hide other backends' compilers, since many builds add GPU code wherever they find one.
+
+    A directory of PATH that has one gives way to a directory of links to its other programs.
+    """
+    entries = [recipe.catalogue.toolkits[name] for name in recipe.other_toolkits]
+    hidden = {entry.program for entry in entries if entry.program}
+    pointers = {name for entry in entries if entry.program for name in entry.environment}
+    path = os.get_exec_path(environment)
+    for index, directory in enumerate(map(Path, path) if os.name == "posix" else ()):
+        if any(os.access(directory / program, os.X_OK) for program in hidden):
+            links = files.empty_directory(Path(f"{work.program_links}{directory.resolve()}"))
+            path[index] = str(links)
+            for name in set(os.listdir(directory)) - hidden:
+                (links / name).symlink_to(directory.resolve() / name)
+    kept = {name: value for name, value in environment.items() if name not in pointers}
+    return kept | {"PATH": os.pathsep.join(path)}
 
 
 def host_environment(variant: Variant) -> dict[str, str]:

@@ -32,6 +32,11 @@ class Work:
         return self.shared / "objects"
 
     @property
+    def program_links(self) -> Path:
+        """Below this, a directory of PATH has a stand-in that lacks some of its programs."""
+        return self.shared / "path"
+
+    @property
     def requirements(self) -> Path:
         """The environment of the build backend."""
         if "$" in str(self.own):  # setuptools would take what follows for a variable

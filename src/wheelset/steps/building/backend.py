@@ -90,6 +90,7 @@ class BuildBackend:
         own = [work.shared, work.requirements, self._variables.get("CCACHE_DIR", work.shared)]
         own.append(Path(pyproject_hooks.__file__).parent)  # it calls the backend for us
         paths = reads.paths(self._trace)
+        paths = paths and [path.removeprefix(str(work.program_links)) for path in paths]
         inside = (Path(p).relative_to(copy) for p in paths or () if p.startswith(f"{copy}/"))
         return paths and reads.outside(paths, own), {self._original.root / each for each in inside}
 

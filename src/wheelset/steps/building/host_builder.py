@@ -27,7 +27,7 @@ from wheelset.steps.building.options import Outcome
 from wheelset.system import files, host, resources
 from wheelset.system.environments import build_variables
 from wheelset.system.errors import UsageError
-from wheelset.workspace import msvc
+from wheelset.workspace import msvc, toolkits
 from wheelset.workspace.context import Context
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.work import Work
@@ -94,6 +94,7 @@ def build_environment(
     """Write the compiler wrappers, and return the environment that uses them."""
     platform, directory = recipe.platform, work.own / "wrappers"
     inherited = build_variables() | {"PATH": os.pathsep.join([*tools.directories, search_path])}
+    inherited = toolkits.without_others(recipe, inherited, work)
     added = options.additions(recipe, inputs=resources.BUILD_INPUTS, wrappers=directory / "bin")
     environment = added.applied_to(_defaults(work, platform) | inherited | tools.environment)
     if platform.uses_ninja:

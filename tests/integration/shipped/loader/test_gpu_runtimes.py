@@ -11,9 +11,10 @@ import pytest
 from support import offered, projects, releases, user
 from support.drivers import Drivers
 from support.user import needs_linux, needs_x86, run
-from wheelset.formats import metadata, release_json, wheels
+from wheelset.formats import manifest, metadata, release_json, wheels
 from wheelset.pipeline import release
 from wheelset.planning import catalogue
+from wheelset.system import files
 from wheelset.workspace import toolkits
 from wheelset.workspace.recipe import Recipe
 
@@ -106,6 +107,22 @@ def test_the_runtime_is_a_dependency_and_is_not_bundled(dist):
         == metadata.read(placeholder)["requires_dist"]
         == wanted
     )
+
+
+def test_only_the_backends_own_build_finds_its_compiler(tmp_path):
+    for name in ("nvcc", "helper"):
+        files.write(tmp_path / "bin" / name, b"#!/bin/sh\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+    gpu_code = "COMPILE -shared kernel.c -o src/sample/lib/libgpu.so"
+    commands = ["helper", f'if command -v nvcc || [ "$CUDA_HOME" ]; then {gpu_code}; fi']
+    project = projects.make(tmp_path / "p", "ctypes", config=CONFIG, commands=commands)
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "CUDA_HOME": str(tmp_path)}
+    (core,) = user.merge(project, env=env).glob("sample-*.whl")
+    assert "libgpu" not in str(zipfile.ZipFile(core).namelist())
+    assert "libgpu" in str(manifest.read(zipfile.ZipFile(core)).backends)
+
+    (tmp_path / "bin/helper").write_text("#!/bin/sh\nexit 1\n")
+    assert "ordinary: the build failed" in user.release(project, env=env, code=1).stderr
 
 
 def test_the_drivers_other_libraries_are_not_bundled(tmp_path):
