@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
+from operator import attrgetter
 
 import iced_x86 as iced
 from iced_x86 import Code, Decoder, FlowControl, Instruction, Mnemonic
@@ -28,6 +29,7 @@ _JUNK_NAMES = """
 """
 _JUNK = {getattr(Mnemonic, name) for name in _JUNK_NAMES.split()}
 _JUNK_FORMS = ("MOFFS", "SREG", "M1616", "M1632", "M1664", "RETNQ_IMM16")
+_KIND = attrgetter("code")
 _CODE_NAMES = {value: name for name, value in vars(Code).items() if name.isupper()}
 
 _FLOWS = {
@@ -69,7 +71,7 @@ def classify(code: int) -> tuple[Flow, Sets]:
 
 
 def sweep(code: bytes) -> tuple[Counter[str], bool] | None:
-    if _ordinary.issuperset(kinds := [each.code for each in Decoder(64, code)]):
+    if _ordinary.issuperset(kinds := list(map(_KIND, Decoder(64, code)))):
         return None
     counts = Counter(kinds)
     found: Counter[str] = Counter()

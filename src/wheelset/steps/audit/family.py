@@ -5,7 +5,7 @@ import logging
 import posixpath
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -98,7 +98,8 @@ def _warnings(each: Reading, policy: Policy) -> list[str]:
 
 
 def _verdicts(each: Reading, users: Users, scanner: Scanner) -> dict[tuple[str, str], Verdict]:
-    """Copies of one file are analysed once. The largest file goes first, as it takes longest."""
+    """Copies of one file are analysed once. The largest file takes longest, and would cost most
+    to send to a worker, so this process analyses it while the workers do the rest."""
     started: dict[object, Callable[[], Verdict]] = {}
     pending = {}
     for (file, arch), subject in sorted(each.unanalysed.items(), key=lambda item: -item[1].size):
@@ -106,7 +107,8 @@ def _verdicts(each: Reading, users: Users, scanner: Scanner) -> dict[tuple[str, 
         if (key := (each.hashes[file], subject.terms, callers)) not in started:
             if subject.size > reading.LARGE_FILE:
                 log.info("looking for the CPU tests in %r", file)
-            started[key] = scanner.run(partial(subject.judge, callers))
+            job = partial(subject.judge, callers)
+            started[key] = scanner.run(job) if started else cache(job)
         pending[file, arch] = started[key]
     verdicts = dict(each.verdicts)
     for (file, arch), result in pending.items():

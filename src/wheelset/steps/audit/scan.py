@@ -48,7 +48,7 @@ class Scanner(ExitStack):
 
     def start(self, path: Path, code: Code) -> Callable[[], list[Hit]]:
         """Begin to scan. The function that is returned waits for the result."""
-        jobs = [(path, code.arch, extent(code), batch) for batch in _batches(regions(path, code))]
+        jobs = ((path, code.arch, extent(code), batch) for batch in _batches(regions(path, code)))
         self._bytes += sum(section.size for section in code.sections)
         if self._bytes < _WORTH_A_POOL:
             hits = [hit for job in jobs for hit in scan(*job)]
@@ -95,13 +95,14 @@ def extent(code: Code) -> range:
 def regions(path: Path, code: Code) -> Iterator[Region]:
     """The code, cut at each function and around known data."""
     data_ends = dict(sorted(code.data))
-    cuts = sorted({*code.entries, *(s.address for s in code.symbols), *data_ends})
+    starts = code.entries.union((s.address for s in code.symbols), data_ends)
+    cuts = sorted(starts)
     # Nameless code may follow a function, and must not pass under that function's name.
     ends = {*code.ends, *(symbol.address + symbol.size for symbol in code.symbols)} - code.entries
     padding = ARCHITECTURES[code.arch].padding
     following = [*cuts, math.inf]
-    gaps = [end for end in ends if following[bisect_left(cuts, end)] > end + padding]
-    cuts = sorted({*cuts, *gaps, *data_ends.values()})
+    gaps = {end for end in sorted(ends) if following[bisect_left(cuts, end)] > end + padding}
+    cuts = sorted([*cuts, *gaps.union(data_ends.values()) - starts])
     for section in code.sections:
         first, last = section.address, section.address + section.size
         inner = cuts[bisect_right(cuts, first) : bisect_left(cuts, last)]

@@ -38,11 +38,10 @@ class Graph:
         """`roots` has the addresses at which the file is entered."""
         self._program, self._first_object = program, 2 * len(program.regions)
         size = self._first_object + 2 * len(program.anchors)
-        edges = np.concatenate([*self._references(size), self._tables()])
-        edges = edges[(edges[:, 0] >= 0) & (edges[:, 1] >= 0)]
-        sources, nodes = edges[:, 0].copy(), edges[:, 1].copy()
+        self._edges = np.concatenate([*self._references(size), self._tables()], axis=1)
+        sources, nodes = self._edges[:2]
         self._depths = _depths(sources >> 1, nodes >> 1, self.nodes_at(numbers(roots)) >> 1, size)
-        self._edges = edges[np.argsort(nodes * 2 * UNREACHED + self._depths[sources >> 1])]
+        self._order = np.argsort(nodes * 2 * UNREACHED + self._depths[sources >> 1])
         self._first_edge = np.append(0, np.cumsum(np.bincount(nodes, minlength=size)))
 
     def nodes_at(self, addresses: Numbers) -> Numbers:
@@ -77,8 +76,8 @@ class Graph:
 
     def edges_into(self, node: int) -> Iterator[Edge]:
         """Those from nearest to a root come first."""
-        rows = self._edges[self._first_edge[node] : self._first_edge[node + 1]]
-        return (Edge(*row.tolist()) for row in rows)
+        columns = self._order[self._first_edge[node] : self._first_edge[node + 1]]
+        return (Edge(*self._edges[:, column].tolist()) for column in columns)
 
     def unnamed_functions(self) -> Numbers:
         """The addresses of the functions to whose start no code and no pointer refers."""
@@ -91,7 +90,7 @@ class Graph:
         callers, nodes = 2 * program.region_numbers(sites), self.nodes_at(targets)
 
         def edges(kind: Kind, chosen: np.ndarray) -> Numbers:
-            return _rows(callers[chosen], nodes[chosen], kind, sites[chosen], targets[chosen])
+            return _columns(callers[chosen], nodes[chosen], kind, sites[chosen], targets[chosen])
 
         is_code, is_start = nodes < self._first_object, nodes & 1 == 0
         # Compilers make no short jump into another function's middle.
@@ -110,18 +109,21 @@ class Graph:
             loads = np.flatnonzero(np.isin(uses, kinds))
             index, is_slot = position_in(program.slots, targets[loads] + distance)
             loads, held = loads[is_slot], program.pointees[index[is_slot]]
-            yield _rows(callers[loads], self._pointed_at(held), Kind.POINTER, sites[loads], held)
+            yield _columns(callers[loads], self._pointed_at(held), Kind.POINTER, sites[loads], held)
 
     def _tables(self) -> Numbers:
         slots, held = self._program.slots, self._program.pointees
         sources = np.where(slots == held, -1, self.nodes_at(slots) & ~1)  # as `__dso_handle` is
-        return _rows(sources, self._pointed_at(held), Kind.POINTER, slots, held)
+        return _columns(sources, self._pointed_at(held), Kind.POINTER, slots, held)
 
 
-def _rows(
+def _columns(
     sources: Numbers, nodes: Numbers, kind: Kind, sites: Numbers, targets: Numbers
 ) -> Numbers:
-    return np.column_stack([sources, nodes, np.full(len(nodes), kind), sites, targets])
+    """A column for each edge that has both its ends in the file."""
+    keep = np.flatnonzero((sources >= 0) & (nodes >= 0))
+    kinds = np.full(len(keep), kind)
+    return np.stack([sources[keep], nodes[keep], kinds, sites[keep], targets[keep]])
 
 
 def _depths(sources: Numbers, targets: Numbers, roots: Numbers, size: int) -> Numbers:

@@ -124,8 +124,9 @@ class Program:
         """Those of the `addresses` that occur in the segments as 32-bit numbers."""
         occurs = np.zeros(scan.extent(self.code).stop, bool)
         for address, _, size in segments:
-            words = _words(self.read(address, size))
-            occurs[words[words < len(occurs)]] = True
+            for start in range(0, size, _CHUNK):
+                words = _words(self.read(address + start, min(_CHUNK + 3, size - start))).copy()
+                occurs[words.compress(words < len(occurs))] = True
         return addresses[occurs[addresses]]
 
     def is_writable(self, address: int) -> bool:
