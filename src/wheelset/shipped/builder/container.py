@@ -68,7 +68,7 @@ def main() -> int:
         "unsupported": error,
     }
     print(MARK + json.dumps(finding), flush=True)
-    _wrap_repair(directory / "bin")
+    wrap_repair(directory / "bin")
     return 1 if finding["missing"] or error else 0
 
 
@@ -109,12 +109,15 @@ def _upgrade_frontend() -> None:
         subprocess.run([*pip, "install", "--upgrade", "build"], check=True)
 
 
-def _wrap_repair(directory: Path) -> None:
+def wrap_repair(directory: Path) -> None:
     """Put `repair.py` in front of each repair tool."""
     for real in filter(None, map(shutil.which, ("auditwheel", "delocate-wheel", "delvewheel"))):
         command = [*prepare.command_for("repair"), real]
         if sys.platform == "win32":
             line = subprocess.list2cmdline(command).replace("%", "%%")
             (directory / f"{Path(real).stem}.cmd").write_text(f"@{line} %*\n", encoding="oem")
-        else:
+        elif " " in sys.executable:  # which a `#!` line cannot name
             prepare.script(directory / Path(real).name, f'exec {shlex.join(command)} "$@"')
+        else:  # macOS would hide the DYLD_LIBRARY_PATH of the project's command from /bin/sh
+            code = f"import sys; sys.argv.insert(1, {real!a})\n{command[2]}"
+            prepare.script(directory / Path(real).name, code, f"{sys.executable} -IS")

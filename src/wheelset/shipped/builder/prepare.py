@@ -217,8 +217,8 @@ def shared_state(environment: Mapping[str, str]) -> str:
     return os.path.join(environment.get("CCACHE_DIR", os.devnull), state.NAME)
 
 
-def script(path: Path, body: str) -> None:
-    path.write_bytes(os.fsencode(f"#!/bin/sh\n{body}\n"))
+def script(path: Path, body: str, interpreter: str = "/bin/sh") -> None:
+    path.write_bytes(os.fsencode(f"#!{interpreter}\n{body}\n"))
     path.chmod(0o755)
 
 

@@ -1,14 +1,16 @@
 """What the compiler wrappers make of one command, with the real compilers."""
 
+import json
 import re
 import shutil
+import sys
 
 import pytest
 
 from support.user import needs_linux, needs_x86, run
 from support.wrappers import Wrapped
 from wheelset.planning import catalogue
-from wheelset.shipped.builder import rustc
+from wheelset.shipped.builder import container, prepare, rustc
 
 pytestmark = [pytest.mark.compiler, needs_linux, needs_x86]
 
@@ -237,3 +239,17 @@ def test_rustc_gets_the_level_and_keeps_the_projects_flags(tmp_path):
 )
 def test_rust_that_does_not_ship_is_left_alone(given, environment):
     assert rustc.arguments(RUST, given.split(), environment) == (given.split(), {})
+
+
+def test_no_shell_stands_between_the_projects_repair_command_and_delocate(tmp_path, monkeypatch):
+    """On macOS, a shell would lose the variable."""
+    real, wrappers = tmp_path / "it's" / "delocate-wheel", tmp_path / "bin"
+    for directory in (real.parent, wrappers):
+        directory.mkdir()
+    prepare.script(real, 'echo "$DYLD_LIBRARY_PATH" "$@"')
+    monkeypatch.setenv("PATH", str(real.parent))
+    container.wrap_repair(wrappers)
+    request = json.dumps({"excluded": [], "compilers": {"directory": str(tmp_path)}})
+    env = {container.REQUEST: request, "DYLD_LIBRARY_PATH": "/libraries"}
+    assert run(wrappers / real.name, "-v", env=env).stdout.startswith("/libraries -v")
+    assert (wrappers / real.name).read_text().startswith(f"#!{sys.executable} ")

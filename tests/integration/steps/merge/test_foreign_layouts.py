@@ -129,7 +129,8 @@ def test_on_macos_delocate_accepts_it_and_each_level_is_stored_once(tmp_path, de
     project = with_commands(tmp_path / "project", commands, "", {})
     (program, env), given = delocate, []
     env |= {"CC": f"{cross.INPUTS / 'zig-clang'} cc -target aarch64-macos.11.0"}
-    env |= {"_PYTHON_HOST_PLATFORM": "macosx_11_0_arm64", container.REQUEST: '{"excluded": []}'}
+    request = json.dumps({"excluded": [], "compilers": {"directory": str(tmp_path)}})
+    env |= {"_PYTHON_HOST_PLATFORM": "macosx_11_0_arm64", container.REQUEST: request}
     for level, flags in [("armv8", ""), ("armv8.6-i8mm", "-march=armv8.2-a+fp16+dotprod+i8mm")]:
         source = shutil.copytree(project, tmp_path / level)
         build = "import backend; backend.build_wheel('.')"
