@@ -12,8 +12,9 @@ from wheelset.formats.results.audit import Finding
 from wheelset.steps.audit import scan
 from wheelset.steps.audit.callers import Callers
 from wheelset.steps.audit.policy import Policy
-from wheelset.steps.audit.rules import RULES, exempting, runtime_reason
+from wheelset.steps.audit.rules import exempting, runtime_reason
 from wheelset.steps.audit.scan import Hit
+from wheelset.steps.audit.tags import Promise
 from wheelset.system import files
 from wheelset.system.errors import BadWheelError
 
@@ -47,15 +48,16 @@ class _Use(NamedTuple):
 class File:
     """The code of one architecture in one binary. `path` is the unpacked copy of `name`."""
 
-    def __init__(self, path: Path, name: str, code: Code, hits: list[Hit], policy: Policy) -> None:
+    def __init__(
+        self, path: Path, name: str, code: Code, hits: list[Hit], policy: Policy, promise: Promise
+    ) -> None:
         self._path, self._name, self._code, self._hits = path, name, code, hits
         self._original, self._known = policy.original(name), policy.features(code.arch)
         variant, self._level = policy.variant(name), policy.level(code.arch, name)
         self._variant = variant.name if variant else None
         levels = policy.levels[code.arch]
         self._allowed = levels[self._level]
-        assumed = RULES.assumed.get(code.format, {}).get(code.arch, ())
-        met = {extension for hit in hits for extension in hit.counts}.difference(assumed)
+        met = {extension for hit in hits for extension in hit.counts} - promise.assumed(code)
         self._features = explain.feature_names(sorted(met), self._known)
         # Outside a variant, the audit also says how far below the given level the file runs.
         self._floor = self._allowed if variant else next(iter(levels.values()))

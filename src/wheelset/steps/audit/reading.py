@@ -168,7 +168,7 @@ class _Reader:
         reading, is_needed = self.reading, False
         for code in codes:
             hits = self._scans[reading.hashes[file], code.arch]()
-            subject = instructions.File(copy, file, code, hits, self._policy)
+            subject = instructions.File(copy, file, code, hits, self._policy, reading.promise)
             if not runtime_reason(file) and _asks(code, hits, reading.interfaces[file]):
                 reading.asking.add(file)
             if subject.needs_analysis:

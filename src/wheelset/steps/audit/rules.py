@@ -41,6 +41,7 @@ class Outside(Model, frozen=True, kw_only=True):
 
 class Rules(Model, frozen=True, kw_only=True):
     assumed: dict[str, dict[str, Names]]
+    assumed_from_macos: dict[str, Names]
     system_libraries: dict[str, Names]
     debug_runtimes: Names
     macos_symbols: Names

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 from packaging.tags import Tag, parse_tag
 
-from wheelset.formats.binaries import Binary, Format, Interface
+from wheelset.formats.binaries import Binary, Code, Format, Interface
 from wheelset.steps.audit.rules import RULES, Problem, matches
 from wheelset.system.architectures import ARCHITECTURES, of_tag
 from wheelset.system.errors import BadWheelError
@@ -90,6 +90,15 @@ class Promise:
             elif (match := _VERSIONED.fullmatch(tag.platform)) and match[1] == system:
                 found.append(((int(match[2]), int(match[3])), match[4]))
         return min(found, default=None)
+
+    def assumed(self, code: Code) -> set[str]:
+        """The ISA extensions of every machine that the tags admit."""
+        extensions = set(RULES.assumed.get(code.format, {}).get(code.arch, ()))
+        macos = self.oldest("macosx")
+        for version, added in RULES.assumed_from_macos.items():
+            if macos and macos[0] >= tuple(map(int, version.split("."))):
+                extensions.update(added)
+        return extensions
 
 
 def check(

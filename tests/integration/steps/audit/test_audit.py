@@ -72,6 +72,22 @@ def test_each_format_names_file_symbol_instruction_and_feature(
     assert not failing(wheel, level)
 
 
+@pytest.mark.parametrize(
+    ("macos", "lacking"),
+    [
+        ("10_13", {"sse4.2", "popcnt", "aes", "pclmul", "avx"}),
+        ("10_14", {"aes", "pclmul", "avx"}),
+        ("12_0", {"aes", "pclmul", "avx"}),
+        ("13_0", {"avx"}),
+    ],
+)
+def test_a_later_macos_admits_no_older_cpu(tmp_path, macos, lacking):
+    source = """void PyInit_n(void) { __asm__("pcmpgtq %xmm0, %xmm1; popcnt %eax, %eax;"
+        "aesenc %xmm0, %xmm1; pclmulqdq $0, %xmm0, %xmm1; vzeroupper"); }"""
+    wheel = wheel_of(f"macosx_{macos}_x86_64", compile_for(MAC_X86, tmp_path, source))
+    assert {finding.feature for finding in failing(wheel) if finding.feature} == lacking
+
+
 @pytest.mark.parametrize("platform", [X86, ARM, WINDOWS])
 def test_the_compilers_runtime_passes_linked_in_and_stripped(tmp_path, platform):
     static = [

@@ -15,6 +15,7 @@ from wheelset.planning.config import Exemption
 from wheelset.steps.audit import instructions
 from wheelset.steps.audit.policy import Policy
 from wheelset.steps.audit.scan import Scanner
+from wheelset.steps.audit.tags import Promise
 from wheelset.system import resources
 from wheelset.system.architectures import ARCHITECTURES, Arch
 
@@ -42,7 +43,8 @@ def judge(tmp_path, monkeypatch):
         monkeypatch.setattr(binaries, "linkage", lambda *_: linkage)
         with Scanner() as scanner:
             hits = scanner.start(path, code)()
-        return instructions.File(path, file, code, hits, Policy(**policy)).judge().findings
+        subject = instructions.File(path, file, code, hits, Policy(**policy), Promise(frozenset()))
+        return subject.judge().findings
 
     return run
 
