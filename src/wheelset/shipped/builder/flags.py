@@ -1,6 +1,6 @@
 """Adding a level's flags to a compiler's command, without changing what the code computes.
 
-The project's own flags stay, except for `native` and those in `override-flags`.
+The project's own flags stay, except for `-march=native` and those in `override-flags`.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ class Command:
     def __init__(self, settings: Settings, driver: Driver, given: Sequence[str]) -> None:
         self._settings, self._driver = settings, driver
         ordinary = arguments.expanded(given)
-        self.overridden = [arg for arg in ordinary if self._gives_way(arg)]
+        self.overridden = _giving_way(settings, ordinary)
         self.args = [arg for arg in ordinary if arg not in self.overridden]
         """The project's remaining arguments, with response files expanded."""
         self.sources = arguments.sources(self.args)
@@ -102,11 +102,6 @@ class Command:
         )
         return (vectorised := next(counts)) > 0 and vectorised > next(counts)
 
-    def _gives_way(self, flag: str) -> bool:
-        return flag in self._settings["overrides"] or (
-            self._settings["overrides_native"] and _is_native(flag)
-        )
-
     def _is_for_wheel(self) -> bool:
         """A build may also compile tools for its own machine, or code for another architecture."""
         for_other_arch = self._macros and f"__{self._settings['arch']}__" not in self._macros
@@ -139,7 +134,7 @@ class Command:
         return self._was_native() or not _FMA_MACROS.isdisjoint(self._driver.macros(ordinary))
 
     def _was_native(self) -> bool:
-        return any(_is_native(flag) and flag.startswith(_WHOLE_CPU) for flag in self.overridden)
+        return any(map(_is_native, self.overridden))
 
     def _lost_features(self) -> bool:
         """Whether the overridden flags turned instruction sets on, as `-mtune` does not."""
@@ -171,8 +166,16 @@ class Command:
         )
 
 
+def _giving_way(settings: Settings, args: Sequence[str]) -> list[str]:
+    """Alone, `-mtune=native` stays: its code runs anywhere, and tuning decides which sums fuse."""
+    native = list(filter(_is_native, args)) if settings["overrides_native"] else []
+    if native or settings["cross"]:
+        native.append("-mtune=native")
+    return [arg for arg in args if arg in native or arg in settings["overrides"]]
+
+
 def _is_native(flag: str) -> bool:
-    return flag.partition("+")[0] in ("-march=native", "-mcpu=native", "-mtune=native")
+    return flag.partition("+")[0] in ("-march=native", "-mcpu=native")
 
 
 def _target_flags(args: Sequence[str]) -> list[str]:

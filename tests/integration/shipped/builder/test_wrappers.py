@@ -45,6 +45,15 @@ def test_flags_are_added_and_only_native_gives_way(tmp_path, cc):
     assert features(high, f"{cc} -m32") == set()
 
 
+def test_native_tuning_stays_unless_the_whole_cpu_was_native(tmp_path):
+    """Tuned for AMD's Zen, GCC leaves unfused a sum that it otherwise fuses."""
+    wrapped = Wrapped(tmp_path, {})
+    tuning = "gcc {} -Q --help=target | grep -e '-mtune=.*[a-z0-9]$'".format
+    alone = tuning("-mtune=native -mfma")
+    assert wrapped.run(alone) == wrapped.ordinary(alone)
+    assert wrapped.run(tuning("-march=native -mtune=native")) == wrapped.run(tuning(""))
+
+
 def test_override_flags_give_way(tmp_path):
     wrapped = Wrapped(tmp_path, {}, "x86-64-v2", 'override-flags = ["-mavx2", "-march=haswell"]')
     assert features(wrapped, "cc -march=haswell -mavx2 -maes") == {"SSSE3", "SSE4_2", "AES"}
