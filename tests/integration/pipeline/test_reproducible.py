@@ -59,11 +59,12 @@ def test_two_clean_releases_of_the_reference_package_are_equal(tmp_path):
     second = release_as_someone_else(first, tmp_path, *steps, fake_clock=False)  # it hangs nvcc
 
     def archives(project):
+        """The ordinary wheel is built untouched, so it holds the build's paths."""
         found = files.listing(project / ".nox/wheelset/steps").items()
         return {
             n: files.sha256(p)
             for n, p in found
-            if not n.startswith("build-") and p.name != STEP_RECORD
+            if not n.startswith("build-") and p.parent.name != "ordinary" and p.name != STEP_RECORD
         }
 
     assert any(name.startswith("merge-") for name in archives(first))

@@ -51,6 +51,8 @@ class Common(TypedDict):
     homes: tuple[str, ...]
     """The directories of the source and of the object files, each with a final slash."""
     arch: str
+    cross: bool
+    """Whether compilers other than CC, CXX and FC are for the build machine's own tools."""
     level: Level | None
     """None in the ordinary build."""
     baseline: Level
@@ -71,8 +73,6 @@ class Common(TypedDict):
 
 
 class Request(Common):
-    cross: bool
-    """Whether compilers other than CC, CXX and FC are for the build machine's own tools."""
     architectures: list[str]
     """Those that nvcc builds whatever it is told. Empty to leave that to the project."""
 

@@ -107,7 +107,7 @@ def _verdicts(each: Reading, users: Users, scanner: Scanner) -> dict[tuple[str, 
         if (key := (each.hashes[file], subject.terms, callers)) not in started:
             if subject.size > reading.LARGE_FILE:
                 log.info("looking for the CPU tests in %r", file)
-            job = partial(subject.judge, callers)
+            job = partial(subject.judge, callers, file in each.asking)
             started[key] = scanner.run(job) if started else cache(job)
         pending[file, arch] = started[key]
     verdicts = dict(each.verdicts)

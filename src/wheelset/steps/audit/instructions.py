@@ -79,7 +79,8 @@ class File:
     def size(self) -> int:
         return sum(section.size for section in self._code.sections)
 
-    def judge(self, callers: Callers | None = None) -> Verdict:
+    def judge(self, callers: Callers | None = None, asks_cpu: bool = True) -> Verdict:
+        """`asks_cpu` is false for a file whose only CPU tests are those of MSVC's runtime."""
         groups: dict[tuple[str, str | None], list[_Use]] = defaultdict(list)
         answer = self._analyse(callers or Callers()) if self.needs_analysis else None
         for hit in answer.hits if answer else self._hits:
@@ -95,7 +96,7 @@ class File:
                 )
         verdict = Verdict()
         # A file that fails, and guards nothing, was built for all the features that it uses.
-        leaks = answer.leaks.values() if answer and not answer.guarded else ()
+        leaks = answer.leaks.values() if answer and not (answer.guarded and asks_cpu) else ()
         built_for_all = any(leak and leak.certain for leak in leaks)
         for (extension, reason), uses in sorted(groups.items(), key=lambda item: item[0][0]):
             feature = self._features[extension]

@@ -162,6 +162,16 @@ def test_threads_fork_and_spawn(site, tmp_path):
 
 def race(site, name, module, file):
     """One thread imports a package's module just as the package's import opens `file`."""
+    (site / "plain").mkdir(exist_ok=True)
+    (site / "plain/__init__.py").write_text("import plain.module")
+    (site / "plain/module.py").touch()
+    control = run_race(site, "plain", "module", "plain/__init__.py", code=None)
+    if "_DeadlockError" in control.stderr and module == "_core":
+        pytest.xfail("this Python deadlocks on any package that imports the same module")
+    return run_race(site, name, module, file)
+
+
+def run_race(site, name, module, file, code=0):
     script = f"""
         import importlib, sys, threading
         late = threading.Thread(target=importlib.import_module, args=["{name}.{module}"])
@@ -174,7 +184,8 @@ def race(site, name, module, file):
         late.join()
         print(package.{module}.level(), package.level(), package._wheelset.cpu())
     """
-    return python(site, script, PYTHONDONTWRITEBYTECODE="1", PYTHONPYCACHEPREFIX=os.devnull)
+    uncached = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPYCACHEPREFIX": os.devnull}
+    return python(site, script, code=code, **uncached)
 
 
 @pytest.mark.parametrize("file", ["__init__.py", "cpu.py"])

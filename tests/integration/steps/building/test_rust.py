@@ -98,6 +98,8 @@ def test_each_level_reaches_rustc_at_the_first_run(tmp_path, front_end):
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_a_development_install_changes_level(tmp_path, front_end):
     project = crate(tmp_path / "bits", FRONT_ENDS[front_end])
+    with (project / "pyproject.toml").open("a") as file:
+        file.write(f"[tool.wheelset]\n{CONFIG}")
     python = user.install(tmp_path / "env", "cffi")
     code = "import bits._wheelset; print(bits._wheelset.cpu(), bits.lib.features())"
     for level, expected in (("x86-64-v2", 101), ("x86-64", 0), ("x86-64-v2", 101)):
