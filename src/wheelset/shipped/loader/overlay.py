@@ -4,6 +4,7 @@ A file's *original* is its path in the ordinary wheel, relative to site-packages
 """
 
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,6 +93,19 @@ def original_of(path: str, site: str, installed: "dict[str, str]") -> "str | Non
 
 def wrap(owner: object, name: str, replacement: "Callable[..., Any]") -> None:
     """Send calls of a function to `replacement`, which gets the function as its first argument."""
+    # Another package's loader may wrap it in another thread. `threading` is slow to import, so
+    # the loaders share a spin lock.
+    token = object()
+    try:
+        while vars(sys).setdefault("_wheelset_lock", token) is not token:
+            pass
+        _wrap(owner, name, replacement)
+    finally:
+        if vars(sys).get("_wheelset_lock") is token:
+            del vars(sys)["_wheelset_lock"]
+
+
+def _wrap(owner: object, name: str, replacement: "Callable[..., Any]") -> None:
     function = link = getattr(owner, name)
     while hasattr(link, "__wrapped__"):
         if getattr(link, "wheelset_loader", None) == __file__:  # from an earlier import
