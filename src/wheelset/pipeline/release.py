@@ -16,7 +16,6 @@ from wheelset.planning.config import Builder
 from wheelset.planning.plan import Scope, Step
 from wheelset.planning.project import Project
 from wheelset.planning.runners import COORDINATOR
-from wheelset.planning.variants import ORDINARY
 from wheelset.shipped.loader import cpu
 from wheelset.system import host
 from wheelset.system.errors import UsageError
@@ -158,11 +157,9 @@ def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
     names = [validation.resolve("step", name, steps) for name in only]
     if not names:
         preflight(workspace)
-    # A variant is judged against the ordinary wheel, so naming its build runs that one's too.
+    # A build is compared with earlier ones, such as the ordinary wheel's, so those run too.
     needs = [need for name in names if steps[name].kind == "build" for need in steps[name].needs]
-    names = list(
-        dict.fromkeys([*(n for n in needs if n == f"build-{steps[n].platform}-{ORDINARY}"), *names])
-    )
+    names = list(dict.fromkeys([*(n for n in needs if steps[n].kind == "build"), *names]))
     with workspace.work.locked("release"):
         for each in each_python(workspace):
             for name in names or steps:

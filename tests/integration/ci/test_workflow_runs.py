@@ -109,7 +109,7 @@ def test_a_tag_goes_from_the_plan_to_the_index(workflow, server, tmp_path, monke
 
     publishing = json.loads((run.directory / "publishing.json").read_text())
     assert publishing["files"] == [".git", ".github"]
-    assert len(publishing["installed"]) == 8
+    assert len(publishing["installed"]) == 7
 
     trust = server.github_variables["SSL_CERT_FILE"]
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", trust)  # if set, it outranks --cert

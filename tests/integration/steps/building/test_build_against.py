@@ -68,14 +68,20 @@ def test_without_the_setting_a_dependencys_library_is_not_bundled(
     root = framework.project(tmp_path / "p", releases.CONFIG + IN_CONTAINER)
     shutil.copytree(index, root / "index")
     path, env = root / "pyproject.toml", framework.variables(index) | releases.variables(builder)
-    text = path.read_text().replace(framework.CONFIG, "")
-    path.write_text(text if has_rpath else text.replace(",-rpath,", ",-rpath-link,"))
+    text = path.read_text().replace(",-rpath,", ",-rpath," if has_rpath else ",-rpath-link,")
+    path.write_text(text.replace(framework.CONFIG, ""))
     message = user.release(root, env=env, code=1).stderr
-    assert "links to libframe.so, which its dependency frame provides" in message
     assert "x86-64-v3" not in message
 
-    keys = ("name", "versions", "libraries")
-    releases.follow(root, message, *(f"build-against.{key}" for key in keys))
+    if builder == "host":
+        assert "links to libframe.so, which its dependency frame provides" in message
+        keys = ("name", "versions", "libraries")
+        releases.follow(root, message, *(f"build-against.{key}" for key in keys))
+    else:  # the frontend deletes the build's environment before the repair
+        assert 'required library "libframe.so" could not be located' in message
+        path.write_text(
+            text.replace(framework.CONFIG, f'{framework.CONFIG}build-against.versions = ["1.3"]\n')
+        )
     user.release(root, env=env)
     assert not [
         n for n in zipfile.ZipFile(user.core_wheel(root / "dist")).namelist() if "libframe" in n

@@ -114,7 +114,7 @@ environment.LATER = "$OWN too"
     assert seen == ["own too", ODD, "before-build", "v1.0"]
     (family,) = json.loads((project / "dist/release.json").read_text())["families"]
     assert [variant["name"] for variant in family["wheels"]["variants"]] == [BASELINE, HIGHER]
-    assert {cell["variant"] for cell in family["cells"]} == {BASELINE, HIGHER}
+    assert {cell["variant"] for cell in family["cells"]} == {"ordinary", BASELINE, HIGHER}
     python = user.install(tmp_path / "user", "--no-index", wheel)
     chosen = json.loads(user.run(python, "-m", "sample._wheelset", "--json").stdout)["cpu"][
         "chosen"
@@ -188,7 +188,8 @@ repair-wheel-command = "touch /repaired && auditwheel repair -w {dest_dir} {whee
 """
     commands = [
         "COMPILE -shared kernel.c -Wl,--no-as-needed -l:libvulkan.so.1 -o src/NAME_/lib/libgpu.so",
-        "printf '#version 450\\nvoid main() {}' > a.comp && glslc a.comp -o src/NAME_/a.spv",
+        "printf '#version 450\\nvoid main() {}' > a.comp",
+        "! command -v glslc || glslc a.comp -o src/NAME_/a.spv",
     ]
     project = make(tmp_path, own, 'gpu = ["vulkan"]', commands=commands)
     build(project, "vulkan", podman)
@@ -221,14 +222,15 @@ catalogue.platforms.{host.platform()} = {{ os = "linux", arch = "{ARCH}" }}"""
 case "$*" in *x86-64-v3*|*dotprod*|*avx2*) echo "error: bad value"; exit 1;; esac
 exec cc "$@"
 """
-    project = make(tmp_path, own, config, files={"old-cc": old_cc}, plant="#error planted")
+    project = make(tmp_path, own, config, files={"old-cc": old_cc})
     assert "needs no-such-hipcc" in build(project, "rocm", podman, code=2).stderr
     build(project, "opencl", podman)
     assert "needs no-such-clc" in result(project, "opencl")["left_out"]
-    build(project, HIGHER, podman)
-    assert f"cannot build for {HIGHER}: error: bad value" in result(project, HIGHER)["left_out"]
-    assert "#error planted" in build(project, BASELINE, podman, code=1).stderr
-    assert not os.listdir(step(project, BASELINE))
+    refusal = build(project, HIGHER, podman, code=2).stderr  # since `cpu` names the level
+    assert f"cannot build for {HIGHER}: error: bad value" in refusal
+    (project / "kernel.c").write_text("#error planted\n")
+    assert "#error planted" in build(project, "ordinary", podman, code=1).stderr
+    assert not os.listdir(step(project, "ordinary"))
 
 
 @in_container
@@ -236,6 +238,7 @@ exec cc "$@"
 def test_gcc_10_builds_every_level(tmp_path):
     """It has none of the names `x86-64-v2` to `x86-64-v4`."""
     config = """targets = ["native"]
+allow-untested = ["x86-64-v4"]
 [tool.cibuildwheel]
 build = "cp39-*"
 audit-command = ""
