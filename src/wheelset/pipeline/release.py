@@ -157,12 +157,14 @@ def run(workspace: Workspace, only: Sequence[str] = ()) -> None:
     names = [validation.resolve("step", name, steps) for name in only]
     if not names:
         preflight(workspace)
-    # A build is compared with earlier ones, such as the ordinary wheel's, so those run too.
-    needs = [need for name in names if steps[name].kind == "build" for need in steps[name].needs]
-    names = list(dict.fromkeys([*(n for n in needs if steps[n].kind == "build"), *names]))
+    wanted = []
+    for name in names:
+        if steps[name].kind == "build":  # it is compared with the builds that it needs
+            wanted += [need for need in steps[name].needs if steps[need].kind == "build"]
+        wanted.append(name)
     with workspace.work.locked("release"):
         for each in each_python(workspace):
-            for name in names or steps:
+            for name in dict.fromkeys(wanted or steps):
                 runner.run_step(each, steps[name])
 
 

@@ -167,7 +167,10 @@ class Command:
 
 
 def _giving_way(settings: Settings, args: Sequence[str]) -> list[str]:
-    """Alone, `-mtune=native` stays: its code runs anywhere, and tuning decides which sums fuse."""
+    """The project's flags to drop.
+
+    Without `-march=native`, `-mtune=native` stays: it runs on any CPU, and can change rounding.
+    """
     native = list(filter(_is_native, args)) if settings["overrides_native"] else []
     if native or settings["cross"]:
         native.append("-mtune=native")

@@ -52,7 +52,7 @@ class Common(TypedDict):
     """The directories of the source and of the object files, each with a final slash."""
     arch: str
     cross: bool
-    """Whether compilers other than CC, CXX and FC are for the build machine's own tools."""
+    """Whether this is a cross build. Compilers other than CC, CXX and FC then build its tools."""
     level: Level | None
     """None in the ordinary build."""
     baseline: Level

@@ -93,8 +93,8 @@ def original_of(path: str, site: str, installed: "dict[str, str]") -> "str | Non
 
 def wrap(owner: object, name: str, replacement: "Callable[..., Any]") -> None:
     """Send calls of a function to `replacement`, which gets the function as its first argument."""
-    # Another package's loader may wrap it in another thread. `threading` is slow to import, so
-    # the loaders share a spin lock.
+    # Another package's loader may wrap the same function in another thread. `threading` is slow to
+    # import, so the loaders share a spin lock.
     token = object()
     try:
         while vars(sys).setdefault("_wheelset_lock", token) is not token:

@@ -68,7 +68,9 @@ def test_without_the_setting_a_dependencys_library_is_not_bundled(
     root = framework.project(tmp_path / "p", releases.CONFIG + IN_CONTAINER)
     shutil.copytree(index, root / "index")
     path, env = root / "pyproject.toml", framework.variables(index) | releases.variables(builder)
-    text = path.read_text().replace(",-rpath,", ",-rpath," if has_rpath else ",-rpath-link,")
+    text = path.read_text()
+    if not has_rpath:
+        text = text.replace(",-rpath,", ",-rpath-link,")
     path.write_text(text.replace(framework.CONFIG, ""))
     message = user.release(root, env=env, code=1).stderr
     assert "x86-64-v3" not in message
