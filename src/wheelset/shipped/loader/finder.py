@@ -2,7 +2,13 @@
 
 import os
 import sys
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import (
+    ExtensionFileLoader,
+    FileFinder,
+    ModuleSpec,
+    PathFinder,
+    SourceFileLoader,
+)
 
 from .overlay import Overlay, join, original_of, wrap
 
@@ -16,7 +22,7 @@ _PREFIX = __name__[: __name__.rpartition(".")[0].rfind(".") + 1]  # of a vendore
 class Finder:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay, self.wheelset_loader = overlay, __file__
-        self._modules = {
+        self.modules = {
             _PREFIX + name: original
             for layer in overlay.layers[1:]
             for name, original in layer["modules"].items()
@@ -26,7 +32,7 @@ class Finder:
     def find_spec(
         self, name: str, path: "Any" = None, target: object = None
     ) -> "ModuleSpec | None":
-        original = self._modules.get(name, "")
+        original = self.modules.get(name, "")
         if original not in self._overlay.files or (path is None and PathFinder.find_spec(name)):
             return None
         usual, is_package = join(self._overlay.site, original), "/__init__." in original
@@ -43,7 +49,21 @@ class Finder:
 
 def install(overlay: Overlay) -> None:
     others = [each for each in sys.meta_path if getattr(each, "wheelset_loader", "") != __file__]
-    sys.meta_path[:] = [Finder(overlay), *others]
+    finder = Finder(overlay)
+    sys.meta_path[:] = [finder, *others]
+    added = [name for name, original in finder.modules.items() if not original.endswith(".py")]
+
+    def find_spec(find: "Any", own: FileFinder, fullname: str, target: object = None) -> "Any":
+        """Serve a caller that asks a directory, as PyTorch extensions do for their libraries."""
+        spec = find(own, fullname, target)
+        for name in added:
+            is_sought = not spec and name.rpartition(".")[2] == fullname.rpartition(".")[2]
+            if is_sought and (spec := finder.find_spec(name, [own.path])):
+                spec.name, spec.loader = fullname, ExtensionFileLoader(fullname, str(spec.origin))
+        return spec
+
+    if added:
+        wrap(FileFinder, "find_spec", find_spec)
     sources = {
         n: n for n in overlay.files if n[-3:] == ".py" and os.path.exists(overlay.baseline(n))
     }

@@ -95,7 +95,7 @@ class LinkedOverlay(Overlay):
 
         name, baseline = self.common["names"].get(original), self.baseline(original)
         # A file that only a backend has cannot give way to the baseline's.
-        if is_loaded(self.files[original]) or not os.path.isfile(baseline):
+        if is_loaded(self.files[original]) or original not in self.common["needs"]:
             return None
         if name and is_loaded(name):
             return f"another copy of {original} was loaded first", "Import the package before that"

@@ -112,6 +112,9 @@ class _Family:
             {name: c for each in (*stored.values(), core) for name, c in each.items()}, added
         )
 
+        if self._settings.gpu_only:
+            core |= loader_files.markers([b for b in self._builds.values() if b.variant.backend])
+
         described = self._manifest(built, bool(check))
         core |= loader_files.loader(described, self._baseline)
         core |= programs.launchers(described, self._scratch / "launchers")

@@ -29,6 +29,20 @@ def extensions(layout: Layout) -> dict[str, str]:
     return found | {stored: name for name, stored in layout.common.files.items()}
 
 
+def markers(backends: Sequence[Build]) -> dict[str, bytes]:
+    """An empty file for each binary that a package without a CPU build may look for on disk.
+
+    The loader opens the backend's file in its place. A library that another links to gets none,
+    since the dynamic linker might find it.
+    """
+    own = [
+        {name for name in build.binaries if build.in_package(name)}
+        - {*build.link_names, *build.symlinks}
+        for build in backends
+    ]
+    return dict.fromkeys(sorted(set.intersection(*own)), b"")
+
+
 def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list[str]:
     """The optional modules of the loader that a wheel needs. The first build is the baseline."""
     baseline = builds[0]

@@ -174,7 +174,7 @@ def test_a_gpu_only_package_runs_on_its_backend_or_says_why_not(tmp_path, index)
     }
     core = user.core_wheel(root / "dist")
     assert "manylinux" in core.name
-    assert not [name for name in zipfile.ZipFile(core).namelist() if name.endswith(".so")]
+    assert not any(f.file_size for f in zipfile.ZipFile(core).infolist() if ".so" in f.filename)
 
     del gpu["PYTHONPATH"]
     site = put(tmp_path / "site", core, frame(index, "1.1"))
@@ -277,3 +277,39 @@ def test_tune_times_the_levels_for_the_newest_version(tmp_path, index):
     root = framework.project(tmp_path, config, files={"check.py": check})
     said = user.wheelset("tune", root, env=framework.variables(index)).stdout
     assert "x86-64-v3 " in said and "frame1.1" not in said
+
+
+FINDS_ITS_LIBRARY = """\
+import ctypes, pathlib
+from importlib.machinery import PathFinder
+
+here = pathlib.Path(__file__).parent
+specs = [PathFinder().find_spec(name, [str(here)]) for name in ("_gpu", "_core")]
+{}
+_library = ctypes.CDLL(str(path))
+_library.level.restype = ctypes.c_char_p
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("search", "config"),
+    [
+        ("path = next(filter(None, specs)).origin", 'cpu = ["x86-64"]'),
+        ("(path,) = here.glob('_gpu*.so')", "gpu-only = true"),
+    ],
+    ids=["finder", "glob"],
+)
+def test_a_package_finds_a_library_that_only_its_backend_has(tmp_path, search, config):
+    """PyTorch extensions do this, and give the path to `torch.ops.load_library`."""
+    module = "COMPILE -shared -I$PYINC -DNAME=_gpu module.c kernel.c -o src/sample/_gpu.abi3.so"
+    on_gpu = projects.if_defined("SAMPLE_GPU", module)
+    files = {"src/sample/__init__.py": FINDS_ITS_LIBRARY.format(search)}
+    files["check.py"] = "def check(): return {}"
+    root = projects.make(tmp_path / "p", config=config + FAKE_CUDA, commands=[on_gpu], files=files)
+    site = put(tmp_path / "site", *user.merge(root).glob("*.whl"))
+    ask = "import sample; print(sample._library.level(), [bool(each) for each in sample.specs])"
+    drivers = Drivers(tmp_path / "drivers")
+    if "gpu-only" not in config:
+        assert releases.python(site, ask, env=drivers.env).stdout == "b'x86-64' [False, True]\n"
+    assert releases.python(site, ask, env=drivers.add("cuda").env).stdout == "b'gpu' [True, True]\n"
