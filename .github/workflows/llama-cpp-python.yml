@@ -25,10 +25,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash
@@ -71,10 +71,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash
@@ -178,10 +178,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash
@@ -266,10 +266,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash
@@ -340,10 +340,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash
@@ -465,10 +465,10 @@ jobs:
         with:
           persist-credentials: false
           path: .nox/tool
-      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - uses: actions/setup-python@6d4fd22b20465ccc0f7354476588e8df7c9ca0e0 # v7.1.0
         with:
           python-version: "3.13"
+      - run: python .nox/tool/tests/adoption/rehearsal.py unpack
       - name: Install wheelset
         run: python -m pip install -- "$REQUIREMENT"
         shell: bash

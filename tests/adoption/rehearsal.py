@@ -47,6 +47,8 @@ def text():
         r"name: Release": "name: llama-cpp-python",
         r"  push:\n    tags: .*\n": "",
         r" +submodules: recursive\n": CHECKOUT,
+        # A runner's own Python may be too old, or lack certificates.
+        r"(.* unpack\n)(.*setup-python.*\n.*\n.*\n)": r"\2\1",
         r" +- run: nox --session workflow -- --check\n": "",
         r"(?s)\n  # This job can upload.*": "",
     }

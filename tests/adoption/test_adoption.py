@@ -3,11 +3,9 @@
 The projects and their caches stay in `.nox/adoption` (or ADOPTION_DIRECTORY), beside `results.md`.
 """
 
-import os
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +15,6 @@ from wheelset.formats import release_json, timings
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, needs_linux, needs_qemu]
 
-DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", user.REPOSITORY / ".nox" / "adoption"))
 # These hard-code flags that nothing guards, so the first build stops with the baseline to set.
 BASELINES = {"fht-cpu": "x86-64-v2-avx", "mappy": "x86-64-v2", "cityhash": "x86-64-v2+aes"}
 
@@ -27,14 +24,14 @@ def table():
     rows = []
     yield rows
     head = "| Project | Variants | Wheel | Of the ordinary wheel's size | Speed |\n"
-    with (DIRECTORY / "results.md").open("a") as file:
+    with (sdists.DIRECTORY / "results.md").open("a") as file:
         file.write(head + "|---|--:|--:|--:|---|\n" + "".join(rows))
 
 
 @pytest.mark.parametrize("name", sdists.VERSIONS)
 def test_it_releases_from_config_alone(name, table):
     assert len((sdists.ADOPTION / name / "config.toml").read_text().splitlines()) <= 10
-    root = sdists.adopt(name, DIRECTORY)
+    root = sdists.adopt(name, sdists.DIRECTORY)
     user.wheelset("setup", root)
     if name in BASELINES:
         message = releases.refusal(root)
@@ -65,7 +62,7 @@ def test_it_releases_from_config_alone(name, table):
 
 @pytest.mark.parametrize("name", sdists.TUNED)
 def test_tune_keeps_levels_only_where_they_pay(name):
-    verdict = user.wheelset("tune", sdists.adopt(name, DIRECTORY), timeout=3600).stdout
+    verdict = user.wheelset("tune", sdists.adopt(name, sdists.DIRECTORY), timeout=3600).stdout
     pays = name in ("argon2-cffi-bindings", "annoy")
     assert verdict.startswith("Variants are worth" if pays else "Variants are not worth")
     assert verdict.endswith('cpu = ["x86-64"]\n') != pays
@@ -102,7 +99,7 @@ def test_the_tool_works_installed_away_from_its_checkout(origin, tmp_path):
         user.run(sys.executable, "-m", "build", "--outdir", tmp_path, user.REPOSITORY)
         requirement = user.core_wheel(tmp_path, "wheelset")
     python = user.install(tmp_path / "tool", requirement)
-    root = sdists.adopt("soxr", DIRECTORY)
+    root = sdists.adopt("soxr", sdists.DIRECTORY)
     shutil.rmtree(root / ".nox/wheelset/steps", ignore_errors=True)
     user.run(python.with_name("nox"), "-s", "release", cwd=root)
 

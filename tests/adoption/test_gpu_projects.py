@@ -3,7 +3,6 @@
 Where the machine has no NVIDIA GPU, the CUDA backends are built, audited and loaded, and no more.
 """
 
-import os
 import shutil
 from pathlib import Path
 
@@ -16,12 +15,10 @@ from wheelset.shipped.loader.gpu import probe
 
 pytestmark = [pytest.mark.slow, pytest.mark.adoption, pytest.mark.gpu, user.needs_linux]
 
-DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", user.REPOSITORY / ".nox" / "adoption"))
-
 
 def released(name, more=""):
     assert len((sdists.ADOPTION / name / "config.toml").read_text().splitlines()) <= 10
-    root = sdists.adopt(name, DIRECTORY, more)
+    root = sdists.adopt(name, sdists.DIRECTORY, more)
     user.wheelset("setup", root)
     user.release(root, timeout=7200)
     record = release_json.read(root / "dist")

@@ -11,6 +11,8 @@ import urllib.request
 from pathlib import Path
 
 ADOPTION = Path(__file__).resolve().parents[1] / "adoption"
+DIRECTORY = Path(os.environ.get("ADOPTION_DIRECTORY", ADOPTION.parents[1] / ".nox" / "adoption"))
+"""Where the projects and their caches stay between runs."""
 
 VERSIONS = {
     "ggml-python": "0.0.45",
