@@ -123,11 +123,8 @@ def make(
     built = {*plans, *(each.platform for each in ordinary.values())}
     left_out = {name: nothing_for(name) for name in names if name not in built}
     if project.config.gpu_only:
-        bare = {n: "; ".join(p.left_out.values()) for n, p in plans.items() if not p.backends}
-        plans, left_out = {n: p for n, p in plans.items() if n not in bare}, left_out | bare
-        if bare and not plans and scope.use != "job":
-            reasons = "".join(f"\n  {name}: {why}" for name, why in bare.items())
-            raise UsageError(f"tool.wheelset.gpu-only: no platform has a backend:{reasons}")
+        left_out |= _without_backend(plans, scope)
+        plans = {name: plan for name, plan in plans.items() if plan.backends}
     if project.config.gpu_only or project.dependency:
         # Without the loader, a wheel would bundle the dependency or the driver, or break on them.
         why = "{}, and an ordinary wheel cannot serve `build-against` or `gpu-only`"
@@ -140,6 +137,31 @@ def make(
     if scope.use == "workflow":
         _require_check(project, plans.values(), evidence)
 
+    return Plan(
+        project=project.name,
+        platforms=plans,
+        steps={step.name: step for step in _all_steps(project, plans, ordinary, scope)},
+        # A job's wheels are released with those of other jobs, and all must have one metadata.
+        offers=_offers(list((every if scope.use == "job" else plans).values())),
+        ordinary=ordinary,
+        left_out=left_out,
+        scope=scope,
+        evidence={name: evidence[name] for name in plans},
+    )
+
+
+def _without_backend(plans: dict[str, PlatformPlan], scope: Scope) -> dict[str, str]:
+    """Why each platform that has no backend has none. Raises if that leaves nothing to release."""
+    bare = {name: "; ".join(p.left_out.values()) for name, p in plans.items() if not p.backends}
+    if bare and len(bare) == len(plans) and scope.use != "job":
+        reasons = "".join(f"\n  {name}: {why}" for name, why in bare.items())
+        raise UsageError(f"tool.wheelset.gpu-only: no platform has a backend:{reasons}")
+    return bare
+
+
+def _all_steps(
+    project: Project, plans: dict[str, PlatformPlan], ordinary: Iterable[str], scope: Scope
+) -> list[Step]:
     steps = [step for plan in plans.values() for step in _steps(plan)]
     steps += [Step(name, "ordinary") for name in ordinary]
     if project.config.sdist:
@@ -153,17 +175,7 @@ def make(
     if scope.use != "job":
         results = tuple(step.name for step in steps if step.kind not in ("build", "inspect"))
         steps.append(Step("gate", "gate", results))
-    return Plan(
-        project=project.name,
-        platforms=plans,
-        steps={step.name: step for step in steps},
-        # A job's wheels are released with those of other jobs, and all must have one metadata.
-        offers=_offers(list((every if scope.use == "job" else plans).values())),
-        ordinary=ordinary,
-        left_out=left_out,
-        scope=scope,
-        evidence={name: evidence[name] for name in plans},
-    )
+    return steps
 
 
 def _require_named(project: Project, plans: dict[str, PlatformPlan], scope: Scope) -> None:

@@ -159,6 +159,16 @@ def _why_no_backend(verifier: Verifier, group: str, cross: bool, scope: Scope) -
     return None
 
 
+def _backend_levels(
+    project: Project, backend: BackendPlan, levels: Sequence[str], named: Sequence[str]
+) -> list[tuple[str, bool]]:
+    """The levels to build a backend at, and for each whether only a static library needs it."""
+    always = [level for level in levels if level in named] or levels[:1]
+    # Another copy of code for every architecture would not fit the wheel.
+    static = () if named or backend.requires.architectures else project.preset.static_cpu
+    return [(level, False) for level in always] + [(e, True) for e in levels if e in static]
+
+
 def make(project: Project, name: str, builder: Builder, host: str, scope: Scope) -> PlatformPlan:
     config, catalogue = project.config, project.catalogue
     platform = catalogue.platforms[name]
@@ -196,15 +206,10 @@ def make(project: Project, name: str, builder: Builder, host: str, scope: Scope)
                 raise UsageError(f"tool.wheelset.backends.{group}.cpu: add {level!r} to `cpu`")
         for wheel, backend in gpu_wheels.plan(project, group).items():
             backends[wheel] = backend
-            for level in [level for level in levels if level in own] or levels[:1]:
-                planned.append(make_variant(level, wheel, backend))
-            # Another copy of code for every architecture would not fit the wheel.
-            if not (own or backend.requires.architectures):
-                planned += [
-                    replace(make_variant(level, wheel, backend), only_if_static=True)
-                    for level in levels
-                    if level in project.preset.static_cpu
-                ]
+            planned += [
+                replace(make_variant(level, wheel, backend), only_if_static=only_if_static)
+                for level, only_if_static in _backend_levels(project, backend, levels, own)
+            ]
 
     groups = [each.group for each in backends.values()]
     return PlatformPlan(

@@ -197,50 +197,62 @@ def _registers(word: int, bits: int) -> Ops:
 
 def _load_or_store(word: int) -> Ops:
     base, vector, size = _OR_SP[word >> 5 & 31], word >> 26 & 1, 1 << (word >> 30)
-    numbers, offset, step, scaled, scale = [word & 31], 0, 0, None, 1
-    loads, form, signed = word >> 22 & 1, word >> 27 & 7, False
-    if form == 0b101:  # a pair
-        size = 4 << (word >> 30 if vector else word >> 31)
-        numbers.append(word >> 10 & 31)
-        offset = signed_offset(word, 15, 7) // 4 * size
-        step = offset if word >> 23 & 1 else 0
-        offset = 0 if word >> 23 & 3 == 1 else offset
-    elif form == 0b111:
-        size = 16 if vector and word >> 23 & 1 else size
-        signed = not vector and bool(word >> 23 & 1)
-        loads |= signed
-        if signed and size == 8:  # prfm
-            return ()
-        if word >> 24 & 1:
-            offset = (word >> 10 & 0xFFF) * size
-        elif not word >> 21 & 1:
-            offset = signed_offset(word, 12, 9) // 4
-            step = offset if word >> 10 & 1 else 0
-            offset = 0 if word >> 10 & 3 == 1 else offset
-        elif word >> 10 & 3 == 2:
-            scaled, scale = _OR_NOWHERE[word >> 16 & 31], size if word >> 12 & 1 else 1
-        else:  # an atomic operation
-            old = Op("mix", _OR_NOWHERE[word & 31], Memory(base, 0, size))
-            return Op("mix", Memory(base, 0, size), _OR_ZERO[word >> 16 & 31]), old
-    elif form == 0b011:  # a literal
+    loads, form = word >> 22 & 1, word >> 27 & 7
+    if form == 0b101:
+        return _pair(word, base, vector)
+    if form == 0b111:
+        return _single(word, base, vector)
+    if form == 0b011:  # a literal
         return (Op("copy", f"v{word & 31}" if vector else _OR_NOWHERE[word & 31]),)
-    elif vector:  # ld1, st1 and their kin
+    if vector:  # ld1, st1 and their kin
         ops = _transfer(loads, f"v{word & 31}", Memory(base, 0, 16), "mix")
         return (*ops, Op("add", base, base)) if word >> 23 & 1 else ops
-    elif not loads and not word >> 23 & 1:  # stxr gives a status
+    if not loads and not word >> 23 & 1:  # stxr gives a status
         stored = Op("copy", Memory(base, 0, size), _OR_ZERO[word & 31])
         return stored, Op("copy", _OR_NOWHERE[word >> 16 & 31])
-    ops = ()
-    for position, number in enumerate(numbers):
-        register = f"v{number}" if vector else _OR_NOWHERE[number] if loads else _OR_ZERO[number]
-        moved = _transfer(
-            loads, register, Memory(base, offset + position * size, size, scaled, scale)
-        )
-        ops = moved + ops if loads and ops and ops[0].out == base else ops + moved
+    return _transfer(loads, _transferred(word & 31, vector, loads), Memory(base, 0, size))
+
+
+def _pair(word: int, base: str, vector: int) -> Ops:
+    """ldp and stp."""
+    loads, size = word >> 22 & 1, 4 << (word >> 30 if vector else word >> 31)
+    step = signed_offset(word, 15, 7) // 4 * size
+    offset = 0 if word >> 23 & 3 == 1 else step
+    first, second = (
+        _transfer(loads, _transferred(number, vector, loads), Memory(base, at, size))
+        for number, at in ((word & 31, offset), (word >> 10 & 31, offset + size))
+    )
+    ops = second + first if loads and first[0].out == base else first + second
+    return (*ops, Op("add", base, base, step)) if step and word >> 23 & 1 else ops
+
+
+def _single(word: int, base: str, vector: int) -> Ops:
+    """ldr, str and their kin, and the atomic operations."""
+    size = 16 if vector and word >> 23 & 1 else 1 << (word >> 30)
+    signed = not vector and bool(word >> 23 & 1)
+    loads, step = word >> 22 & 1 | signed, 0
+    if signed and size == 8:  # prfm
+        return ()
+    if word >> 24 & 1:
+        place = Memory(base, (word >> 10 & 0xFFF) * size, size)
+    elif not word >> 21 & 1:
+        offset = signed_offset(word, 12, 9) // 4
+        step = offset if word >> 10 & 1 else 0
+        place = Memory(base, 0 if word >> 10 & 3 == 1 else offset, size)
+    elif word >> 10 & 3 == 2:
+        place = Memory(base, 0, size, _OR_NOWHERE[word >> 16 & 31], size if word >> 12 & 1 else 1)
+    else:  # an atomic operation
+        old = Op("mix", _OR_NOWHERE[word & 31], Memory(base, 0, size))
+        return Op("mix", Memory(base, 0, size), _OR_ZERO[word >> 16 & 31]), old
+    ops = _transfer(loads, _transferred(word & 31, vector, loads), place)
     if signed:
         out = _OR_NOWHERE[word & 31]
         ops += (Op("extend", out, out, 8 * size, 32 if word >> 22 & 1 else 64),)
     return (*ops, Op("add", base, base, step)) if step else ops
+
+
+def _transferred(number: int, vector: int, loads: int) -> Operand:
+    return f"v{number}" if vector else _OR_NOWHERE[number] if loads else _OR_ZERO[number]
 
 
 def _transfer(loads: int, register: Operand, place: Memory, kind: Kind = "copy") -> Ops:

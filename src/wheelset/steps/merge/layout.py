@@ -233,11 +233,21 @@ class _Planner:
         return copies
 
     def finish(self, entries: Sequence[Entry], main: Entry | None) -> None:
-        layout, baseline = self.layout, self._baseline
-        shipped = [self._builds[name] for name in layout.layers]
-        changed = {name for layer in layout.layers.values() for name in layer.files}
+        shipped = [self._builds[name] for name in self.layout.layers]
+        changed = {name for layer in self.layout.layers.values() for name in layer.files}
         watched = differences.reachable(shipped, changed, upwards=True)
+        self._lay_out_baseline(entries, main, changed, watched)
+        if self._rules.links_as_stubs:
+            self._replace_links()
+        backends = [build for build in shipped if build.variant.backend]
+        self._add_stubs(backends, watched)
+        self._find_mixes(shipped, backends)
 
+    def _lay_out_baseline(
+        self, entries: Sequence[Entry], main: Entry | None, changed: set[str], watched: set[str]
+    ) -> None:
+        """`watched` has the `changed` files, and the binaries that link to them."""
+        layout, baseline = self.layout, self._baseline
         # Below a higher baseline, every way in must reach the loader, which refuses the CPU.
         is_raised = bool(self._catalogue.level_features(baseline.variant.level))
         layout.stand_ins = [
@@ -267,12 +277,10 @@ class _Planner:
             },
             musl=baseline.musl,
         )
-        if self._rules.links_as_stubs:
-            self._replace_links()
 
-        levels = self._shipped(None)
-        backends = [build for build in shipped if build.variant.backend]
-        for cpu in levels:
+    def _add_stubs(self, backends: Sequence[Build], watched: Collection[str]) -> None:
+        layout = self.layout
+        for cpu in self._shipped(None):
             name = cpu.variant.name
             tops = [top for top in (cpu, *backends) if top.variant.version == cpu.variant.version]
             found = {top.variant.name: self._stubs(cpu, top, watched) for top in tops}
@@ -281,7 +289,11 @@ class _Planner:
                 stubs={top: each for top, each in found.items() if each},
                 programs=layout.programs.of(name),
             )
-        newest = [b for b in levels if b.variant.version == baseline.variant.version]
+
+    def _find_mixes(self, shipped: Sequence[Build], backends: Sequence[Build]) -> None:
+        """Note whether each backend can run with the CPU files of any level."""
+        layout, version = self.layout, self._baseline.variant.version
+        newest = [build for build in self._shipped(None) if build.variant.version == version]
         per_level = {n for b in newest for n in layout.layers[b.variant.name].needs}
         for build in backends:
             own, backend = layout.layers[build.variant.name].needs, build.variant.backend or ""

@@ -1,5 +1,7 @@
 """What a call passes to its callee, and what it leaves."""
 
+from collections.abc import Iterator
+
 from wheelset.formats.decoders.operations import SP, Instruction
 from wheelset.steps.audit.dispatch import system, values
 from wheelset.steps.audit.dispatch.features import ASKED, Proof, without_mark
@@ -62,18 +64,20 @@ class Caller(Machine):
             self._store(given[1], 4, found.output)
         return True
 
-    def _arguments(self, callee: Callee | None, pushed: int) -> tuple[State, bool]:
-        """The callee's first state, and whether an answer of the CPU is in it."""
-        state, passed = self._state, State({SP: Stack(0)}, {})
+    def _argument_registers(self, callee: Callee | None) -> Iterator[tuple[str, Value]]:
         for name in self._convention.arguments:
-            if (value := state.registers.get(name)) is None:
+            if (value := self._state.registers.get(name)) is None:
                 continue
             # A register may also hold a leftover, which would send the search into every callee.
             is_set = name in self._written or any(value is each for each in self._given)
             matters = isinstance(callee, int) and (self._asks or is_answer(value))
             if is_set or (matters and name in self._program.inputs(callee)):
-                passed.registers[name] = value
-        given = [value for name, value in passed.registers.items() if name != SP]
+                yield name, value
+
+    def _arguments(self, callee: Callee | None, pushed: int) -> tuple[State, bool]:
+        """The callee's first state, and whether an answer of the CPU is in it."""
+        state, registers = self._state, dict(self._argument_registers(callee))
+        passed, given = State({SP: Stack(0), **registers}, {}), list(registers.values())
         pointers = [value.offset for value in given if isinstance(value, Stack)]
         top = state.registers.get(SP)
         top = top if isinstance(top, Stack) else UNKNOWN_FRAME
