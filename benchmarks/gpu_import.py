@@ -67,6 +67,8 @@ def install(site: Path, name: str, apis: tuple[str, ...]) -> None:
         "parts": ["linking"] if apis else [],
         "check": None,
         "tolerance": {},
+        "dependency": None,
+        "gpu_only": False,
     }
     (site / directory / "manifest.py").write_text(f"MANIFEST = {manifest!r}\n")
     compileall.compile_dir(site / directory, quiet=1)

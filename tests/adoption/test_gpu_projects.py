@@ -4,7 +4,7 @@ Where the machine has no NVIDIA GPU, the CUDA backends are built, audited and lo
 """
 
 import shutil
-from pathlib import Path
+from glob import glob
 
 import pytest
 
@@ -38,7 +38,7 @@ def require_cuda_evidence(record, cells):
         assert ["cuda" in each for each in record.blockers] == [True]
 
 
-@pytest.mark.skipif(not Path("/usr/include/boost/filesystem.hpp").exists(), reason="needs Boost")
+@pytest.mark.skipif(not glob("/usr/lib/*/libboost_filesystem.so"), reason="needs Boost.Filesystem")
 def test_lightgbm_trains_on_opencl():
     quick = 'cpu = ["x86-64"]\ndefines.CMAKE_CXX_FLAGS_RELEASE = "-O0 -DNDEBUG"\n'
     _, record, cells = released("lightgbm", quick)

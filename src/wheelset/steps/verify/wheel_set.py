@@ -312,6 +312,8 @@ class WheelSet:
         """The core's modules, without the variants' copies of them."""
         layers = layers_of(self.manifest) if self.manifest else []
         copies = {copy for layer in layers for path, copy in layer.files.items() if copy != path}
+        if self.gpu_only:  # the core's binaries are empty, and each backend lists its own modules
+            copies.update(filter(is_binary, self.core.modules))
         return {member: path for member, path in self.core.modules.items() if member not in copies}
 
 

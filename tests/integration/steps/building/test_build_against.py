@@ -162,6 +162,11 @@ def test_what_cannot_be_built_is_refused_before_any_build(tmp_path, index, confi
 def test_a_gpu_only_package_runs_on_its_backend_or_says_why_not(tmp_path, index):
     config = 'gpu-only = true\nbuild-against.versions = ["1.1", "1.3"]' + FAKE_CUDA
     root = framework.project(tmp_path / "p", config, files={"check.py": LAUNCHING_CHECK})
+    # setuptools names a library for ctypes as it names a module.
+    library = "COMPILE -shared -xc /dev/null -o src/sample/_plain.abi3.so"
+    path = root / "pyproject.toml"
+    last = "\n]\n\n[tool.wheelset]"
+    path.write_text(path.read_text().replace(last, f', "{library}"{last}'))
     gpu = Drivers(tmp_path / "gpu").add("cuda").add_cupti()
     user.release(root, env=framework.variables(index) | gpu)
     record = release_json.read(root / "dist")
