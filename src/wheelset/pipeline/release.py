@@ -18,6 +18,7 @@ from wheelset.planning.project import Project
 from wheelset.planning.runners import COORDINATOR
 from wheelset.shipped.loader import cpu
 from wheelset.system import host
+from wheelset.system.environments import building_for
 from wheelset.system.errors import UsageError
 from wheelset.workspace.state import Workspace
 
@@ -146,9 +147,9 @@ def preflight(workspace: Workspace) -> None:
                 if made.evidence[platform.name].get(name) == "not run":
                     log.info("%s: nothing here runs %s; %s", platform.name, name, _VERIFY_ELSEWHERE)
     for each in each_python(workspace):
-        interpreters.of(each)
-    if made.platforms:
-        checks.check(workspace)
+        with building_for(interpreters.of(each)):
+            if made.platforms:
+                checks.check(each)
 
 
 def run(workspace: Workspace, only: Sequence[str] = ()) -> None:

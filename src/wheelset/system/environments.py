@@ -1,6 +1,7 @@
 """Virtual environments, filled by pip with the user's own index settings."""
 
 import os
+import platform
 import re
 import sys
 import sysconfig
@@ -85,6 +86,14 @@ def building_for(interpreter: str | None) -> Iterator[None]:
 def other_python() -> str | None:
     """The Python that `building_for` names, unless that is wheelset's own."""
     return None if _default_python.get() == sys.executable else _default_python.get()
+
+
+def python_version() -> str:
+    """The full version of the Python that `building_for` names."""
+    if not (python := other_python()):
+        return platform.python_version()
+    command = [python, "-Ic", "import platform; print(platform.python_version())"]
+    return process.run(command, env=clean_variables(), stderr=False).output.strip()
 
 
 def find_python(program: str) -> tuple[str, str] | None:

@@ -119,3 +119,11 @@ catalogue.targets.absent = {{ emulator = ["no-such-sde"], level = "x86-64-v4" }}
     assert "the emulator no-such-sde is not on PATH" in user.release(project).stdout
     (cell,) = [cell for cell in record(project)["families"][0]["cells"] if cell["target"] == "old"]
     assert (cell["variant"], cell["status"], cell["hardware"]) == ("x86-64-v2", "passed", False)
+
+
+def test_requires_python_is_held_against_the_python_that_was_named(tmp_path, other):
+    path = for_each_python(tmp_path, config=f"{BASELINE}\nsdist = false") / "pyproject.toml"
+    wanted = f'[project]\nrequires-python = "==3.{MINOR}.*"'
+    path.write_text(path.read_text().replace("[project]", wanted))
+    assert f"needs Python ==3.{MINOR}.*" in user.release(tmp_path, code=2).stderr
+    user.release(tmp_path, f"--python={other}")

@@ -3,12 +3,12 @@
 import ast
 import os
 from contextlib import suppress
-from platform import python_version
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelset.planning.build_backends import names_in
 from wheelset.steps.building import dependency, toolchain, wrappers
+from wheelset.system import environments
 from wheelset.system.errors import UsageError
 from wheelset.workspace.recipe import Recipe
 from wheelset.workspace.state import Workspace
@@ -76,13 +76,13 @@ def require_native_code(workspace: Workspace) -> None:
 
 
 def _require_python(workspace: Workspace) -> None:
-    """The host builder builds for the Python that runs wheelset."""
     wanted = str(workspace.project.pyproject.get("project", {}).get("requires-python", ""))
+    version = environments.python_version()
     with suppress(InvalidSpecifier):  # the build backend reports that
-        if not SpecifierSet(wanted).contains(own := python_version(), prereleases=True):
+        if not SpecifierSet(wanted).contains(version, prereleases=True):
             raise UsageError(
-                f"the project needs Python {wanted}, and wheelset builds for its own, {own}. "
-                "Install wheelset with a Python that fits, or use `--builder cibuildwheel`."
+                f"the project needs Python {wanted}, and this release is for {version}. "
+                "Name one that fits with `--python`, or use `--builder cibuildwheel`."
             )
 
 

@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import sys
 import zipfile
 
 import pytest
 
-from support import framework, projects, releases, user
+from support import act, framework, projects, releases, user
 from support.drivers import Drivers
 from wheelset.formats import metadata, release_json
 
@@ -156,6 +157,17 @@ def test_what_cannot_be_built_is_refused_before_any_build(tmp_path, index, confi
     path.write_text(path.read_text().replace('["frame"]', own, 1))
     assert words in user.release(path.parent, env=framework.variables(index), code=2).stderr
     assert not (path.parent / ".nox/wheelset/steps").exists()
+
+
+def test_the_index_is_asked_about_the_python_that_was_named(tmp_path):
+    minor = 13 if sys.version_info.minor == 12 else 12
+    other = act.program(f"python3.{minor}", f"python 3.{minor}.*")
+    framework.publish(tmp_path / "index", "1.3.1", python=f"cp3{sys.version_info.minor}-none")
+    root = framework.project(tmp_path / "p", 'build-against.versions = ["1.3"]')
+    said = user.release(
+        root, f"--python={other}", env=framework.variables(tmp_path / "index"), code=2
+    )
+    assert "none of `versions` can be built" in said.stderr
 
 
 @pytest.mark.gpu
