@@ -206,7 +206,7 @@ def test_settings_that_cibuildwheel_refuses_cost_only_the_workflow(tmp_path):
 
 def test_a_project_for_a_newer_python_is_refused_before_any_build(tmp_path):
     make(tmp_path, **{"pyproject.toml": PYPROJECT.replace('"1"', '"1"\nrequires-python = ">=4"')})
-    assert "needs Python >=4, and wheelset builds" in user.release(tmp_path, code=2).stderr
+    assert "needs Python >=4, and this release is for" in user.release(tmp_path, code=2).stderr
 
 
 def test_a_noxfile_still_works_without_wheelset(tmp_path):
