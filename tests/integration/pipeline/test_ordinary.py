@@ -147,3 +147,9 @@ def test_a_directory_with_a_dollar_sign_builds_with_setuptools(tmp_path):
     text = (root / "pyproject.toml").read_text()
     (root / "pyproject.toml").write_text(text[text.index("[project]") :])
     user.release(root, "--step=build-linux-x86_64-ordinary", env={"XDG_CACHE_HOME": str(tmp_path)})
+
+
+def test_an_undeclared_dependency_gets_that_remedy_alone(tmp_path):
+    root = projects.make(tmp_path, files={"src/sample/__init__.py": "import pkg_resources"})
+    said = user.release(root, code=1).stderr
+    assert ("add it to `dependencies`" in said, "skip-imports" in said) == (True, False)

@@ -45,7 +45,10 @@ def explain(launcher: Launcher, case: Case, run: Run, action: Action) -> Verdict
         )
     if run.module:
         lines = [f"importing {run.module} {summary}", details]
-        if run.module != launcher.wheels.main_package:
+        # With `test-requires`, the import as installed gives this advice.
+        if "ModuleNotFoundError" in summary and not launcher.options.requires:
+            lines.append("If another project has that module, add it to `dependencies`.")
+        if run.module != launcher.wheels.main_package and [run.module] != launcher.wheels.packages:
             lines.append(
                 "If the package imports it only where it works, name it in `skip-imports`."
             )
