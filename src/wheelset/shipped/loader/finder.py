@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.machinery import (
+    EXTENSION_SUFFIXES,
     ExtensionFileLoader,
     FileFinder,
     ModuleSpec,
@@ -22,7 +23,7 @@ _PREFIX = __name__[: __name__.rpartition(".")[0].rfind(".") + 1]  # of a vendore
 class Finder:
     def __init__(self, overlay: Overlay) -> None:
         self._overlay, self.wheelset_loader = overlay, __file__
-        self.modules = {
+        self._modules = {
             _PREFIX + name: original
             for layer in overlay.layers[1:]
             for name, original in layer["modules"].items()
@@ -32,7 +33,7 @@ class Finder:
     def find_spec(
         self, name: str, path: "Any" = None, target: object = None
     ) -> "ModuleSpec | None":
-        original = self.modules.get(name, "")
+        original = self._modules.get(name, "")
         if original not in self._overlay.files or (path is None and PathFinder.find_spec(name)):
             return None
         usual, is_package = join(self._overlay.site, original), "/__init__." in original
@@ -49,21 +50,8 @@ class Finder:
 
 def install(overlay: Overlay) -> None:
     others = [each for each in sys.meta_path if getattr(each, "wheelset_loader", "") != __file__]
-    finder = Finder(overlay)
-    sys.meta_path[:] = [finder, *others]
-    added = [name for name, original in finder.modules.items() if not original.endswith(".py")]
-
-    def find_spec(find: "Any", own: FileFinder, fullname: str, target: object = None) -> "Any":
-        """Serve a caller that asks a directory, as PyTorch extensions do for their libraries."""
-        spec = find(own, fullname, target)
-        for name in added:
-            is_sought = not spec and name.rpartition(".")[2] == fullname.rpartition(".")[2]
-            if is_sought and (spec := finder.find_spec(name, [own.path])):
-                spec.name, spec.loader = fullname, ExtensionFileLoader(fullname, str(spec.origin))
-        return spec
-
-    if added:
-        wrap(FileFinder, "find_spec", find_spec)
+    sys.meta_path[:] = [Finder(overlay), *others]
+    _serve_added_files(overlay)
     sources = {
         n: n for n in overlay.files if n[-3:] == ".py" and os.path.exists(overlay.baseline(n))
     }
@@ -76,3 +64,23 @@ def install(overlay: Overlay) -> None:
 
     if sources:
         wrap(SourceFileLoader, "get_code", get_code)
+
+
+def _serve_added_files(overlay: Overlay) -> None:
+    """Let a directory's finder see a backend's libraries. PyTorch extensions find theirs so."""
+    added = [
+        (original.rpartition("/")[2].partition(".")[0], join(overlay.site, original))
+        for original in overlay.files
+        if original.endswith(tuple(EXTENSION_SUFFIXES)) and original not in overlay.common["needs"]
+    ]
+
+    def find_spec(find: "Any", finder: FileFinder, fullname: str, target: object = None) -> "Any":
+        spec, wanted = find(finder, fullname, target), fullname.rpartition(".")[2]
+        for usual in (path for name, path in added if name == wanted and not spec):
+            if os.path.realpath(os.path.dirname(usual)) == os.path.realpath(finder.path):
+                spec = ModuleSpec(fullname, ExtensionFileLoader(fullname, usual), origin=usual)
+                spec.has_location = True
+        return spec
+
+    if added:
+        wrap(FileFinder, "find_spec", find_spec)

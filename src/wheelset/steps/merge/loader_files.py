@@ -56,7 +56,8 @@ def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list
     requirements = " ".join(parse_email(baseline.metadata)[0].get("requires_dist", ())).encode()
     wanted = {
         "amx": any(rules[name].state & amx.STATE for name in used),
-        "finder": any(name.endswith(".py") or name not in baseline.paths for name in modules),
+        "finder": any(name.endswith(".py") or name not in baseline.paths for name in modules)
+        or any(_adds_library(build, baseline) for build in builds),
         "for_ctypes": has_libraries or any(map(_OPENS_BY_CTYPES.search, sources)),
         "for_cffi": any(b".dlopen(" in source for source in sources)
         and any(map(_USES_CFFI.search, [requirements, *sources])),
@@ -70,6 +71,12 @@ def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list
     is_linked |= any(layout.layers[b.variant.name].needs for b in builds if b.variant.backend)
     wanted["linking"] = is_linked or wanted["for_ctypes"] or wanted["for_cffi"]
     return [part for part in _OPTIONAL if wanted[part]]
+
+
+def _adds_library(build: Build, baseline: Build) -> bool:
+    """Whether a build has a library of its own that only Python code can be opening."""
+    own = build.binaries.keys() - {*baseline.paths, *build.link_names, *build.symlinks}
+    return any(name.endswith((".so", ".pyd")) for name in own)
 
 
 def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:

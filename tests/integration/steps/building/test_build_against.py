@@ -319,8 +319,7 @@ _library.level.restype = ctypes.c_char_p
 )
 def test_a_package_finds_a_library_that_only_its_backend_has(tmp_path, search, config):
     """PyTorch extensions do this, and give the path to `torch.ops.load_library`."""
-    module = "COMPILE -shared -I$PYINC -DNAME=_gpu module.c kernel.c -o src/sample/_gpu.abi3.so"
-    on_gpu = projects.if_defined("SAMPLE_GPU", module)
+    on_gpu = projects.if_defined("SAMPLE_GPU", "COMPILE -shared kernel.c -o src/sample/_gpu.so")
     files = {"src/sample/__init__.py": FINDS_ITS_LIBRARY.format(search)}
     files["check.py"] = "def check(): return {}"
     root = projects.make(tmp_path / "p", config=config + FAKE_CUDA, commands=[on_gpu], files=files)
