@@ -106,7 +106,7 @@ def main(runs: int = 11, old: str = "") -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         site = Path(scratch, "site")
-        install(site, "gpu", APIS)
+        install(site, "gpu", tuple(with_devices))
         install(site, "cpu", ())
         variables = {"WHEELSET_CACHE": str(Path(scratch, "cache")), "WHEELSET_GPU": forced}
 
