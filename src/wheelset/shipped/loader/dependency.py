@@ -3,6 +3,7 @@
 The dependency is not imported for this: its `.dist-info` directory has the version in its name.
 """
 
+import mmap
 import os
 import sys
 
@@ -79,6 +80,6 @@ def _numbers(version: str) -> "list[int]":
 def _holds(site: str, path: str, text: str) -> bool:
     try:
         with open(os.path.join(site, path), "rb") as file:
-            return text.encode() in file.read()
-    except OSError:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(text.encode()) >= 0
+    except (OSError, ValueError):  # an empty file cannot be mapped
         return False

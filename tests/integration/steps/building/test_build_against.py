@@ -232,6 +232,7 @@ def test_a_gpu_only_backend_that_never_ran_cannot_be_published(tmp_path):
     config = "gpu-only = true" + FAKE_CUDA
     root = projects.make(tmp_path / "p", config=config, files={"check.py": LAUNCHING_CHECK})
     said = user.release(root, env=Drivers(tmp_path / "none").env).stdout
+    assert "Users get: no native code for the CPU" in said
     assert "cannot be published" in said and "its libraries load, but users have no CPU" in said
 
 

@@ -108,6 +108,8 @@ class FamilyView:
     def _contents(self) -> Iterator[str]:
         wheels, names = self._family.wheels, [row.name for row in self._levels]
         choice = f"the best of {', '.join(names)}" if names[1:] else f"only {names[0]}"
+        if wheels.backends and not any(row.variant.files for row in self._levels):
+            choice = "no native code for the CPU"
         if core := self._sizes.get(self.title):
             choice += f", in a wheel of {size(core)}"
             if wheels.ordinary_size:
