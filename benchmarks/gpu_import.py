@@ -90,7 +90,8 @@ def first_import(runs: int, old: str) -> None:
         setup += f"; __import__('subprocess').run({earlier!r}); time.sleep(0.3)"
         setup += "; os.environ['CUDA_VISIBLE_DEVICES'] = '0'"
         (again,) = milliseconds_inside(sys.executable, [code], min(runs, 3), setup)
-        row("The same, then another `CUDA_VISIBLE_DEVICES`", "the first", again, ours, "ms")
+        work = "Import of the reference package after `CUDA_VISIBLE_DEVICES` changes"
+        row(work, "its first import, self-test included", again, ours, "ms")
 
 
 def main(runs: int = 11, old: str = "") -> None:
