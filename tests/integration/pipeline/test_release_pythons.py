@@ -78,6 +78,7 @@ catalogue.backends.vulkan = {{ systems = ["linux"], install = "always" }}"""
     assert user.run(python, "-c", code, env=drivers.env).stdout == "gpu\n"
 
 
+@pytest.mark.slow
 def test_each_pythons_release_adds_to_dist(tmp_path, other):
     project = for_each_python(tmp_path, config=BASELINE)
     both = sorted([f"cp3{MINOR}", f"cp3{sys.version_info.minor}"])
@@ -121,6 +122,7 @@ catalogue.targets.absent = {{ emulator = ["no-such-sde"], level = "x86-64-v4" }}
     assert (cell["variant"], cell["status"], cell["hardware"]) == ("x86-64-v2", "passed", False)
 
 
+@pytest.mark.slow
 def test_requires_python_is_held_against_the_python_that_was_named(tmp_path, other):
     path = for_each_python(tmp_path, config=f"{BASELINE}\nsdist = false") / "pyproject.toml"
     wanted = f'[project]\nrequires-python = "==3.{MINOR}.*"'

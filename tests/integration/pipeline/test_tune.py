@@ -155,6 +155,7 @@ def test_with_nothing_to_time_it_builds_nothing(tmp_path):
     assert not (tmp_path / ".nox").exists()
 
 
+@pytest.mark.slow
 def test_min_speedup_and_the_report_use_the_same_rounds(tmp_path):
     config = 'targets = ["native"]\ncpu = ["x86-64-v2-avx"]\nmin-speedup = {}'
     project = projects.make(tmp_path, config=config.format(1.2), files={"check.py": BENCHMARK})

@@ -61,6 +61,7 @@ def test_namespace_packages_and_executables(tmp_path):
     assert not (tool.parents[1] / "__init__.py").exists()
 
 
+@pytest.mark.slow
 def test_libraries_that_look_for_each_other_in_the_build_tree(tmp_path):
     link = (
         f"-Lbuilt -Wl,--no-as-needed -lsample -lextra -Wl,-rpath,$PWD/built:{sys.base_prefix}/lib"

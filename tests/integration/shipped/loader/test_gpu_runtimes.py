@@ -163,6 +163,7 @@ def installed_backends(python):
     return sorted(each["name"].replace("_", "-") for each in listed if "cuda" in each["name"])
 
 
+@pytest.mark.slow
 def test_a_split_backend_installs_by_card_and_keeps_its_name(tmp_path):
     config = offered.CONFIG.replace('"cuda-12", ', "").replace(
         'backends.cuda-12.flags = ["-DSAMPLE_GPU"]', "backends.cuda.architecture-size = 50"

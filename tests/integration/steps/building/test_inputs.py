@@ -239,6 +239,7 @@ def test_an_sdist_that_does_not_build_is_withheld_and_blocks_publishing(tmp_path
     assert (project / "dist/sample-1.0.tar.gz").exists()
 
 
+@pytest.mark.slow
 def test_an_sdist_without_its_backend_path_is_withheld_too(tmp_path):
     project = with_setuptools(tmp_path, "1")
     (project / "_build").mkdir()
