@@ -71,6 +71,11 @@ class Build:
         pairs = (pair for found in self.links.values() for pair in found.items())
         return {self.symlinks.get(path, path): needed for needed, path in pairs}
 
+    @property
+    def unlinked(self) -> set[str]:
+        """The binaries that no other binary links to."""
+        return self.binaries.keys() - {*self.link_names, *self.symlinks}
+
     @cached_property
     def symlinks(self) -> dict[str, str]:
         """Each copy of a library that stands for a symbolic link, with the file that it means.

@@ -113,7 +113,8 @@ class _Family:
         )
 
         if self._settings.gpu_only:
-            core |= loader_files.markers([b for b in self._builds.values() if b.variant.backend])
+            on_gpu = [build for build in self._builds.values() if build.variant.backend]
+            core |= loader_files.empty_binaries(on_gpu)
 
         described = self._manifest(built, bool(check))
         core |= loader_files.loader(described, self._baseline)

@@ -29,17 +29,13 @@ def extensions(layout: Layout) -> dict[str, str]:
     return found | {stored: name for name, stored in layout.common.files.items()}
 
 
-def markers(backends: Sequence[Build]) -> dict[str, bytes]:
+def empty_binaries(backends: Sequence[Build]) -> dict[str, bytes]:
     """An empty file for each binary that a package without a CPU build may look for on disk.
 
     The loader opens the backend's file in its place. A library that another links to gets none,
-    since the dynamic linker might find it.
+    since the dynamic linker might find the empty file.
     """
-    own = [
-        {name for name in build.binaries if build.in_package(name)}
-        - {*build.link_names, *build.symlinks}
-        for build in backends
-    ]
+    own = [set(filter(build.in_package, build.unlinked)) for build in backends]
     return dict.fromkeys(sorted(set.intersection(*own)), b"")
 
 
@@ -74,9 +70,8 @@ def parts(layout: Layout, builds: Sequence[Build], catalogue: Catalogue) -> list
 
 
 def _adds_library(build: Build, baseline: Build) -> bool:
-    """Whether a build has a library of its own that only Python code can be opening."""
-    own = build.binaries.keys() - {*baseline.paths, *build.link_names, *build.symlinks}
-    return any(name.endswith((".so", ".pyd")) for name in own)
+    """Whether a build adds a library that nothing links to, and that Python's finders would see."""
+    return any(name.endswith((".so", ".pyd")) for name in build.unlinked - baseline.paths.keys())
 
 
 def loader(described: Manifest, baseline: Build) -> dict[str, bytes]:

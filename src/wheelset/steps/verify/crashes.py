@@ -45,7 +45,7 @@ def explain(launcher: Launcher, case: Case, run: Run, action: Action) -> Verdict
         )
     if run.module:
         lines = [f"importing {run.module} {summary}", details]
-        # With `test-requires`, the import as installed gives this advice.
+        # With `test-requires`, the callers add `judge.UNDECLARED`, which says the same.
         if "ModuleNotFoundError" in summary and not launcher.options.requires:
             lines.append("If another project has that module, add it to `dependencies`.")
         if run.module != launcher.wheels.main_package and [run.module] != launcher.wheels.packages:
